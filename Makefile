@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint install pins
+
+demo: $(VENV)/.installed
+	$(BIN)/narrows demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/.installed
+
+# Needs uv. Add ARGS=--upgrade to move to newer versions.
+pins:
+	uv pip compile -q --universal --no-header --no-annotate --python-version 3.11 $(ARGS) \
+		pyproject.toml -o requirements/run.txt
+	uv pip compile -q --universal --no-header --no-annotate --python-version 3.11 $(ARGS) \
+		pyproject.toml --group dev -c requirements/run.txt -o requirements/dev.txt
+
+$(VENV)/.installed: pyproject.toml requirements/run.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "narrows needs Python 3.11 or later: name one with make PYTHON=...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -r requirements/run.txt
+	$(BIN)/pip install -q --no-deps -e .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed requirements/dev.txt
+	$(BIN)/pip install -q -r requirements/dev.txt
+	touch $@

@@ -1,0 +1,1 @@
+"""Simulated plants, local fleets, benchmarks and the demo."""

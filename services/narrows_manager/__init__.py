@@ -1,0 +1,1 @@
+"""The manager: keeps desired state. It never carries rows."""

@@ -1,0 +1,3 @@
+from narrows.cli import main
+
+main(prog_name="narrows")

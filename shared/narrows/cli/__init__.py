@@ -1,0 +1,30 @@
+"""The `narrows` command. Subcommands come from entry points, and load only when used."""
+
+from importlib.metadata import entry_points
+from typing import Any
+
+import click
+
+from narrows.model.errors import NarrowsError
+
+_GROUP = "narrows.commands"
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(entry_points(group=_GROUP).names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return next((point.load() for point in entry_points(group=_GROUP, name=cmd_name)), None)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except NarrowsError as error:
+            raise click.ClickException(error.detail) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="narrows")
+def main() -> None:
+    """Keep telemetry at the edge, and query every site as one SQL database."""

@@ -1,0 +1,95 @@
+"""The Python client of a site's REST API."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+import orjson
+
+from narrows.formats.problems import read_problem
+from narrows.model.errors import BadInput, NarrowsError, Unavailable
+
+__all__ = ["BadInput", "Client", "NarrowsError", "Unavailable"]
+
+
+class Client:
+    """Calls one site, which answers for itself and for every site below it.
+
+    Raises BadInput where the request must change, and Unavailable where a retry may succeed.
+    """
+
+    def __init__(self, url: str, token: str | None = None, *, timeout_s: float = 300) -> None:
+        self._url = url if "://" in url else f"http://{url}"
+        headers = {b"authorization": f"Bearer {token}".encode()} if token else {}
+        try:
+            self._http = httpx.Client(
+                base_url=self._url, headers=headers, timeout=httpx.Timeout(timeout_s, connect=10)
+            )
+        except httpx.InvalidURL as error:
+            raise BadInput(f"{url!r} is not a URL: {error}") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def write(
+        self,
+        stream: str,
+        rows: Sequence[Mapping[str, Any]],
+        *,
+        idempotency_key: str | None = None,
+    ) -> None:
+        """Store all of `rows` durably, or none."""
+        headers = {"content-type": "application/json"}
+        if idempotency_key:
+            headers["idempotency-key"] = idempotency_key
+        body = orjson.dumps(list(rows), option=orjson.OPT_NAIVE_UTC)
+        self._request("POST", f"{_stream_path(stream)}/rows", content=body, headers=headers)
+
+    def write_lines(self, lines: str | bytes, *, precision: str = "ns") -> None:
+        """Store InfluxDB line protocol. If some lines are refused, the others are still stored."""
+        self._request("POST", "/api/v2/write", content=lines, params={"precision": precision})
+
+    def flush(self) -> None:
+        """Seal the site's open rows into partitions."""
+        self._request("POST", "/v1/flush")
+
+    def query(self, sql: str, *, allow_partial: bool = False) -> dict[str, Any]:
+        """The answer's `columns`, `rows`, `missing_sites` and `stats`."""
+        body = {"sql": sql, "allow_partial": allow_partial}
+        return dict(self._request("POST", "/v1/query", json=body).json())
+
+    def sites(self) -> list[dict[str, Any]]:
+        """Every site below this one."""
+        return list(self._request("GET", "/v1/sites").json()["sites"])
+
+    def streams(self) -> list[dict[str, Any]]:
+        """Every stream at this site or below it."""
+        return list(self._request("GET", "/v1/streams").json()["streams"])
+
+    def partitions(self) -> list[dict[str, Any]]:
+        """This site's own partitions, and its replicas of others'."""
+        return list(self._request("GET", "/v1/partitions").json()["partitions"])
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Any route, for narrows's own commands."""
+        try:
+            response = self._http.request(method, path, **options)
+        except httpx.TransportError as error:
+            raise Unavailable(
+                f"Cannot reach {self._url}: {error}. Check the URL, and that the site is running."
+            ) from error
+        if not response.is_success:
+            raise read_problem(response.status_code, response.content)
+        return response
+
+
+def _stream_path(stream: str) -> str:
+    # Dots are escaped too, or a stream named ".." would be resolved as a path.
+    return "/v1/streams/" + quote(stream, safe="").replace(".", "%2E")

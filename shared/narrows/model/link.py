@@ -1,0 +1,72 @@
+"""What may cross a link, and what a broker knows of the sites below it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+# In falling priority.
+Purpose = Literal["control", "query", "replication"]
+
+
+@dataclass(frozen=True)
+class LinkRoute:
+    """A route that a site answers for the other end of a link. All are POST."""
+
+    path: str
+    service: str
+    purpose: Purpose
+    asked_by: Literal["parent", "child"] = "parent"
+
+
+CATALOG = LinkRoute("/internal/catalog", "datastore", "control")
+FRAGMENT = LinkRoute("/internal/fragment", "datastore", "query")
+OFFERS = LinkRoute("/internal/offers", "datastore", "replication")
+TRANSFER = LinkRoute("/internal/transfer", "datastore", "replication")
+
+LINK_ROUTES = {route.path: route for route in (CATALOG, FRAGMENT, OFFERS, TRANSFER)}
+
+
+class LinkBytes(BaseModel):
+    """Bytes on one link, by purpose. `up` is from the child to its parent."""
+
+    up: dict[Purpose, int] = {}
+    down: dict[Purpose, int] = {}
+
+    @property
+    def total(self) -> int:
+        return sum(self.up.values()) + sum(self.down.values())
+
+
+class Site(BaseModel):
+    """A site below this one."""
+
+    name: str
+    parent: str
+    via: str
+    """The direct child through which the site is reached; a direct child's own name."""
+    connected: bool
+    last_contact: datetime | None = None
+    link_bytes: LinkBytes | None = None
+    """The meter of a direct child's link."""
+
+
+class Uplink(BaseModel):
+    """This site's link to its parent."""
+
+    url: str
+    parent: str | None = None
+    connected: bool
+    error: str | None = None
+    link_bytes: LinkBytes = LinkBytes()
+
+
+class Sites(BaseModel):
+    """The answer of `GET /v1/sites`."""
+
+    site: str
+    sites: list[Site]
+    uplink: Uplink | None = None
+    version: str = ""
+    """Changes when a site appears, connects or disconnects."""

@@ -1,0 +1,1 @@
+"""What every service stands on: settings, the app, authentication and calls between services."""

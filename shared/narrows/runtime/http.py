@@ -1,0 +1,112 @@
+"""What routes share: problem details, bounded bodies, and stopping when the caller has gone."""
+
+import asyncio
+import gzip
+import io
+import zlib
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from narrows.formats.problems import PROBLEM_JSON
+from narrows.model.errors import BadInput, NarrowsError, TooLarge, UnsupportedFormat
+
+T = TypeVar("T")
+
+RETRY_AFTER_S = 2
+
+
+def json_response(content: Any, status: int = 200, **headers: str) -> Response:
+    return Response(orjson.dumps(content), status, headers, "application/json")
+
+
+def error_headers(status: int) -> dict[str, str]:
+    if status == 503:
+        return {"retry-after": str(RETRY_AFTER_S)}
+    return {"www-authenticate": "Bearer"} if status == 401 else {}
+
+
+def problem_response(error: NarrowsError) -> Response:
+    problem = error.problem() | {"detail": error.detail.encode(errors="replace").decode()}
+    return Response(orjson.dumps(problem), error.status, error_headers(error.status), PROBLEM_JSON)
+
+
+def answer_errors_as_problems(app: FastAPI) -> None:
+    @app.exception_handler(NarrowsError)
+    async def ours(_: Request, error: NarrowsError) -> Response:
+        return problem_response(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        faults = [f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:5]]
+        return problem_response(BadInput(f"The request is not valid. {'; '.join(faults)}."))
+
+    @app.exception_handler(HTTPException)
+    async def routing(request: Request, error: HTTPException) -> Response:
+        detail = f"{request.method} {request.url.path}: {error.detail}. See /openapi.json."
+        problem = {"type": "about:blank", "title": error.detail, "status": error.status_code}
+        body = orjson.dumps(problem | {"detail": detail})
+        return Response(body, error.status_code, error.headers, PROBLEM_JSON)
+
+    @app.exception_handler(ClientDisconnect)
+    async def gone(_: Request, __: ClientDisconnect) -> Response:
+        return Response(status_code=499)
+
+    @app.exception_handler(Exception)
+    async def unforeseen(_: Request, __: Exception) -> Response:
+        return problem_response(NarrowsError("narrows failed here. The site's log has the cause."))
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    """The body, gunzipped if need be. Raises TooLarge as soon as it passes `max_bytes`."""
+    encoding = request.headers.get("content-encoding", "").lower()
+    if encoding not in ("", "identity", "gzip"):
+        raise UnsupportedFormat(f"Content-Encoding {encoding!r} is not supported. Use gzip.")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise _too_large(max_bytes)
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        if size > max_bytes:
+            raise _too_large(max_bytes)
+        chunks.append(chunk)
+    body = b"".join(chunks)
+    return await asyncio.to_thread(_gunzip, body, max_bytes) if encoding == "gzip" else body
+
+
+def _gunzip(body: bytes, max_bytes: int) -> bytes:
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(body)).read(max_bytes + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(f"The body is not whole, valid gzip ({error}). Send it again.") from None
+    if len(content) > max_bytes:
+        raise _too_large(max_bytes)
+    return content
+
+
+def _too_large(max_bytes: int) -> TooLarge:
+    return TooLarge(f"The body is larger than the limit of {max_bytes} bytes. Send less at a time.")
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Await `work`, and cancel it if the caller hangs up. Read the body first."""
+
+    async def hung_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, watching = asyncio.create_task(work), asyncio.create_task(hung_up())
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        working.cancel()
+        watching.cancel()
+        await asyncio.wait([working, watching])
+    if working.cancelled():
+        raise ClientDisconnect
+    return working.result()

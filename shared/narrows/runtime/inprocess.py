@@ -1,0 +1,81 @@
+"""An httpx transport to an app in this process that behaves as a socket does.
+
+httpx's own ASGITransport buffers the whole response, so it can neither stream nor be cancelled.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+import httpx
+from starlette.types import ASGIApp, Message
+
+log = logging.getLogger(__name__)
+
+
+class InProcessTransport(httpx.AsyncBaseTransport):
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        call = _Call(self._app, request, await request.aread())
+        try:
+            start = await call.next_message()
+        except BaseException:
+            await call.aclose()
+            raise
+        return httpx.Response(start["status"], headers=start.get("headers"), stream=call)
+
+
+class _Call(httpx.AsyncByteStream):
+    """One request's handler, running as a task. Closing the response early cancels it."""
+
+    def __init__(self, app: ASGIApp, request: httpx.Request, body: bytes) -> None:
+        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+        self._sent: asyncio.Queue[Message] = asyncio.Queue(maxsize=2)
+        self._complete = False
+        self._closed = asyncio.Event()
+        self._task = asyncio.create_task(self._run(app, request))
+
+    async def _run(self, app: ASGIApp, request: httpx.Request) -> None:
+        scope = {
+            "type": "http",
+            "asgi": {"version": "3.0", "spec_version": "2.4"},
+            "http_version": "1.1",
+            "method": request.method,
+            "scheme": "http",
+            "path": request.url.path,
+            "raw_path": request.url.raw_path.partition(b"?")[0],
+            "query_string": request.url.query,
+            "root_path": "",
+            "headers": [(name.lower(), value) for name, value in request.headers.raw],
+        }
+        try:
+            await app(scope, self._receive, self._sent.put)
+        except Exception:
+            log.exception("%s %s failed", request.method, request.url.path)
+        await self._sent.put({"type": "ended"})
+
+    async def _receive(self) -> Message:
+        if self._unread:
+            return self._unread.pop()
+        await self._closed.wait()
+        return {"type": "http.disconnect"}
+
+    async def next_message(self) -> Message:
+        message = await self._sent.get()
+        if message["type"] == "ended":
+            raise httpx.RemoteProtocolError("The service stopped before its answer was complete.")
+        return message
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while not self._complete:
+            message = await self.next_message()
+            self._complete = not message.get("more_body", False)
+            yield bytes(message.get("body", b""))
+
+    async def aclose(self) -> None:
+        self._closed.set()
+        if not self._complete:
+            self._task.cancel()
+        await asyncio.wait([self._task])

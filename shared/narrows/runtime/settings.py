@@ -1,0 +1,182 @@
+"""Every setting of a site: from flags, then `NARROWS_*` variables, then a YAML file."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    AnyHttpUrl,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from narrows.model.errors import BadInput
+from narrows.model.names import check_name
+from narrows.model.resources import Strategy
+
+MiB = 2**20
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+def _address(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise ValueError("write it as HOST:PORT, such as 127.0.0.1:8420")
+    return host.strip("[]"), int(port)
+
+
+def _checked_listen(listen: str) -> str:
+    _address(listen)
+    return listen
+
+
+def _checked_site(name: str) -> str:
+    try:
+        return check_name("site", name)
+    except BadInput as error:
+        raise ValueError(error.detail) from None
+
+
+def _size(default: int, description: str) -> Any:
+    return Field(ByteSize(default), gt=0, description=description)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="NARROWS_", env_ignore_empty=True, frozen=True, coerce_numbers_to_str=True
+    )
+
+    site: Annotated[str, AfterValidator(_checked_site)] = Field(
+        description="This site's name, unique in the fleet."
+    )
+    data: Path = Field(description="The data folder. Each service keeps a subfolder of its own.")
+    listen: Annotated[str, AfterValidator(_checked_listen)] = Field(
+        "127.0.0.1:8420", description="The address to listen on."
+    )
+    services: Annotated[list[str], NoDecode, BeforeValidator(_split)] = Field(
+        [], description="The services to run in this process; all of them when empty."
+    )
+    token: SecretStr | None = Field(
+        None, description="The secret that callers must present. Required off loopback."
+    )
+    log_level: str = Field(
+        "info", pattern="^(debug|info|warning|error)$", description="The least level to log."
+    )
+    datastore_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's datastore runs, if in another process."
+    )
+    broker_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's broker runs, if in another process."
+    )
+    manager_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's manager runs, if in another process."
+    )
+
+    # The broker.
+    parent: AnyHttpUrl | None = Field(None, description="The parent site's base URL.")
+    parent_token: SecretStr | None = Field(None, description="The parent site's `token`.")
+
+    # The datastore: writing.
+    max_body_bytes: ByteSize = _size(64 * MiB, "The largest write, before and after decompression.")
+    max_streams: PositiveInt = Field(10_000, description="The most streams at this site.")
+    max_open_bytes: ByteSize = _size(
+        128 * MiB, "Unsealed rows in memory, over all streams. Past it, writes wait, then get 503."
+    )
+    min_free_bytes: ByteSize = _size(64 * MiB, "With less free disk than this, writes get 503.")
+    partition_rows: PositiveInt = Field(
+        250_000,
+        description="The rows at which a stream is sealed, and up to which it is compacted.",
+    )
+    seal_after_s: PositiveFloat = Field(300, description="The longest that a row stays unsealed.")
+    idempotency_window_s: PositiveFloat = Field(
+        86_400, description="How long an `Idempotency-Key` is remembered."
+    )
+    salvage_log: bool = Field(
+        False, description="Start despite a damaged write-ahead log, keeping what can be read."
+    )
+
+    # The datastore: querying and replicating.
+    query_timeout_s: PositiveFloat = Field(60, description="The longest that a query may take.")
+    query_memory_bytes: ByteSize = _size(1024 * MiB, "The memory of one query worker.")
+    query_workers: PositiveInt = Field(4, description="The most query worker processes.")
+    max_result_bytes: ByteSize = _size(
+        128 * MiB, "The largest answer, and the largest partial result of one site."
+    )
+    max_query_link_bytes: ByteSize = _size(
+        512 * MiB, "The most result bytes that one query may draw over this site's links."
+    )
+    replication: Strategy = Field(
+        "ski-rental", description="What to copy from below, where no policy says otherwise."
+    )
+    max_replica_bytes: ByteSize = _size(
+        50 * 1024 * MiB, "Disk for replicas. Past it, results are shipped and nothing is copied."
+    )
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return _address(self.listen)
+
+    @model_validator(mode="after")
+    def _guarded_off_loopback(self) -> Self:
+        host = self.address[0]
+        try:
+            loopback = ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            loopback = host == "localhost"
+        if not loopback and not (self.token and self.token.get_secret_value()):
+            raise ValueError(
+                f"{self.listen} is not a loopback address, so the site needs a token. "
+                "Set NARROWS_TOKEN, or listen on 127.0.0.1"
+            )
+        return self
+
+
+def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings:
+    """Raises BadInput naming the key, where it was set and what is wrong with it."""
+    layers = {
+        f"in {config}": _read_config(config) if config else {},
+        "in the environment": EnvSettingsSource(Settings)(),
+        "on the command line": {key: value for key, value in flags.items() if value is not None},
+    }
+    values = {key: value for layer in layers.values() for key, value in layer.items()}
+    origins = {key: origin for origin, layer in layers.items() for key in layer}
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+            key = str(fault["loc"][0]) if fault["loc"] else None
+            if key is None:
+                faults.append(f"{reason}.")
+            elif fault["type"] == "missing":
+                faults.append(f"The setting {key} is missing. Give it with --{key}.")
+            elif fault["type"] == "extra_forbidden":
+                faults.append(f"There is no setting {key} ({origins[key]}).")
+            else:
+                faults.append(f"The setting {key} ({origins[key]}) is wrong: {reason}.")
+        raise BadInput("\n".join(faults)) from None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise BadInput(f"Cannot read the settings in {path}: {error}") from None
+    if not isinstance(content, dict):
+        raise BadInput(f"{path} must hold settings as lines of `key: value`.")
+    return {str(key).replace("-", "_"): value for key, value in content.items()}
