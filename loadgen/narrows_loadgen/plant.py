@@ -1,0 +1,124 @@
+"""A simulated plant: machines that each report three tags and eight fields once a second."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from narrows.model.batch import TIME_TYPE
+
+START_S = 1_735_689_600
+"""2025-01-01T00:00:00Z."""
+
+# The random walks: their level, the deviation of one step, and the decimals reported.
+_WALKS = {
+    "temperature": (70.0, 0.05, 2),
+    "pressure": (6.0, 0.005, 3),
+    "vibration": (2.5, 0.005, 3),
+    "current": (40.0, 0.05, 2),
+    "speed": (1480.0, 0.5, 2),
+    "flow": (120.0, 0.1, 2),
+}
+TAGS = ("line", "machine", "model")
+FIELDS = (*_WALKS, "cycles", "status")
+
+_MACHINES_PER_LINE = 10
+_MODELS = ("press", "lathe", "pump", "conveyor")
+_STATUS_CHANGES_PER_S = 1 / 600
+
+
+class Plant:
+    """The same seed and the same calls give the same rows."""
+
+    def __init__(self, machines: int, *, seed: int | Sequence[int] = 0, start_s: int = START_S):
+        self._random = np.random.default_rng(seed)
+        self._machines = machines
+        self._now_s = start_s
+        self._tags = {
+            "line": pa.array(f"line-{n // _MACHINES_PER_LINE:02}" for n in range(machines)),
+            "machine": pa.array(f"machine-{n:04}" for n in range(machines)),
+            "model": pa.array(_MODELS[n % len(_MODELS)] for n in range(machines)),
+        }
+        self._levels: dict[str, np.ndarray] = {
+            name: level * self._random.uniform(0.9, 1.1, machines)
+            for name, (level, _, _) in _WALKS.items()
+        }
+        self._levels["cycles"] = self._random.integers(0, 1_000_000, machines)
+        self._levels["status"] = np.zeros(machines, np.int64)
+
+    def advance(self, seconds: int) -> pa.Table:
+        """The rows of the next `seconds`, by time and then machine."""
+        shape = (seconds, self._machines)
+        times_us = np.arange(self._now_s, self._now_s + seconds) * 1_000_000
+        self._now_s += seconds
+        machines = np.tile(np.arange(self._machines), seconds)
+        columns = {"time": pa.array(np.repeat(times_us, self._machines), TIME_TYPE)}
+        columns |= {name: values.take(machines) for name, values in self._tags.items()}
+        for name, (_, step, decimals) in _WALKS.items():
+            columns[name] = self._walk(name, self._random.normal(0, step, shape)).round(decimals)
+        columns["cycles"] = self._walk("cycles", self._random.integers(0, 3, shape))
+        changes = self._random.random(shape) < _STATUS_CHANGES_PER_S
+        columns["status"] = self._walk("status", changes) % 3
+        return pa.table(columns)
+
+    def _walk(self, name: str, steps: np.ndarray) -> np.ndarray:
+        values: np.ndarray = self._levels[name] + steps.cumsum(axis=0)
+        self._levels[name] = values[-1]
+        return values.ravel()
+
+
+def line_protocol(measurement: str, table: pa.Table, tags: Sequence[str] = TAGS) -> bytes:
+    """`table` as line protocol in nanoseconds.
+
+    The protocol cannot write NULL, NaN, infinity or an empty tag, so those cells are left out, and
+    so is a row that has no other field.
+    """
+    fields = [name for name in table.column_names if name not in ("time", "_nanos", *tags)]
+    if not fields or not table.num_rows:
+        return b""
+    series = _join(
+        _escape(measurement, ", "), *(_cell(name, _tag_text(table[name])) for name in tags)
+    )
+    values = _join(*(_cell(name, _field_text(table[name])) for name in fields))
+    nanos = table["_nanos"] if "_nanos" in table.column_names else 0
+    stamps = pc.add(pc.multiply(table["time"].cast(pa.int64()), 1000), nanos).cast(pa.string())
+    lines = _join(series, " ", pc.utf8_ltrim(values, ","), " ", stamps, "\n")
+    lines = lines.filter(pc.not_equal(values, "")).cast(pa.large_string()).combine_chunks()
+    whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+    return bytes(pc.binary_join(whole, pa.scalar("", pa.large_string()))[0].as_buffer())
+
+
+def _join(*parts: str | pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(*parts, "", null_handling="replace")
+
+
+def _cell(name: str, texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(f",{_escape(name, ', =')}=", texts, "")
+
+
+def _escape(name: str, signs: str) -> str:
+    return name.translate({ord(sign): f"\\{sign}" for sign in signs})
+
+
+def _escape_all(texts: pa.ChunkedArray, signs: str) -> pa.ChunkedArray:
+    for sign in signs:
+        texts = pc.replace_substring(texts, sign, f"\\{sign}")
+    return texts
+
+
+def _tag_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    texts = values.cast(pa.string())
+    return _escape_all(pc.if_else(pc.equal(texts, ""), None, texts), ", =")
+
+
+def _field_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    texts = values.cast(pa.string())
+    if pa.types.is_floating(values.type):
+        return pc.if_else(pc.is_finite(values), texts, None)
+    if pa.types.is_integer(values.type):
+        suffix = "i" if pa.types.is_signed_integer(values.type) else "u"
+        return pc.binary_join_element_wise(texts, suffix, "")
+    if pa.types.is_boolean(values.type):
+        return texts
+    return pc.binary_join_element_wise('"', _escape_all(texts, '\\"'), '"', "")
