@@ -48,6 +48,12 @@ class Conflict(BadInput):
     status = 409
 
 
+class StaleVersion(BadInput):
+    """What is stored is no longer the version that the request names."""
+
+    status = 412
+
+
 class TooLarge(BadInput):
     """The request is past a stated limit."""
 
@@ -68,6 +74,10 @@ class Unavailable(NarrowsError):
     """Retry later: overload, a full disk, or a site or service out of reach."""
 
     status = 503
+
+
+class SiteUnreachable(Unavailable):
+    """No whole answer came from the site that the fact `site` names."""
 
 
 _KINDS: list[type[NarrowsError]] = [BadInput, *BadInput.__subclasses__(), Unavailable]

@@ -9,6 +9,13 @@ from pydantic import BaseModel
 # In falling priority.
 Purpose = Literal["control", "query", "replication"]
 
+MAX_MESSAGE_BYTES = 2**20
+"""One WebSocket message, before and after inflation."""
+MAX_SITES = 1000
+"""The sites below any one child."""
+MIN_HEARTBEAT_S = 0.05
+MAX_HEARTBEAT_S = 600
+
 
 @dataclass(frozen=True)
 class LinkRoute:

@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 import orjson
@@ -14,11 +14,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from narrows.formats.problems import PROBLEM_JSON
-from narrows.model.errors import BadInput, NarrowsError, TooLarge, UnsupportedFormat
+from narrows.model.errors import BadInput, NarrowsError, TooLarge, Unavailable, UnsupportedFormat
 
 T = TypeVar("T")
 
 RETRY_AFTER_S = 2
+DRAIN_S = 2
+MAX_WAIT_S = 3600
 
 
 def json_response(content: Any, status: int = 200, **headers: str) -> Response:
@@ -36,6 +38,16 @@ def problem_response(error: NarrowsError) -> Response:
     return Response(orjson.dumps(problem), error.status, error_headers(error.status), PROBLEM_JSON)
 
 
+def describe_faults(faults: Sequence[Mapping[str, Any]]) -> str:
+    """The first few of pydantic's faults, as one line that names each field."""
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(
+            ": "
+        ).rstrip(".")
+        for fault in faults[:5]
+    )
+
+
 def answer_errors_as_problems(app: FastAPI) -> None:
     @app.exception_handler(NarrowsError)
     async def ours(_: Request, error: NarrowsError) -> Response:
@@ -43,8 +55,8 @@ def answer_errors_as_problems(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
-        faults = [f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:5]]
-        return problem_response(BadInput(f"The request is not valid. {'; '.join(faults)}."))
+        faults = describe_faults(error.errors())
+        return problem_response(BadInput(f"The request is not valid. {faults}."))
 
     @app.exception_handler(HTTPException)
     async def routing(request: Request, error: HTTPException) -> Response:
@@ -93,20 +105,45 @@ def _too_large(max_bytes: int) -> TooLarge:
     return TooLarge(f"The body is larger than the limit of {max_bytes} bytes. Send less at a time.")
 
 
-async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Await `work`, and cancel it if the caller hangs up. Read the body first."""
+def stopping(app: FastAPI) -> asyncio.Event:
+    """Set once the process has been told to stop."""
+    if not hasattr(app.state, "stopping"):
+        app.state.stopping = asyncio.Event()
+    event: asyncio.Event = app.state.stopping
+    return event
+
+
+async def while_connected(
+    request: Request, work: Coroutine[Any, Any, T], *, drain_s: float = DRAIN_S
+) -> T:
+    """Await `work`, and cancel it if the caller hangs up. Read the body first.
+
+    Once the process is told to stop, `work` has `drain_s` left. Then this raises Unavailable.
+    """
 
     async def hung_up() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             pass
 
-    working, watching = asyncio.create_task(work), asyncio.create_task(hung_up())
+    async def drained() -> None:
+        await stopping(request.app).wait()
+        await asyncio.sleep(drain_s)
+
+    working, draining = asyncio.create_task(work), asyncio.create_task(drained())
+    tasks = [working, draining, asyncio.create_task(hung_up())]
     try:
-        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        working.cancel()
-        watching.cancel()
-        await asyncio.wait([working, watching])
-    if working.cancelled():
-        raise ClientDisconnect
-    return working.result()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    if not working.cancelled():
+        return working.result()
+    if draining in done:
+        raise Unavailable("The service is stopping. Try again shortly.", stopping=True)
+    raise ClientDisconnect
+
+
+async def long_poll(request: Request, waiting: Coroutine[Any, Any, T]) -> T:
+    """`while_connected` for work that only waits, and so need not hold up a stop."""
+    return await while_connected(request, waiting, drain_s=0)

@@ -18,7 +18,7 @@ class InProcessTransport(httpx.AsyncBaseTransport):
         self._app = app
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        call = _Call(self._app, request, await request.aread())
+        call = _Call(self._app, request)
         try:
             start = await call.next_message()
         except BaseException:
@@ -30,8 +30,10 @@ class InProcessTransport(httpx.AsyncBaseTransport):
 class _Call(httpx.AsyncByteStream):
     """One request's handler, running as a task. Closing the response early cancels it."""
 
-    def __init__(self, app: ASGIApp, request: httpx.Request, body: bytes) -> None:
-        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+    def __init__(self, app: ASGIApp, request: httpx.Request) -> None:
+        assert isinstance(request.stream, httpx.AsyncByteStream)
+        self._unread: AsyncIterator[bytes] | None = aiter(request.stream)
+        self._body_error: Exception | None = None
         self._sent: asyncio.Queue[Message] = asyncio.Queue(maxsize=2)
         self._complete = False
         self._closed = asyncio.Event()
@@ -57,13 +59,24 @@ class _Call(httpx.AsyncByteStream):
         await self._sent.put({"type": "ended"})
 
     async def _receive(self) -> Message:
-        if self._unread:
-            return self._unread.pop()
+        if self._unread is not None:
+            try:
+                chunk = await anext(self._unread)
+                return {"type": "http.request", "body": chunk, "more_body": True}
+            except StopAsyncIteration:
+                self._unread = None
+                return {"type": "http.request", "body": b""}
+            except Exception as error:
+                # As on a socket, the handler sees a hang-up and the caller sees its own error.
+                self._unread, self._body_error = None, error
+                self._closed.set()
         await self._closed.wait()
         return {"type": "http.disconnect"}
 
     async def next_message(self) -> Message:
         message = await self._sent.get()
+        if self._body_error:
+            raise self._body_error
         if message["type"] == "ended":
             raise httpx.RemoteProtocolError("The service stopped before its answer was complete.")
         return message

@@ -1,6 +1,7 @@
 """What a service is given, and what it gives back."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from prometheus_client import CollectorRegistry
 
 from narrows.runtime.peers import Peers
 from narrows.runtime.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Service:
 async def background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     """Run `loops` for the length of the block, then cancel and await them."""
     tasks = [asyncio.create_task(loop) for loop in loops]
+    for task in tasks:
+        task.add_done_callback(_log_failure)
     try:
         yield
     finally:
@@ -47,6 +52,11 @@ async def background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
         for outcome in await asyncio.gather(*tasks, return_exceptions=True):
             if isinstance(outcome, Exception):
                 raise outcome
+
+
+def _log_failure(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        log.error("A background loop has failed. Restart this service.", exc_info=error)
 
 
 class Signal:
@@ -59,7 +69,7 @@ class Signal:
         self._event.set()
         self._event = asyncio.Event()
 
-    async def until(self, condition: Callable[[], object], wait_s: float) -> bool:
+    async def until(self, condition: Callable[[], object], wait_s: float | None) -> bool:
         """Whether `condition` held within `wait_s`. It is checked now and after each `notify`."""
         try:
             async with asyncio.timeout(wait_s):

@@ -20,6 +20,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from narrows.model.errors import BadInput
+from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
 from narrows.model.names import check_name
 from narrows.model.resources import Strategy
 
@@ -89,6 +90,15 @@ class Settings(BaseSettings):
     # The broker.
     parent: AnyHttpUrl | None = Field(None, description="The parent site's base URL.")
     parent_token: SecretStr | None = Field(None, description="The parent site's `token`.")
+    heartbeat_s: float = Field(
+        10,
+        ge=MIN_HEARTBEAT_S,
+        le=MAX_HEARTBEAT_S,
+        description="How often both ends of the uplink show life. Three misses end the link.",
+    )
+    max_children: int = Field(
+        256, gt=0, le=MAX_SITES, description="The most direct children, connected or not."
+    )
 
     # The datastore: writing.
     max_body_bytes: ByteSize = _size(64 * MiB, "The largest write, before and after decompression.")

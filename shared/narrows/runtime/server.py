@@ -1,0 +1,51 @@
+"""Serves an app on a socket, and stops it promptly and quietly."""
+
+import signal
+import socket
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+
+from narrows.model.errors import NarrowsError
+from narrows.model.link import MAX_MESSAGE_BYTES
+from narrows.runtime.http import DRAIN_S, stopping
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI) -> None:
+        options = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=DRAIN_S + 1,
+            ws_max_size=MAX_MESSAGE_BYTES,
+            # The link compresses and keeps itself alive, so that it can meter both.
+            ws_per_message_deflate=False,
+            ws_ping_interval=None,
+        )
+        super().__init__(options)
+        self._stopping = stopping(app)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A stop that was asked for is a success, where uvicorn would die of the signal."""
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._stopping.set()
+        await super().shutdown(sockets)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise NarrowsError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Give another --listen."
+        ) from error
+    # Accepted sockets inherit this. Without it, a small message can wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
