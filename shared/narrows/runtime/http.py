@@ -40,12 +40,12 @@ def problem_response(error: NarrowsError) -> Response:
 
 def describe_faults(faults: Sequence[Mapping[str, Any]]) -> str:
     """The first few of pydantic's faults, as one line that names each field."""
-    return "; ".join(
-        f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(
-            ": "
-        ).rstrip(".")
-        for fault in faults[:5]
-    )
+    lines = []
+    for fault in faults[:5]:
+        field = ".".join(map(str, fault["loc"]))
+        reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        lines.append(f"{field}: {reason}" if field else reason)
+    return "; ".join(lines)
 
 
 def answer_errors_as_problems(app: FastAPI) -> None:

@@ -1,0 +1,43 @@
+"""Answers the other end's requests by calling this site's own services."""
+
+import logging
+
+import orjson
+
+from narrows.model.errors import Forbidden, Unavailable
+from narrows.model.link import LinkRoute
+from narrows.runtime.peers import Peers, reaching
+from narrows_broker.link import Call, allowed_route
+from narrows_broker.wire import Role
+
+log = logging.getLogger(__name__)
+
+
+async def forward(peers: Peers, asker: Role, call: Call) -> None:
+    """Everything that this site gives to another passes here.
+
+    Only the path and the body go to the service, and only the status and the body come back.
+    Returning before the body has ended resets the stream, so the caller knows it was cut.
+    """
+    try:
+        await _ask_service(peers, allowed_route(call.exchange.path, asker), call)
+    except Forbidden as refusal:
+        call.exchange.status = refusal.status
+        await call.write(orjson.dumps(refusal.problem()), end=True)
+    except Unavailable as error:
+        log.debug("Cannot answer %s: %s", call.exchange.path, error)
+
+
+async def _ask_service(peers: Peers, route: LinkRoute, call: Call) -> None:
+    service = peers.client(route.service)
+    with reaching(f"this site's {route.service}"):
+        async with service.stream(
+            "POST", route.path, content=call.chunks(), headers={"accept-encoding": "identity"}
+        ) as response:
+            call.exchange.status = response.status_code
+            # Knowing the length, the last piece can carry the end, which saves a message.
+            due = int(response.headers.get("content-length", -1))
+            async for chunk in response.aiter_raw():
+                due -= len(chunk)
+                await call.write(chunk, end=due == 0)
+            await call.write(b"", end=True)

@@ -1,0 +1,85 @@
+"""What a broker remembers across restarts: who it is, its children, and every meter."""
+
+import asyncio
+import logging
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from narrows.model.errors import BadInput, NarrowsError
+from narrows.runtime.folder import write_durably
+from narrows_broker.greeting import Descendant
+from narrows_broker.meter import Meter
+
+log = logging.getLogger(__name__)
+
+_SAVE_EVERY_S = 5
+# Heartbeats alone take minutes to add up to this, which spares a small box's flash.
+_WORTH_SAVING_BYTES = 256
+
+
+class Child(BaseModel):
+    name: str
+    identity: str
+    sites: list[Descendant] = []
+    meter: Meter = Field(default_factory=Meter)
+
+
+class State(BaseModel):
+    identity: str
+    uplink: Meter = Field(default_factory=Meter)
+    children: dict[str, Child] = {}
+    """By folded name."""
+
+
+class Memory:
+    """Holds `state`, which others change in place, and keeps it in a file."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "links.json"
+        if not self._path.exists():
+            fresh = State(identity=secrets.token_urlsafe(9))
+            write_durably(self._path, fresh.model_dump_json().encode())
+        try:
+            self.state = State.model_validate_json(self._path.read_bytes())
+        except (OSError, ValidationError, BadInput) as error:
+            # Starting afresh would let an answer that lacks a silent child look whole.
+            raise NarrowsError(
+                f"Cannot read {self._path}. Restore it, or delete it to zero the meters and "
+                "forget each child until it connects again."
+            ) from error
+        self.sites_changed = False
+        self._saved_bytes = self._metered_bytes()
+        self._failing = False
+        # One thread, so that a save whose caller was cancelled cannot race with the next.
+        self._writer = ThreadPoolExecutor(1, "broker-memory")
+
+    async def save(self) -> None:
+        """A full disk is logged and tried again later. It never takes a link down."""
+        content, metered = self.state.model_dump_json().encode(), self._metered_bytes()
+        self.sites_changed = False
+        try:
+            await asyncio.wrap_future(self._writer.submit(write_durably, self._path, content))
+        except OSError as error:
+            if not self._failing:
+                log.warning("Cannot save %s: %s", self._path, error)
+            self._failing = True
+        else:
+            self._failing, self._saved_bytes = False, metered
+
+    async def keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(_SAVE_EVERY_S)
+            unsaved = self._metered_bytes() - self._saved_bytes
+            if self.sites_changed or self._failing or unsaved >= _WORTH_SAVING_BYTES:
+                await self.save()
+
+    async def close(self) -> None:
+        await self.save()
+        self._writer.shutdown(wait=False)
+
+    def _metered_bytes(self) -> int:
+        meters = [self.state.uplink, *(child.meter for child in self.state.children.values())]
+        return sum(meter.link_bytes.total for meter in meters)

@@ -1,0 +1,36 @@
+"""The kinds of resource. A new kind is a spec model and an entry in KINDS."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from narrows.model.errors import NotFound
+from narrows.model.names import fold
+from narrows.model.resources import REPLICATION_POLICY, ReplicationPolicy
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    spec: type[BaseModel]
+    subject: Callable[[dict[str, Any]], Hashable]
+    """What a valid spec governs. No two resources of a kind may govern the same."""
+    subject_in_words: str
+
+
+def _stream_and_site(spec: dict[str, Any]) -> Hashable:
+    return fold(spec["stream"] or ""), fold(spec["site"] or "")
+
+
+KINDS = {
+    kind.name: kind
+    for kind in [Kind(REPLICATION_POLICY, ReplicationPolicy, _stream_and_site, "stream and site")]
+}
+
+
+def find_kind(name: str) -> Kind:
+    if name not in KINDS:
+        raise NotFound(f"There is no kind of resource {name!r}. Choose from {', '.join(KINDS)}.")
+    return KINDS[name]

@@ -1,0 +1,92 @@
+"""Where the manager keeps resources: the interface, and its embedded implementation."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import orjson
+
+from narrows.model.errors import NarrowsError, Unavailable
+from narrows.model.names import fold
+from narrows.model.resources import Resource
+
+T = TypeVar("T")
+
+
+class StateStore(Protocol):
+    """Has one writer. A change is durable on return, and a failure raises Unavailable.
+
+    Names that differ only in case are one name.
+    """
+
+    async def resources(self, kind: str) -> list[Resource]:
+        """In order of name."""
+
+    async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
+        """Store under a version higher than any that was given before, deleted or not."""
+
+    async def delete(self, kind: str, name: str) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+# AUTOINCREMENT is what keeps a deleted row's version from being given again.
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+CREATE TABLE IF NOT EXISTS resources (
+    version INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind TEXT NOT NULL,
+    folded_name TEXT NOT NULL,
+    name TEXT NOT NULL,
+    spec TEXT NOT NULL,
+    UNIQUE (kind, folded_name)
+);
+"""
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        try:
+            self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._database.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise NarrowsError(
+                f"Cannot open {path}: {error}. Restore it, or delete it to start with none."
+            ) from error
+        self._thread = ThreadPoolExecutor(1, "manager-state")
+
+    async def resources(self, kind: str) -> list[Resource]:
+        sql = "SELECT name, version, spec FROM resources WHERE kind = ? ORDER BY folded_name"
+        return await self._run(
+            lambda: [
+                Resource(kind=kind, name=name, version=version, spec=orjson.loads(spec))
+                for name, version, spec in self._database.execute(sql, [kind])
+            ]
+        )
+
+    async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
+        sql = "REPLACE INTO resources (kind, folded_name, name, spec) VALUES (?, ?, ?, ?)"
+        row = [kind, fold(name), name, orjson.dumps(spec).decode()]
+        version = await self._run(lambda: self._database.execute(sql, row).lastrowid)
+        assert version is not None
+        return Resource(kind=kind, name=name, version=version, spec=spec)
+
+    async def delete(self, kind: str, name: str) -> None:
+        sql = "DELETE FROM resources WHERE kind = ? AND folded_name = ?"
+        await self._run(lambda: self._database.execute(sql, [kind, fold(name)]).close())
+
+    async def close(self) -> None:
+        await self._run(self._database.close)
+        self._thread.shutdown(wait=False)
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._thread.submit(work))
+        except sqlite3.OperationalError as error:
+            raise Unavailable(
+                f"The manager cannot use its database: {error}. Check its disk, then try again."
+            ) from error
