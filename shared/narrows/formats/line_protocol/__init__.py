@@ -1,8 +1,9 @@
 """InfluxDB line protocol to batches. docs/line-protocol.md has the grammar and the limits.
 
-A body passes three stages. It is read into points and cells, by `vectorised` where a line is in
-the usual form and by `plain` otherwise. `rules` refuses the lines that do not fit their stream.
-`batches` lays out what is left as one table per measurement.
+A body passes three stages. First it is read into points and cells, a block at a time: by `uniform`
+if the block's lines all have one shape, else by `mixed`, which leaves unusual and malformed lines
+to `plain`. Then `rules` refuses the lines that do not fit their stream. Last, `batches` lays out
+what is left as one table per measurement.
 """
 
 from narrows.formats.line_protocol.batches import LineBatch

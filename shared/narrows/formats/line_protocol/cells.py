@@ -1,12 +1,12 @@
-"""What both readers make of a body: a point per line, and a cell per tag or field.
+"""What the readers make of a body: a point per line, and a cell per tag or field.
 
 Both are flat arrays, so lines of any mix of shapes cost the same. `lines` are 1-based line
 numbers, `offsets` are where in the body a name starts, and `names` are numbers given by `Names`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -58,8 +58,7 @@ class Points:
         if len(parts) == 1:
             return parts[0]
         columns = zip(*(vars(part).values() for part in parts), strict=True)
-        joined = cls(*map(np.concatenate, columns))
-        return joined.take(np.argsort(joined.lines, kind="stable"))
+        return _in_line_order(cls(*map(np.concatenate, columns)))
 
 
 @dataclass(frozen=True)
@@ -78,15 +77,26 @@ class Cells:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """All of `parts`, in line order."""
         if len(parts) == 1:
             return parts[0]
-        return cls(
+        joined = cls(
             parts[0].kind,
             np.concatenate([part.lines for part in parts]),
             np.concatenate([part.offsets for part in parts]),
             np.concatenate([part.names for part in parts]),
             pa.concat_arrays([part.values for part in parts]),
         )
+        return _in_line_order(joined)
+
+
+_Part = TypeVar("_Part", bound=Points | Cells)
+
+
+def _in_line_order(part: _Part) -> _Part:
+    if (part.lines[1:] < part.lines[:-1]).any():
+        return cast(_Part, part.take(np.argsort(part.lines, kind="stable")))
+    return part
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,8 @@ class Reading:
 
     points: Points
     cells: list[Cells]
+    columns: list[Cells] = field(default_factory=list)
+    """Further cells that are sorted already: each part has one measurement and one name."""
 
     def without(self, lines: Indices) -> Self:
         if not len(lines):
@@ -103,5 +115,5 @@ class Reading:
         def others(part: Points | Cells) -> Indices:
             return np.flatnonzero(np.isin(part.lines, lines, invert=True, kind="table"))
 
-        cells = [part.take(others(part)) for part in self.cells]
+        cells = [part.take(others(part)) for part in self.cells + self.columns]
         return type(self)(self.points.take(others(self.points)), cells)

@@ -9,12 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from narrows.formats.line_protocol.block import (
+    BACKSLASH,
+    COMMA,
+    EQUALS,
+    HASH,
+    NEWLINE,
+    QUOTE,
+    RETURN,
+    SPACE,
+    TAB,
+    Block,
+)
 from narrows.formats.line_protocol.cells import Indices, Mask
 from narrows.model.schema import MAX_COLUMNS
 
 Bytes = NDArray[np.uint8]
-
-_NEWLINE, _RETURN, _TAB, _SPACE, _COMMA, _EQUALS, _QUOTE, _BACKSLASH, _HASH = b'\n\r\t ,="\\#'
 
 
 @dataclass(frozen=True)
@@ -40,48 +50,41 @@ class Layout:
     is_tag: Mask
 
 
-def lay_out(block: bytes) -> Layout:
-    """`block` ends with a newline."""
-    data = np.frombuffer(block, np.uint8)
-    marks = np.flatnonzero(
-        (data == _COMMA) | (data == _EQUALS) | (data == _SPACE) | (data == _NEWLINE)
-    )
-    signs = data[marks]
-    newlines = marks[signs == _NEWLINE]
+def lay_out(block: Block) -> Layout:
+    data, marks = block.data, block.marks(b", =")
+    signs = data.take(marks)
+    newlines = marks[signs == NEWLINE]
     starts = np.append(0, newlines[:-1] + 1)
     first_bytes = data[starts]
-    odd = first_bytes == _TAB
+    odd = first_bytes == TAB
 
-    if b"\\" in block:
-        real = (data[marks - 1] != _BACKSLASH) | (signs == _NEWLINE)
+    if b'"' in block.content:
+        real = _outside_strings(block.content, marks, signs, starts, odd)
         marks, signs = marks[real], signs[real]
-    if b'"' in block:
-        real = _outside_strings(block, marks, signs, starts, odd)
-        marks, signs = marks[real], signs[real]
-    if not _is_utf8(block):
+    if not block.is_utf8():
         odd |= np.maximum.reduceat(data, starts) > 127
 
-    last = np.flatnonzero(signs == _NEWLINE)
+    last = np.flatnonzero(signs == NEWLINE)
     first = np.append(0, last[:-1] + 1)
-    empty = np.diff(marks, prepend=-1) == 1
-    if b"\r" in block:
-        marks[last] -= data[newlines - 1] == _RETURN
+    empty = np.append(marks[0] == 0, np.diff(marks) == 1)
+    if b"\r" in block.content:
+        marks[last] -= data[newlines - 1] == RETURN
         empty[last] |= marks[last] == np.where(last > first, marks[last - 1] + 1, starts)
 
     # A usual line's signs are (,=)* space = (,=)* and then, before a timestamp, a space.
-    is_equals = signs == _EQUALS
-    opens_cell = (signs == _COMMA) | (signs == _SPACE)
-    stamped = signs[last - 1] == _SPACE
+    is_equals = signs == EQUALS
+    opens_cell = (signs == COMMA) | (signs == SPACE)
+    stamped = signs[last - 1] == SPACE
     opens_cell[last[stamped] - 1] = False
     broken = empty | (is_equals != np.roll(opens_cell, 1))
     odd[np.searchsorted(last, np.flatnonzero(broken))] = True
-    gaps = np.flatnonzero(opens_cell & (signs == _SPACE))
+    gaps = np.flatnonzero(opens_cell & (signs == SPACE))
     gaps_before = np.searchsorted(gaps, last)
     odd |= np.diff(gaps_before, prepend=0) != 1
     counts = (last - first) // 2
     odd |= counts > MAX_COLUMNS
 
-    ignored = (first_bytes == _HASH) | (marks[last] == starts)
+    ignored = (first_bytes == HASH) | (marks[last] == starts)
     is_usual = ~(odd | ignored)
     usual = np.flatnonzero(is_usual)
     if len(usual) < len(starts):
@@ -109,12 +112,12 @@ def _outside_strings(
     """Which marks are outside string fields. Sets `odd` for lines whose quotes are not strings."""
     # With escaped backslashes blanked, a backslash before a quote always escapes it.
     data = np.frombuffer(block.replace(b"\\\\", b"__"), np.uint8)
-    quotes = np.flatnonzero(data == _QUOTE)
-    quotes = quotes[data[quotes - 1] != _BACKSLASH]
+    quotes = np.flatnonzero(data == QUOTE)
+    quotes = quotes[data[quotes - 1] != BACKSLASH]
     lines = np.searchsorted(starts, quotes, side="right") - 1
 
     # Before a line's first space, a quote is an ordinary character.
-    spaces = np.append(marks[signs == _SPACE], len(block))
+    spaces = np.append(marks[signs == SPACE], len(block))
     in_fields = quotes > spaces[np.searchsorted(spaces, starts[lines])]
     quotes, lines = quotes[in_fields], lines[in_fields]
     odd |= np.bincount(lines, minlength=len(starts)) % 2 == 1
@@ -122,18 +125,10 @@ def _outside_strings(
     opening, closing, lines = quotes[paired][::2], quotes[paired][1::2], lines[paired][::2]
 
     inside, after = np.searchsorted(marks, opening), np.searchsorted(marks, closing)
-    follows_key = (marks[inside - 1] == opening - 1) & (signs[inside - 1] == _EQUALS)
-    ends_line = (data[closing + 1] == _RETURN) & (signs[after] == _NEWLINE)
+    follows_key = (marks[inside - 1] == opening - 1) & (signs[inside - 1] == EQUALS)
+    ends_line = (data[closing + 1] == RETURN) & (signs[after] == NEWLINE)
     ends_value = marks[after] == closing + 1 + ends_line
     odd[lines[~(follows_key & ends_value)]] = True
 
     runs = np.diff(np.column_stack([inside, after]).ravel(), prepend=0, append=len(marks))
     return np.repeat(np.arange(len(runs)) % 2 == 0, runs)
-
-
-def _is_utf8(block: bytes) -> bool:
-    try:
-        block.decode()
-    except UnicodeDecodeError:
-        return False
-    return True

@@ -40,34 +40,35 @@ def by_measurement(readings: list[Reading], names: Names) -> list[Measurement]:
         number_of_name[name] = folded.setdefault(fold(spellings[name]), len(folded))
     limits.MEASUREMENTS.check(len(folded))
     numbers = number_of_name[points.names]
-    measurements = [
-        Measurement(spellings[points.names[rows[0]]], points.take(rows))
-        for _, rows in _groups(numbers)
-    ]
+    parts = [points] if len(folded) == 1 else [points.take(rows) for _, rows in _groups(numbers)]
+    measurements = [Measurement(spellings[part.names[0]], part) for part in parts]
 
     base_of_line = np.zeros(points.lines[-1] + 1, np.int64)
     base_of_line[points.lines] = numbers * len(spellings)
-    columns = 0
-    for cells in _by_kind(readings):
-        for code, members in _groups(base_of_line[cells.lines] + cells.names):
-            limits.COLUMNS.check(columns := columns + 1)
-            number, name = divmod(code, len(spellings))
-            use = Use(spellings[name], cells.take(members))
-            measurements[number].uses.setdefault(fold(use.name), []).append(use)
+    for code, cells in _by_column(readings, base_of_line):
+        number, name = divmod(code, len(spellings))
+        use = Use(spellings[name], cells)
+        measurements[number].uses.setdefault(fold(use.name), []).append(use)
     return sorted(measurements, key=lambda measurement: int(measurement.points.lines[0]))
 
 
-def _by_kind(readings: list[Reading]) -> Iterator[Cells]:
-    parts: dict[Kind, list[Cells]] = defaultdict(list)
+def _by_column(readings: list[Reading], base_of_line: Indices) -> list[tuple[int, Cells]]:
+    """In order of first appearance. A code is a measurement's base plus a name's number."""
+    columns: dict[tuple[int, Kind], list[Cells]] = defaultdict(list)
+    unsorted: dict[Kind, list[Cells]] = defaultdict(list)
     for reading in readings:
+        for cells in reading.columns:
+            columns[int(base_of_line[cells.lines[0]] + cells.names[0]), cells.kind].append(cells)
         for cells in reading.cells:
             if len(cells.lines):
-                parts[cells.kind].append(cells)
-    for same_kind in parts.values():
-        cells = Cells.join(same_kind)
-        if len(same_kind) > 1 and (cells.lines[1:] < cells.lines[:-1]).any():
-            cells = cells.take(np.argsort(cells.lines, kind="stable"))
-        yield cells
+                unsorted[cells.kind].append(cells)
+    for kind, parts in unsorted.items():
+        cells = Cells.join(parts)
+        for code, members in _groups(base_of_line[cells.lines] + cells.names):
+            columns[code, kind].append(cells.take(members))
+            limits.COLUMNS.check(len(columns))
+    joined = [(code, Cells.join(parts)) for (code, _), parts in columns.items()]
+    return sorted(joined, key=lambda column: int(column[1].offsets[0]))
 
 
 def _groups(codes: Indices) -> Iterator[tuple[int, Indices]]:

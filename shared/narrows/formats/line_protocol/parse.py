@@ -8,21 +8,23 @@ import numpy as np
 
 from narrows.formats.line_protocol import limits
 from narrows.formats.line_protocol.batches import LineBatch, to_batch
+from narrows.formats.line_protocol.block import NEWLINE, Block, count_byte
 from narrows.formats.line_protocol.cells import Names, Reading
 from narrows.formats.line_protocol.clock import Clock
 from narrows.formats.line_protocol.measurements import by_measurement
+from narrows.formats.line_protocol.mixed import read_mixed
 from narrows.formats.line_protocol.plain import PlainReader
 from narrows.formats.line_protocol.refusals import LineError, Refusals
 from narrows.formats.line_protocol.rules import settle
-from narrows.formats.line_protocol.vectorised import VectorisedReader
+from narrows.formats.line_protocol.uniform import read_uniform
 from narrows.model.errors import BadInput
 from narrows.model.names import check_name
 from narrows.model.schema import StreamSchema
 
-# A block's working arrays stay in the processor's cache.
-BLOCK_BYTES = 512 * 1024
+# Bounds the readers' working arrays, which take several times a block's size.
+BLOCK_BYTES = 2 * 1024 * 1024
 # Below this, setting up the kernels costs more than they save.
-MIN_VECTORISED_BYTES = 3 * 1024
+MIN_VECTORISED_BYTES = 2 * 1024
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def parse_lines(
     (2, 18)
     """
     clock = Clock.of(precision, arrival_ns)
-    lines = _count_lines(body, 0, len(body)) + (not body.endswith(b"\n"))
+    lines = count_byte(np.frombuffer(body, np.uint8), NEWLINE) + (not body.endswith(b"\n"))
     limits.LINES.check(lines)
     names, refusals = Names(), Refusals(body, lines)
     readings = list(_read(body, clock, names, refusals))
@@ -79,25 +81,27 @@ def _read(body: bytes, clock: Clock, names: Names, refusals: Refusals) -> Iterat
     start, line = len(codecs.BOM_UTF8) * body.startswith(codecs.BOM_UTF8), 1
     while start < len(body):
         end = body.find(b"\n", start + BLOCK_BYTES) + 1 or len(body)
-        # The layout takes many times a block's size, which one huge line must not multiply.
+        # Only a huge line makes a block this much longer.
         if MIN_VECTORISED_BYTES <= end - start <= 2 * BLOCK_BYTES:
-            block = body[start:end] if body[end - 1] == ord("\n") else body[start:] + b"\n"
-            usual, left = VectorisedReader(block, start, line, names).read(clock)
-            if left:
-                unusual, swallowed = plain.read(left)
-                usual = usual.without(np.array(swallowed, np.int64))
-                yield unusual
-            yield usual
+            content = body[start:end] if body[end - 1] == NEWLINE else body[start:] + b"\n"
+            yield from _read_block(Block(content, start, line), clock, names, plain)
         else:
             yield plain.read(_line_starts(body, start, end, line))[0]
         # A string with newlines in it may have run past the block.
         end = max(end, plain.end)
-        start, line = end, line + _count_lines(body, start, end)
+        if end < len(body):
+            line += count_byte(np.frombuffer(body, np.uint8)[start:end], NEWLINE)
+        start = end
 
 
-def _count_lines(body: bytes, start: int, end: int) -> int:
-    # Several times faster than bytes.count.
-    return int(np.count_nonzero(np.frombuffer(body, np.uint8)[start:end] == ord("\n")))
+def _read_block(block: Block, clock: Clock, names: Names, plain: PlainReader) -> list[Reading]:
+    if uniform := read_uniform(block, clock, names):
+        return [uniform]
+    usual, left = read_mixed(block, clock, names)
+    if not left:
+        return [usual]
+    unusual, swallowed = plain.read(left)
+    return [usual.without(np.array(swallowed, np.int64)), unusual]
 
 
 def _line_starts(body: bytes, start: int, end: int, line: int) -> Iterator[tuple[int, int]]:
