@@ -1,0 +1,153 @@
+"""`narrows status`."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+import orjson
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from narrows.cli import options
+from narrows.client import Client
+from narrows.model.errors import NarrowsError, Unauthorized
+from narrows.model.link import LinkBytes, Sites
+
+_ROUTES = {
+    "/v1/sites": ("broker", ["sites", "uplink"]),
+    "/v1/streams": ("datastore", ["streams"]),
+    "/v1/partitions": ("datastore", ["partitions", "open"]),
+}
+
+
+@click.command("status")
+@options.url
+@options.token
+@click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
+def command(url: str, token: str | None, as_json: bool) -> None:
+    """Show a site's links, the sites below it, and what it stores."""
+    with Client(url, token, timeout_s=30) as client:
+        status = _gather(client, url)
+    if as_json:
+        click.echo(orjson.dumps(status, option=orjson.OPT_INDENT_2))
+        return
+    console = Console(highlight=False, soft_wrap=True)
+    if not console.is_terminal:
+        console.width = 10_000
+    console.print(_text(f"Site {status['site']} at {url}"), style="bold")
+    if "sites" in status:
+        _show_links(console, Sites.model_validate(status))
+    if "partitions" in status:
+        _show_data(console, status)
+    for gap in status["unavailable"]:
+        console.print(_text(gap))
+
+
+def _gather(client: Client, url: str) -> dict[str, Any]:
+    """What each route gives, and under `unavailable` why some gave nothing."""
+
+    def get(path: str) -> dict[str, Any]:
+        try:
+            return dict(client._request("GET", path).json())
+        except (ValueError, TypeError):
+            raise NarrowsError(f"What answers at {url} is not narrows. Check the URL.") from None
+
+    ready = get("/readyz")
+    status: dict[str, Any] = {"site": ready.get("site")}
+    gaps = []
+    for path, (service, keys) in _ROUTES.items():
+        try:
+            answer = get(path)
+        except Unauthorized:
+            raise Unauthorized("The token is missing or wrong. Give it with --token.") from None
+        except NarrowsError as error:
+            gaps.append(
+                f"No {service} runs at this URL, so its part is not shown."
+                if error.status == 404
+                else f"The {service} did not answer {path}: {error.detail}"
+            )
+        else:
+            status |= {key: answer.get(key) for key in keys}
+    return status | {"unavailable": list(dict.fromkeys(gaps))}
+
+
+def _show_links(console: Console, tree: Sites) -> None:
+    if uplink := tree.uplink:
+        state = "connected" if uplink.connected else f"down. {uplink.error or 'Connecting.'}"
+        console.print(_text(f"Uplink to {uplink.parent or 'the parent'} at {uplink.url}: {state}"))
+    else:
+        console.print("No parent.")
+    if not tree.sites:
+        console.print("No sites below.")
+    rows = [
+        [
+            site.name,
+            site.parent,
+            "connected" if site.connected else "down",
+            f"{site.last_contact:%Y-%m-%d %H:%M:%S} UTC" if site.last_contact else "",
+        ]
+        for site in tree.sites
+    ]
+    _table(console, ["Site", "Parent", "State", "Last contact"], [], rows)
+
+    meters = [("(uplink)", uplink.link_bytes)] if uplink else []
+    meters += [(site.name, site.link_bytes) for site in tree.sites if site.link_bytes]
+    _show_meters(console, meters)
+
+
+def _show_meters(console: Console, meters: list[tuple[str, LinkBytes]]) -> None:
+    purposes = list({purpose: None for _, meter in meters for purpose in meter.up | meter.down})
+    rows = []
+    for name, meter in meters:
+        for direction, counts in (("up", meter.up), ("down", meter.down)):
+            sizes = [*(counts.get(purpose, 0) for purpose in purposes), sum(counts.values())]
+            rows.append([name, direction, *map(decimal, sizes)])
+    _table(console, ["Link", "Direction"], [*map(str.title, purposes), "Total"], rows)
+
+
+def _show_data(console: Console, status: dict[str, Any]) -> None:
+    totals: dict[str, Counter[str]] = {
+        each["name"]: Counter() for each in status.get("streams", [])
+    }
+    for partition in status["partitions"]:
+        held = "replica" if partition["replica"] else "own"
+        totals.setdefault(partition["stream"], Counter()).update(
+            {held: 1, f"{held} rows": partition["rows"], f"{held} bytes": partition["bytes"]}
+        )
+    for unsealed in status["open"] or []:
+        totals.setdefault(unsealed["stream"], Counter())["open"] += unsealed["rows"]
+    if not totals:
+        console.print("No streams.")
+    rows = [
+        [
+            name,
+            *(f"{total[key]:,}" for key in ("open", "own rows", "own")),
+            decimal(total["own bytes"]),
+            *(f"{total[key]:,}" for key in ("replica rows", "replica")),
+            decimal(total["replica bytes"]),
+        ]
+        for name, total in sorted(totals.items())
+    ]
+    figures = ["Open rows", "Sealed rows", "Partitions", "Size"]
+    _table(console, ["Stream"], [*figures, "Replica rows", "Replicas", "Replica size"], rows)
+
+
+def _table(
+    console: Console, words: list[str], figures: list[str], rows: Iterable[Sequence[str]]
+) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in words + figures:
+        table.add_column(heading, justify="left" if heading in words else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    if table.row_count:
+        console.print()
+        console.print(table, soft_wrap=False)
+
+
+def _text(text: str) -> Text:
+    """Names come from other sites: they are never markup, and never drive the terminal."""
+    return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))
