@@ -75,6 +75,10 @@ class Dialler:
                 failure = await self._connect_once()
             except LinkError as error:
                 failure = error
+            except Exception:
+                # Nobody can reach in to restart a site that has stopped dialling.
+                log.exception("Dialling failed")
+                failure = LinkError("The broker failed. Its log has the cause.")
             if self._connected_at is not None:
                 if time.monotonic() - self._connected_at > _STEADY_S:
                     outage_began = time.monotonic()

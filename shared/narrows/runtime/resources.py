@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from narrows.formats.problems import read_problem
-from narrows.model.errors import NarrowsError
+from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.resources import Outcome, Report, ResourceSet
 from narrows.runtime.folder import write_durably
 from narrows.runtime.http import describe_faults
@@ -53,17 +53,16 @@ class ResourceCache(Generic[Spec]):
         """Keep `specs` current until cancelled. Returns at once if the site has no manager."""
         if not self._peers.has("manager"):
             return
+        complaint = None
         while True:
             try:
                 wanted = await self._poll()
             except (NarrowsError, ValidationError) as error:
-                # An outage mends itself. A wrong token or URL needs an operator.
-                if getattr(error, "status", 0) == 503:
-                    log.debug("Cannot follow %s: %s", self._kind, error)
-                    await asyncio.sleep(_RETRY_S)
-                else:
+                # An outage mends itself. A wrong token or URL needs an operator, who is told once.
+                if not isinstance(error, Unavailable) and str(error) != complaint:
+                    complaint = str(error)
                     log.warning("The manager does not give %s: %s", self._kind, error)
-                    await asyncio.sleep(_POLL_S)
+                await asyncio.sleep(_RETRY_S)
                 continue
             if wanted.digest != self._report.digest:
                 await asyncio.to_thread(self._save, wanted)
