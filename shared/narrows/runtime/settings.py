@@ -185,7 +185,7 @@ def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings
 def _read_config(path: Path) -> dict[str, Any]:
     try:
         content = yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise BadInput(f"Cannot read the settings in {path}: {error}") from None
     if not isinstance(content, dict):
         raise BadInput(f"{path} must hold settings as lines of `key: value`.")

@@ -1,0 +1,50 @@
+import asyncio
+
+import pytest
+
+from narrows.model.errors import BadInput, NarrowsError, Unavailable
+from narrows.runtime.app import open_app
+from narrows.runtime.relay import Part, Record, read_records
+from narrows.runtime.server import listen
+from narrows.runtime.service import background
+from narrows.runtime.settings import Settings
+from tests.serving import Node, eventually, starter
+
+
+async def test_only_the_chosen_services_are_served(tmp_path):
+    async with starter() as start:
+        node = await start(Node(tmp_path, "cloud", ["manager", "broker"]))
+        assert (await node.get("/readyz"))["services"] == ["manager", "broker"]
+        paths = (await node.get("/openapi.json"))["paths"]
+    assert {"/v1/sites", "/v1/resources/{kind}/{name}"} <= paths.keys()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["broker", "manager"]
+
+
+def test_an_unknown_service_is_refused(tmp_path):
+    settings = Settings(site="a", data=tmp_path, services="borker")
+    with pytest.raises(BadInput, match="no service 'borker'"), open_app(settings):
+        pass
+
+
+def test_a_port_in_use_is_refused():
+    with listen("127.0.0.1", 0) as taken, pytest.raises(NarrowsError, match="another --listen"):
+        listen(*taken.getsockname())
+
+
+async def test_a_failed_loop_is_logged_at_once_and_raised_at_the_end(caplog):
+    async def fail():
+        raise Unavailable("on purpose")
+
+    with pytest.raises(Unavailable):
+        async with background(fail(), asyncio.Event().wait()):
+            await eventually(lambda: "on purpose" in caplog.text)
+
+
+async def test_records_are_read_however_they_are_cut_and_a_torn_one_is_not():
+    records = [Record(Part.STATUS, 1, b"200"), Record(Part.BODY, 2**40, b"body"), Record(2, 3)]
+
+    async def byte_by_byte():
+        for byte in b"".join(record.encode() for record in records) + records[1].encode()[:-1]:
+            yield bytes([byte])
+
+    assert [record async for record in read_records(byte_by_byte())] == records
