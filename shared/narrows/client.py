@@ -50,7 +50,7 @@ class Client:
         if idempotency_key:
             headers["idempotency-key"] = idempotency_key
         body = orjson.dumps(list(rows), option=orjson.OPT_NAIVE_UTC)
-        self._request("POST", f"{_stream_path(stream)}/rows", content=body, headers=headers)
+        self._request("POST", f"{stream_path(stream)}/rows", content=body, headers=headers)
 
     def write_lines(self, lines: str | bytes, *, precision: str = "ns") -> None:
         """Store InfluxDB line protocol. If some lines are refused, the others are still stored."""
@@ -86,10 +86,13 @@ class Client:
                 f"Cannot reach {self._url}: {error}. Check the URL, and that the site is running."
             ) from error
         if not response.is_success:
-            raise read_problem(response.status_code, response.content)
+            problem = read_problem(response.status_code, response.content)
+            if (wait := response.headers.get("retry-after", "")).isdecimal():
+                problem.facts["retry_after_s"] = int(wait)
+            raise problem
         return response
 
 
-def _stream_path(stream: str) -> str:
+def stream_path(stream: str) -> str:
     # Dots are escaped too, or a stream named ".." would be resolved as a path.
     return "/v1/streams/" + quote(stream, safe="").replace(".", "%2E")

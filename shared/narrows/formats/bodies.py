@@ -4,7 +4,6 @@ import codecs
 import io
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -79,9 +78,7 @@ def decode_rows(
         as_text = {fold(name) for name in (TIME, *tags, *(known.tags if known else ()))}
         reader = JsonReader(io.BytesIO(body), options, notes, as_text, budget)
     else:
-        if kind == "tsv" and b"\t" in body:
-            options = replace(options, separator="\t")
-        reader = CsvReader(io.BytesIO(body), options, notes)
+        reader = CsvReader(io.BytesIO(body), options, notes, tabs=kind == "tsv")
         assume_point = reader.separator != ";"
 
     chunks, rows = [], 0
@@ -97,7 +94,8 @@ def decode_rows(
         known=known,
         tags=tags,
         time_columns=[name for name in names if fold(name) == TIME][:1],
-        arrival_ns=arrival_ns,
+        # The site's own nanoseconds are not worth a column.
+        arrival_us=arrival_ns // 1000,
     )
     for cells in chunks:
         decoder.survey(cells)

@@ -1,7 +1,7 @@
 """Arrow IPC and Parquet, validated and measured before they are expanded."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,15 +45,15 @@ def read_ipc(body: bytes, budget: Budget) -> Iterator[Cells]:
 
 
 def read_parquet(
-    source: Any, budget: Budget | None = None, skip: Iterable[str] = ()
+    source: Any, budget: Budget | None = None, drops: Callable[[str], bool] = lambda _: False
 ) -> Iterator[Cells]:
-    """The rows of a seekable Parquet file, without the columns in `skip`."""
+    """The rows of a seekable Parquet file, without the columns that `drops` picks."""
     import pyarrow.parquet as pq  # A site that is sent no Parquet is spared the memory.
 
     with _damage("Parquet"):
         file = pq.ParquetFile(source)
-        metadata, skipped = file.metadata, set(skip)
-        schema = pa.schema(field for field in file.schema_arrow if field.name not in skipped)
+        metadata, stored = file.metadata, file.schema_arrow
+        schema = pa.schema(field for field in stored if not drops(field.name))
         _check_schema(schema)
         rows = max(1, _CHUNK_CELLS // max(1, len(schema)))
         coded: list[str] = []
@@ -62,8 +62,15 @@ def read_parquet(
         file = pq.ParquetFile(
             source, metadata=metadata, read_dictionary=coded, buffer_size=1 << 16, pre_buffer=False
         )
-        columns = schema.names if skipped else None
+        columns = schema.names if len(schema) < len(stored) else None
         yield from _cells(file.iter_batches(rows, columns=columns, use_threads=False), budget)
+
+
+def parquet_rows(source: Any) -> int:
+    import pyarrow.parquet as pq
+
+    with _damage("Parquet"):
+        return int(pq.read_metadata(source).num_rows)
 
 
 def _plan_within(

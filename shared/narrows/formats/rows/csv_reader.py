@@ -43,14 +43,19 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
 
 
 class CsvReader:
-    """Reads the header at once, and then iterates over the rows, once."""
+    """Reads the header at once, and then iterates over the rows, once.
 
-    def __init__(self, source: Readable, options: ReadOptions, notes: Notes) -> None:
+    With `tabs`, a tab in the first lines makes it the separator.
+    """
+
+    def __init__(self, source: Readable, options: ReadOptions, notes: Notes, *, tabs: bool) -> None:
         self._options = options
         self._notes = notes
         blocks = line_blocks(source, options)
         head = list(islice(blocks, 2))
         self._blocks = chain(head, blocks)
+        if tabs and not options.separator and any("\t" in block for block in head):
+            options = replace(options, separator="\t")
         self.separator, self._layout = _find_separator("".join(head), options)
         self._line = 1
         if self._layout:

@@ -29,7 +29,7 @@ from narrows.model.schema import MAX_COLUMNS, StreamSchema
 class Decoder:
     """Call `survey` with every chunk, then `decide`, then `decode` with each chunk again.
 
-    `time_columns` are spelled as in the cells. With none, every row gets `arrival_ns`.
+    `time_columns` are spelled as in the cells. With none, every row gets `arrival_us`.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Decoder:
         known: StreamSchema | None,
         tags: Sequence[str],
         time_columns: Sequence[str],
-        arrival_ns: int,
+        arrival_us: int,
     ) -> None:
         self._stream = stream
         self._options = options
@@ -50,7 +50,7 @@ class Decoder:
         self._text = self._tags | {fold(name) for name in options.text_columns}
         self._numbers = {fold(name) for name in options.number_columns}
         self._time_columns = time_columns
-        self._arrival_ns = arrival_ns
+        self._arrival_us = arrival_us
         self._times = TimeReader(options)
         self._columns: dict[str, ColumnReader] = {}
         self._has_rows = False
@@ -144,19 +144,18 @@ class Decoder:
 
     def _read_times(self, cells: Cells) -> tuple[Ints, Ints]:
         if not self._time_columns:
-            micros, nanos = divmod(self._arrival_ns, 1000)
-            return np.full(len(cells), micros), np.full(len(cells), nanos)
-        all_micros, all_nanos = self._times.read(self._time_values(cells))
+            return np.full(len(cells), self._arrival_us), np.zeros(len(cells), np.int64)
+        micros, nanos = self._times.read(self._time_values(cells))
         if NANOS not in cells.columns:
-            return all_micros, all_nanos
+            return micros, nanos
         given = cells.values(NANOS)
         if given.array.null_count == len(cells):
-            return all_micros, all_nanos
+            return micros, nanos
         if not pa.types.is_integer(given.array.type):
             raise given.present().spot(0).refuse("is not an integer from 0 to 999.")
         extra = given.array.fill_null(0).to_numpy()
         if (outside := (extra < 0) | (extra > 999)).any():
             raise given.first(outside).refuse("is not an integer from 0 to 999.")
-        if (both := to_mask(given.array.is_valid()) & (all_nanos > 0) & (all_nanos != extra)).any():
+        if (both := to_mask(given.array.is_valid()) & (nanos > 0) & (nanos != extra)).any():
             raise given.first(both).refuse("contradicts the time's own nanoseconds. Send one.")
-        return all_micros, np.maximum(all_nanos, extra.astype(np.int64))
+        return micros, np.maximum(nanos, extra.astype(np.int64))

@@ -8,6 +8,9 @@ from narrows.formats.rows.cells import Ints, text_bytes, to_mask
 from narrows.formats.rows.time_text import Instants, billionths
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+UNIT_NAMES = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
+# 1990. A file's numbers that land before it are more likely elapsed time or a counter.
+EARLIEST_LIKELY_S = 631_152_000
 NUMBER = r"^(?P<sign>[-+]?)(?P<whole>\d+)(?:[.,](?P<part>\d*))?(?:[eE]\+?(?P<power>-?\d\d?))?$"
 
 _MAGNITUDES = np.array([5 * 10**9, 5 * 10**12, 5 * 10**15])

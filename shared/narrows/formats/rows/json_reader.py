@@ -98,7 +98,8 @@ class JsonReader:
         if sum(map(len, rows)) != np.searchsorted(outline.colons, len(text)):
             check_keys(self._parse_leniently(document, text, object_pairs_hook=Pairs)[lead:], lines)
 
-        names = list(dict.fromkeys(chain.from_iterable(rows)))
+        keys = dict.fromkeys(chain.from_iterable(rows))
+        names = [name for name in keys if not self._options.drops(name)]
         check_distinct(names)
         if self._budget:
             self._budget.spend(len(rows) * len(names) * Budget.CELL_BYTES)

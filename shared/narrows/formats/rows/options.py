@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from narrows.model.names import fold
+
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 
@@ -17,6 +19,8 @@ class ReadOptions:
     column_names: tuple[str, ...] = ()
     """The names, for a table that has no header."""
     skip_lines: frozenset[int] = frozenset()
+    drop: tuple[str, ...] = ()
+    """Columns to leave out."""
     decimal: DecimalMark | None = None
     nulls: tuple[str, ...] = ()
     text_columns: tuple[str, ...] = ()
@@ -31,6 +35,9 @@ class ReadOptions:
     """What to do with a file's last line when no line end follows it."""
     is_file: bool = True
     """A file's user sees what was decided, and has flags. The sender of a body has neither."""
+
+    def drops(self, name: str) -> bool:
+        return any(fold(name) == fold(dropped) for dropped in self.drop)
 
     def remedy(self, *, file: str, body: str) -> str:
         return file if self.is_file else body

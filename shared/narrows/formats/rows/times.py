@@ -7,7 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from narrows.formats.rows.cells import Ints, Mask, Spot, Values, to_mask
-from narrows.formats.rows.epochs import NUMBER, PER_SECOND, Numbers, ticks_per_second
+from narrows.formats.rows.epochs import (
+    EARLIEST_LIKELY_S,
+    NUMBER,
+    PER_SECOND,
+    UNIT_NAMES,
+    Numbers,
+    ticks_per_second,
+)
 from narrows.formats.rows.options import DateOrder, ReadOptions
 from narrows.formats.rows.time_text import (
     ORDERED_FORMS,
@@ -23,9 +30,6 @@ from narrows.model.errors import BadInput
 SPREADSHEET = "excel"
 
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-_UNIT_NAMES = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
-# 1990. A file's numbers that land before it are more likely elapsed time or a counter.
-_EARLIEST_EPOCH_S = 631_152_000
 # The years 2000 to 2050.
 _SPREADSHEET_DAYS = range(36_526, 54_789)
 _DIGITS_OF_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-5]\d){0,3}")
@@ -180,7 +184,7 @@ class TimeReader:
         )
         for unit in np.unique(units).tolist():
             self._units.setdefault(unit, values.first(units == unit))
-            self._ways[f"{_UNIT_NAMES[unit]} since 1970"] = None
+            self._ways[f"{UNIT_NAMES[unit]} since 1970"] = None
         if options.precision:
             return
         ends = [int(numbers.whole.min()), int(numbers.whole.max())]
@@ -189,7 +193,7 @@ class TimeReader:
         elif all(_DIGITS_OF_DATE.fullmatch(str(end)) for end in ends):
             digits = "%Y%m%d%H%M%S"[: len(str(ends[0])) - 2]
             suspect, flag = "the digits of a date", f"--time-format {digits}"
-        elif options.is_file and (early := times.seconds < _EARLIEST_EPOCH_S).any():
+        elif options.is_file and (early := times.seconds < EARLIEST_LIKELY_S).any():
             first = values.first(early)
             suspect, flag = "a counter or elapsed time", "--time with another column"
         elif options.is_file and len(self._units) > 1:

@@ -23,7 +23,7 @@ class Kind(Enum):
     TEXT = auto()
     INTEGER = auto()
     PADDED = auto()
-    """An integer with zeros in front, as a code has."""
+    """Like 007: a code. Two digits, as in 08, are how loggers write small counts."""
     FLOAT = auto()
     """Shows no decimal mark: 1e5, inf, or a typed float."""
     POINT = auto()
@@ -50,7 +50,7 @@ _SPELLINGS = {
     Kind.MISSING: _MISSING,
     Kind.NAN: _NAN,
     Kind.BOOLEAN: "true|false",
-    Kind.PADDED: r"0\d+",
+    Kind.PADDED: r"0\d\d+",
     Kind.INTEGER: rf"{_SIGN}(?:\d+|{_SPACED})",
     Kind.FLOAT: rf"{_SIGN}(?:\d+{_POWER}|inf|infinity)",
     Kind.POINT_OR_THOUSANDS: rf"{_SIGN}{_LEAD}\.\d{{3}}",

@@ -1,0 +1,82 @@
+"""One sheet of a workbook, spelled as text so that it is read just as a CSV export would be."""
+
+import zipfile
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from itertools import chain, islice
+from typing import IO
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+
+from narrows.formats.rows.cells import Cells, Notes, show, show_all
+from narrows.formats.rows.grid import Grid
+from narrows.formats.rows.layout import SAMPLE_ROWS, Row, find_layout
+from narrows.importer.options import ImportOptions
+from narrows.model.errors import BadInput, TooLarge
+
+# A sheet cannot be streamed: the library holds all of its cells.
+MAX_UNPACKED_BYTES = 512 << 20
+
+_CHUNK_CELLS = 1 << 17
+
+
+def load_sheet(content: IO[bytes], options: ImportOptions, notes: Notes) -> CalamineSheet:
+    try:
+        _check_size(content)
+        workbook = CalamineWorkbook.from_filelike(content)
+        names = workbook.sheet_names
+        if options.sheet is not None and options.sheet not in names:
+            raise BadInput(f"There is no sheet {show(options.sheet)}, only {show_all(names)}.")
+        sheets = map(workbook.get_sheet_by_name, [options.sheet] if options.sheet else names)
+        filled = list(islice((sheet for sheet in sheets if sheet.height), 2))
+    except (CalamineError, zipfile.BadZipFile, OSError, NotImplementedError) as error:
+        raise BadInput(
+            f"This is not a readable workbook: {show(str(error))}. Save it again as xlsx or CSV."
+        ) from None
+    if not filled:
+        raise BadInput("The sheet is empty. Check the export that made it.")
+    if len(filled) > 1:
+        raise BadInput(f"Several sheets hold values: {show_all(names)}. Choose one with --sheet.")
+    notes.decide(f"Read the sheet {show(filled[0].name)}.")
+    return filled[0]
+
+
+def read_sheet(
+    sheet: CalamineSheet, options: ImportOptions, notes: Notes, on_read: Callable[[float], None]
+) -> Iterator[Cells]:
+    rows = (
+        Row(line, line + 1, [_spell(cell) for cell in cells])
+        for line, cells in enumerate(sheet.iter_rows(), 1)
+    )
+    sample = list(
+        islice(rows, SAMPLE_ROWS + (sheet.start or (0, 0))[0] + (options.header_line or 0))
+    )
+    layout = find_layout(sample, options)
+    if layout is None:
+        return
+    grid = Grid(layout, options, notes)
+    data = (row for row in chain(sample, rows) if row.line >= layout.first_line)
+    while chunk := list(islice(data, max(1, _CHUNK_CELLS // sheet.width))):
+        on_read(chunk[-1].line / (sheet.total_height + 1))
+        yield grid.from_rows(chunk)
+
+
+def _check_size(content: IO[bytes]) -> None:
+    if zipfile.is_zipfile(content):
+        with zipfile.ZipFile(content) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise TooLarge(
+                    f"The workbook unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} "
+                    "MiB. Save the sheet as CSV, which has no limit."
+                )
+    content.seek(0)
+
+
+def _spell(cell: object) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")  # A sheet has one type of number.
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        clock = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+        return clock.removesuffix(".000")
+    return str(cell)
