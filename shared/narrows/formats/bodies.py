@@ -43,6 +43,7 @@ _MEDIA_TYPES = {
 }
 _FORMATS = {media: name for name, types in _MEDIA_TYPES.items() for media in types}
 _CHARSET = re.compile(r';\s*charset\s*=\s*"?([^";\s]+)')
+_STARTS_AS_JSON = re.compile(rb'\s*+\[?\s*+\{\s*+"')
 # Python's other codecs include transforms, such as zlib and punycode.
 _CHARSETS = re.compile(r"utf-(8|16|32).*|ascii|iso8859-.*|cp\d+|koi8.*|gb.*|big5|euc_.*|shift_jis")
 
@@ -61,7 +62,7 @@ def decode_rows(
     """All of a body's rows, or BadInput with the `line` and `column` of a fault.
 
     `known` is the stream's schema so far. The batch's tags are those of its columns that `tags`
-    or `known` name as tags. A body may have no rows, such as `[]` or a header alone. Raises
+    or `known` name as tags. A body may have no rows, such as `[]` or `time,a`. Raises
     TooLarge where the rows would take more than MAX_EXPANSION times `max_bytes`.
     """
     kind, encoding = _read_content_type(content_type)
@@ -78,6 +79,8 @@ def decode_rows(
         as_text = {fold(name) for name in (TIME, *tags, *(known.tags if known else ()))}
         reader = JsonReader(io.BytesIO(body), options, notes, as_text, budget)
     else:
+        if _STARTS_AS_JSON.match(body):
+            raise BadInput("Line 1 is JSON, but Content-Type says CSV. Correct it.", line=1)
         reader = CsvReader(io.BytesIO(body), options, notes, tabs=kind == "tsv")
         assume_point = reader.separator != ";"
 
@@ -88,6 +91,11 @@ def decode_rows(
         names.update(dict.fromkeys(cells.columns))
         budget.check_cells(rows, len(names))
         chunks.append(cells)
+    if isinstance(reader, CsvReader) and not chunks and TIME not in map(fold, reader.names):
+        raise BadInput(
+            "Line 1 is taken as the header, and no rows follow it. Check that the body is CSV.",
+            line=1,
+        )
     decoder = Decoder(
         stream,
         options,

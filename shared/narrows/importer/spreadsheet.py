@@ -10,7 +10,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from narrows.formats.rows.cells import Cells, Notes, show, show_all
 from narrows.formats.rows.grid import Grid
-from narrows.formats.rows.layout import SAMPLE_ROWS, Row, find_layout
+from narrows.formats.rows.layout import SAMPLE_ROWS, Row, find_layout, is_value
 from narrows.importer.options import ImportOptions
 from narrows.model.errors import BadInput, TooLarge
 
@@ -28,29 +28,28 @@ def load_sheet(content: IO[bytes], options: ImportOptions, notes: Notes) -> Cala
         if options.sheet is not None and options.sheet not in names:
             raise BadInput(f"There is no sheet {show(options.sheet)}, only {show_all(names)}.")
         sheets = map(workbook.get_sheet_by_name, [options.sheet] if options.sheet else names)
-        filled = list(islice((sheet for sheet in sheets if sheet.height), 2))
+        filled = [sheet for sheet in sheets if sheet.height]
     except (CalamineError, zipfile.BadZipFile, OSError, NotImplementedError) as error:
         raise BadInput(
             f"This is not a readable workbook: {show(str(error))}. Save it again as xlsx or CSV."
         ) from None
     if not filled:
         raise BadInput("The sheet is empty. Check the export that made it.")
-    if len(filled) > 1:
-        raise BadInput(f"Several sheets hold values: {show_all(names)}. Choose one with --sheet.")
-    notes.decide(f"Read the sheet {show(filled[0].name)}.")
-    return filled[0]
+    tables = filled if len(filled) == 1 else [sheet for sheet in filled if _holds_data(sheet)]
+    if len(tables) != 1:
+        choices = show_all(sheet.name for sheet in tables or filled)
+        raise BadInput(f"Several sheets hold values: {choices}. Choose one with --sheet.")
+    others = show_all(sheet.name for sheet in filled if sheet is not tables[0])
+    skipped = f", and skipped {others}, where there is no table of values" if others else ""
+    notes.decide(f"Read the sheet {show(tables[0].name)}{skipped}.")
+    return tables[0]
 
 
 def read_sheet(
     sheet: CalamineSheet, options: ImportOptions, notes: Notes, on_read: Callable[[float], None]
 ) -> Iterator[Cells]:
-    rows = (
-        Row(line, line + 1, [_spell(cell) for cell in cells])
-        for line, cells in enumerate(sheet.iter_rows(), 1)
-    )
-    sample = list(
-        islice(rows, SAMPLE_ROWS + (sheet.start or (0, 0))[0] + (options.header_line or 0))
-    )
+    rows = _rows(sheet)
+    sample = list(islice(rows, SAMPLE_ROWS + (options.header_line or 0)))
     layout = find_layout(sample, options)
     if layout is None:
         return
@@ -59,6 +58,19 @@ def read_sheet(
     while chunk := list(islice(data, max(1, _CHUNK_CELLS // sheet.width))):
         on_read(chunk[-1].line / (sheet.total_height + 1))
         yield grid.from_rows(chunk)
+
+
+def _rows(sheet: CalamineSheet) -> Iterator[Row]:
+    first_line = (sheet.start or (0, 0))[0] + 1
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        if line >= first_line:
+            yield Row(line, line + 1, [_spell(cell) for cell in cells])
+
+
+def _holds_data(sheet: CalamineSheet) -> bool:
+    """A cover sheet has words, and perhaps one date or number."""
+    rows = islice(_rows(sheet), SAMPLE_ROWS)
+    return sum(is_value(cell) for row in rows for cell in row.filled) > 1
 
 
 def _check_size(content: IO[bytes]) -> None:

@@ -66,11 +66,12 @@ class ColumnReader:
         self._first: dict[Kind, Spot] = {}
         self._counts: Counter[Kind] = Counter()
         self._rounded: Spot | None = None
+        self._quoted_number: Spot | None = None
         self._unsigned = self._huge = False
         self._times: TimeReader | None = None
 
     def survey(self, values: Values, *, untyped: bool) -> None:
-        self._untyped = untyped
+        self._untyped |= untyped
         self._declared = self._declared or (None if untyped else _declared(values.array.type))
         values = self._without_nulls(values).present()
         array = values.array
@@ -94,6 +95,8 @@ class ColumnReader:
             else:
                 self._survey_integers(values, array)
         else:
+            if is_text and self._options.is_file and not self._first and plain_kind(array):
+                self._quoted_number = values.spot(0)
             boolean = pa.types.is_boolean(array.type)
             self._saw(Kind.TEXT if is_text else Kind.BOOLEAN if boolean else Kind.FLOAT, values)
 
@@ -285,6 +288,11 @@ class ColumnReader:
         if not self._untyped and len(kinds) > 1:
             early, late = sorted((self._first[k] for k in kinds), key=lambda spot: spot.line)[:2]
             raise late.refuse(f"has another type than {early}. Give a column one type.")
+        if self._quoted_number and not self._as_text:
+            notes.warn(
+                f"{show(self.name)} is text, because numbers such as {self._quoted_number} are "
+                f"written as strings. To read them as numbers, give --number {show(self.name)}."
+            )
         readings = numbers - {Kind.NAN} | (kinds & {Kind.ODD_NUMBER})
         if not readings or (Kind.PADDED in kinds and not kinds & _FRACTIONS):
             return
@@ -300,7 +308,7 @@ class ColumnReader:
         odd = self._earliest(kinds)
         as_text = not self._as_number
         remedy = self._options.remedy(
-            file=f"If it marks a missing value, give --null {show(odd.value)}."
+            file=f"Correct it or, if it marks a missing value, give --null {show(odd.value)}."
             + f" To keep the column as text, give --text {show(self.name)}." * as_text,
             body="Correct it, or leave it empty."
             + " To store the column as text, name it in tags= or send JSON." * as_text,

@@ -18,7 +18,14 @@ import pyarrow.csv as arrow_csv
 
 from narrows.formats.rows.cells import Cells, Notes
 from narrows.formats.rows.grid import Grid
-from narrows.formats.rows.layout import SAMPLE_ROWS, Layout, Row, find_layout, is_value
+from narrows.formats.rows.layout import (
+    MAX_POSITIONS,
+    SAMPLE_ROWS,
+    Layout,
+    Row,
+    find_layout,
+    is_value,
+)
 from narrows.formats.rows.options import ReadOptions
 from narrows.formats.rows.text import (
     CUT_CHARACTER,
@@ -58,6 +65,7 @@ class CsvReader:
             options = replace(options, separator="\t")
         self.separator, self._layout = _find_separator("".join(head), options)
         self._line = 1
+        self.names = self._layout.names if self._layout else ()
         if self._layout:
             notes.decide(f"Values are separated by {_describe(self.separator)}.")
             self._grid = Grid(self._layout, options, notes)
@@ -111,8 +119,7 @@ class CsvReader:
         at = position = 0
         while match := value.match(line, at):
             at, position = match.end(), position + 1
-        names = self._layout.names if self._layout else ()
-        column = names[position] if position < len(names) else position + 1
+        column = self.names[position] if position < len(self.names) else position + 1
         return BadInput(
             f"Line {self._line}, column {column!r}: a quote is not closed, or text follows the "
             'closing quote. Write a quote inside a quoted value as "".',
@@ -160,6 +167,10 @@ def _split(text: str, separator: str, line: int, *, strict: bool) -> Iterator[Ro
 
 def _read_plain(text: str, line_count: int, separator: str) -> list[pa.Array] | None:
     if separator == " " or not line_count:
+        return None
+    # Arrow makes each empty line as wide as the first, which could take any amount of memory.
+    width = text.count(separator, 0, min(at for end in "\r\n" if (at := text.find(end)) >= 0))
+    if width > MAX_POSITIONS or width * line_count > 2 * len(text):
         return None
     data = text.encode()
     if '"' in text:

@@ -117,8 +117,7 @@ class Decoder:
             check_column_name(name)
         except BadInput as error:
             detail = error.detail + self._options.remedy(file=" See --rename and --drop.", body="")
-            column = name.encode(errors="replace").decode()
-            raise BadInput(detail, column=column) from None
+            raise BadInput(detail, column=name) from None
         if len(self._columns) == MAX_COLUMNS:
             raise too_many_columns(name)
         stored = self._known.column(name) if self._known else None

@@ -12,6 +12,7 @@ from narrows.formats.rows.options import ReadOptions
 from narrows.model.errors import BadInput
 
 _NOUNS = {str: "text", int: "a number", float: "a number", bool: "a boolean"}
+_BROKEN = "has half of a surrogate pair. Send whole characters."
 _NESTED = "is nested, and a column holds single values. Flatten it, or send it as a string."
 
 
@@ -22,7 +23,13 @@ class Pairs(list[tuple[str, Any]]):
 def check_keys(rows: Sequence[Pairs], lines: Ints) -> None:
     """Refuse an object that repeats a key, of which a parser would keep only the last."""
     for pairs, line in zip(rows, lines, strict=True):
-        check_distinct((key for key, _ in pairs), line=int(line))
+        check_names([key for key, _ in pairs], line=int(line))
+
+
+def check_names(names: Sequence[str], **facts: int) -> None:
+    for name in filter(_is_broken, names):
+        raise BadInput(f"The key {name[:60]!r} {_BROKEN}", column=ascii(name)[1:-1], **facts)
+    check_distinct(names, **facts)
 
 
 def to_array(
@@ -53,8 +60,7 @@ def to_array(
         try:
             return pa.array(values, pa.string())
         except UnicodeEncodeError:
-            broken = first(lambda text: text.encode(errors="ignore").decode() != text)
-            raise broken.refuse("has half of a surrogate pair. Send whole characters.") from None
+            raise first(_is_broken).refuse(_BROKEN) from None
     if kinds == {bool}:
         return pa.array(values, pa.bool_())
     if kinds == {int}:
@@ -98,3 +104,7 @@ def _spell(value: Any) -> str | None:
 
 def _is_rounded(value: Any) -> bool:
     return isinstance(value, int) and (value.bit_length() > 1023 or float(value) != value)
+
+
+def _is_broken(text: str) -> bool:
+    return text.encode(errors="ignore").decode() != text

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from narrows.formats.rows.cells import Budget, Cells, Ints, Notes, check_distinct
-from narrows.formats.rows.json_columns import Pairs, check_keys, to_array
+from narrows.formats.rows.cells import Budget, Cells, Ints, Notes
+from narrows.formats.rows.json_columns import Pairs, check_keys, check_names, to_array
 from narrows.formats.rows.json_faults import finite_float, first_fault
 from narrows.formats.rows.options import ReadOptions
 from narrows.formats.rows.text import MAX_ROW_CHARS, Readable, held_back, text_blocks
@@ -100,7 +100,7 @@ class JsonReader:
 
         keys = dict.fromkeys(chain.from_iterable(rows))
         names = [name for name in keys if not self._options.drops(name)]
-        check_distinct(names)
+        check_names(names)
         if self._budget:
             self._budget.spend(len(rows) * len(names) * Budget.CELL_BYTES)
         step = max(1, _MAX_CHUNK_CELLS // max(1, len(names)))

@@ -5,20 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from narrows.formats.rows.cells import Notes, check_distinct
+from narrows.formats.rows.cells import Notes, check_distinct, too_many_columns
 from narrows.formats.rows.options import ReadOptions
 from narrows.formats.rows.time_text import looks_like
 from narrows.formats.rows.values import MISSING_WORDS
 from narrows.model.errors import BadInput
 from narrows.model.names import TIME, fold
+from narrows.model.schema import MAX_COLUMNS
 
 SAMPLE_ROWS = 100
+# In a header, counting those without a name.
+MAX_POSITIONS = 2 * MAX_COLUMNS
 TIME_NAMES = frozenset({TIME, "timestamp", "datetime", "date_time", "date", "ts", "epoch"})
 FILLER = r"^[\s,;|]*$"
 
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _FILLER = re.compile(FILLER)
 _MAX_UNIT_ROWS = 3
+_MAX_UNNAMED_AT_END = 8
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ class Layout:
                 column=next(filter(None, self.names), ""),
             )
         check_distinct(filter(None, self.names), line=self.header.line if self.header else 1)
+        if len(self.names) > MAX_POSITIONS:
+            raise too_many_columns(next(filter(None, reversed(self.names))))
         for rows, what in ((self.titles, "above the header"), (self.units, "as units")):
             if rows:
                 first, last = rows[0].line, rows[-1].line
@@ -103,6 +109,8 @@ def find_layout(sample: Sequence[Row], options: ReadOptions) -> Layout | None:
     else:
         units = _unit_rows(below)
     names = tuple("" if _FILLER.match(cell) else cell.strip() for cell in header.cells)
+    named = max(at for at, name in enumerate(names, 1) if name)
+    names = names[: named + _MAX_UNNAMED_AT_END]
     first_line = (units[-1] if units else header).next_line
     return Layout(names, header, first_line, tuple(rows[:at]), tuple(units))
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from narrows.formats.rows.cells import Mask, Values, text_bytes, to_mask
 from narrows.formats.rows.options import DecimalMark
 
-MISSING_WORDS = ("na", "n/a", "#n/a", "null", "none")
+MISSING_WORDS = ("na", "n/a", "#n/a", "null")
 EXACT_IN_FLOAT = 2**53
 
 
