@@ -9,9 +9,9 @@ import orjson
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
-from rich.text import Text
 
-from narrows.cli import options
+from narrows.cli import options, terminal
+from narrows.cli.terminal import plain
 from narrows.client import Client
 from narrows.model.errors import NarrowsError, Unauthorized
 from narrows.model.link import LinkBytes, Sites
@@ -34,16 +34,14 @@ def command(url: str, token: str | None, as_json: bool) -> None:
     if as_json:
         click.echo(orjson.dumps(status, option=orjson.OPT_INDENT_2))
         return
-    console = Console(highlight=False, soft_wrap=True)
-    if not console.is_terminal:
-        console.width = 10_000
-    console.print(_text(f"Site {status['site']} at {url}"), style="bold")
+    console = terminal.console()
+    console.print(plain(f"Site {status['site']} at {url}"), style="bold")
     if "sites" in status:
         _show_links(console, Sites.model_validate(status))
     if "partitions" in status:
         _show_data(console, status)
     for gap in status["unavailable"]:
-        console.print(_text(gap))
+        console.print(plain(gap))
 
 
 def _gather(client: Client, url: str) -> dict[str, Any]:
@@ -77,7 +75,7 @@ def _gather(client: Client, url: str) -> dict[str, Any]:
 def _show_links(console: Console, tree: Sites) -> None:
     if uplink := tree.uplink:
         state = "connected" if uplink.connected else f"down. {uplink.error or 'Connecting.'}"
-        console.print(_text(f"Uplink to {uplink.parent or 'the parent'} at {uplink.url}: {state}"))
+        console.print(plain(f"Uplink to {uplink.parent or 'the parent'} at {uplink.url}: {state}"))
     else:
         console.print("No parent.")
     if not tree.sites:
@@ -142,12 +140,7 @@ def _table(
     for heading in words + figures:
         table.add_column(heading, justify="left" if heading in words else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(_text, row))
+        table.add_row(*map(plain, row))
     if table.row_count:
         console.print()
         console.print(table, soft_wrap=False)
-
-
-def _text(text: str) -> Text:
-    """Names come from other sites: they are never markup, and never drive the terminal."""
-    return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))

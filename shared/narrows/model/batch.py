@@ -1,6 +1,7 @@
 """Rows on their way into a stream."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
@@ -41,3 +42,8 @@ class Batch:
 def column_type(arrow: pa.DataType) -> ColumnType:
     """The stream's type for one of a batch's Arrow types."""
     return _COLUMN_TYPES[arrow.value_type if pa.types.is_dictionary(arrow) else arrow]
+
+
+def rfc3339(microseconds: int) -> str:
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
+    return moment.isoformat().replace("+00:00", "Z")

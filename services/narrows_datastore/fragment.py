@@ -1,0 +1,86 @@
+"""The part of a query that runs where the rows are. It crosses links, so it is versioned."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel, NonNegativeInt
+
+from narrows.model.names import TIME, fold
+from narrows.model.schema import NUMBERS, ColumnType
+
+PLAN_VERSION = 1
+MAX_FRAGMENTS = 64
+
+SqlType = ColumnType | Literal["SMALLINT", "HUGEINT"]
+
+
+class State(BaseModel, frozen=True):
+    """One column of a partial aggregate. `kind` is a key of `sql.aggregates.STATES`."""
+
+    kind: str
+    arguments: tuple[str, ...] = ()
+    filter: str | None = None
+
+
+class Sort(BaseModel, frozen=True):
+    key: NonNegativeInt
+    descending: bool = False
+    nulls_first: bool = False
+
+
+class Bound(BaseModel, frozen=True):
+    """Every row that the filter keeps has `low <= column <= high`. Times are microseconds."""
+
+    column: str
+    low: int | float | str | None = None
+    high: int | float | str | None = None
+
+    def meets(self, least: int | float | str | None, most: int | float | str | None) -> bool:
+        return not (_before(most, self.low) or _before(self.high, least))
+
+
+class Fragment(BaseModel, frozen=True):
+    """`SELECT keys, states FROM stream WHERE filters [GROUP BY keys] ORDER BY order LIMIT limit`.
+
+    Keys, filters and arguments are SQL expressions over `columns`. Each site first casts its
+    columns to the types given, and takes those that it lacks as NULL.
+    """
+
+    stream: str
+    columns: dict[str, SqlType] = {}
+    filters: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    grouped: bool = False
+    states: tuple[State, ...] = ()
+    order: tuple[Sort, ...] = ()
+    limit: NonNegativeInt | None = None
+    bounds: tuple[Bound, ...] = ()
+    skip: tuple[str, ...] = ()
+    """Sites whose name the filters rule out."""
+
+    def may_match(
+        self,
+        types: Mapping[str, str],
+        spans: tuple[tuple[int, int], ...],
+        extremes: Mapping[str, tuple[int | float | str | None, int | float | str | None]],
+    ) -> bool:
+        """Whether a file with these columns and statistics can hold a row that the filters keep."""
+        for bound in self.bounds:
+            if bound.column == TIME:
+                if not any(bound.meets(*span) for span in spans):
+                    return False
+                continue
+            name = next((name for name in types if fold(name) == fold(bound.column)), None)
+            if name is None:
+                return False
+            wanted = self.columns.get(bound.column)
+            comparable = types[name] == wanted or (types[name] in NUMBERS and wanted != "VARCHAR")
+            if comparable and name in extremes and not bound.meets(*extremes[name]):
+                return False
+        return True
+
+
+def _before(a: int | float | str | None, b: int | float | str | None) -> bool:
+    if isinstance(a, str) and isinstance(b, str):
+        return a < b
+    return isinstance(a, int | float) and isinstance(b, int | float) and a < b

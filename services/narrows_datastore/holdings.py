@@ -1,0 +1,31 @@
+"""What the datastore holds, and the one way to look at all of it at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from narrows.runtime.service import Signal
+from narrows_datastore.directory import Directory
+from narrows_datastore.replication.replicas import Replicas
+from narrows_datastore.storage.store import Store
+from narrows_datastore.view import View
+
+
+@dataclass(frozen=True)
+class Holdings:
+    store: Store
+    replicas: Replicas
+    directory: Directory
+    changed: Signal
+    """Notified after each commit, seal and change of a child's schemas."""
+
+    @contextmanager
+    def view(self) -> Iterator[View]:
+        """A snapshot. Its files stay for the length of the block."""
+        with self.store.files.pinned():
+            # Replicas first: none of them is then newer than the schemas that it is read with.
+            held = self.replicas.held
+            yield View(self.store.settings.site, self.store.streams, self.directory.below, held)
+
+    def differs_from(self, view: View) -> bool:
+        return self.store.streams is not view.streams or self.directory.below is not view.below

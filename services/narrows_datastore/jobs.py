@@ -1,0 +1,131 @@
+"""What the datastore asks of a query worker. This module must not import DuckDB."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+import pyarrow as pa
+
+from narrows.model.coverage import Ranges
+from narrows.model.errors import BadInput
+from narrows_datastore.fragment import Fragment, SqlType
+from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.tables import Integers
+
+R = TypeVar("R")
+
+Format = Literal["json", "csv", "arrow"]
+
+
+class Job(Generic[R]):
+    """A request whose outcome is an `R`."""
+
+
+class Unbound(BadInput):
+    """The query does not fit the schemas, which may be out of date."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A stream as SQL sees it: the union of its schemas at every site."""
+
+    name: str
+    columns: dict[str, SqlType]
+    conflicts: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """For a column whose types cannot be reconciled, the sites that have each. It is VARCHAR."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    fragments: tuple[Fragment, ...]
+    final: str
+    """A query over the fragments' results."""
+    names: tuple[str, ...]
+    explained: tuple[str, ...] | None = None
+    """For an EXPLAIN, each fragment as SQL."""
+
+
+@dataclass(frozen=True)
+class FileSource:
+    site: str
+    partition: Partition
+    ranges: Ranges | None = None
+    """The commits to read, if not all in the file."""
+    superseded: Integers | None = None
+    piece: int = 0
+    """What this file's share of a result is charged to."""
+
+
+@dataclass(frozen=True)
+class RowSource:
+    site: str
+    table: pa.Table
+    piece: int = 0
+
+
+@dataclass(frozen=True)
+class Input:
+    """A fragment, the rows here to run it on, and its results from below."""
+
+    fragment: Fragment
+    sources: tuple[FileSource | RowSource, ...] = ()
+    payloads: tuple[bytes, ...] = ()
+
+
+@dataclass(frozen=True)
+class Partial:
+    payload: bytes
+    charges: dict[int, float]
+    """The payload's bytes, shared among the pieces that they came from."""
+    overflowed: bool = False
+    """The result is past the limit, and the charges are for its beginning."""
+
+
+@dataclass(frozen=True)
+class Rendered:
+    columns: list[tuple[str, str]]
+    body: bytes
+    """The whole CSV or Arrow answer, or JSON rows joined by commas."""
+
+
+@dataclass(frozen=True)
+class FindStreams(Job[list[str]]):
+    sql: str
+
+
+@dataclass(frozen=True)
+class MakePlan(Job[Plan]):
+    sql: str
+    now: datetime
+    tables: dict[str, Table]
+    """By folded name."""
+    sites: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CheckFragments(Job[list[Fragment]]):
+    """Refuse another site's fragments unless they only compute on the stream's columns."""
+
+    fragments: tuple[Fragment, ...]
+
+
+@dataclass(frozen=True)
+class RunFragment(Job[Partial]):
+    input: Input
+    max_bytes: int
+
+
+@dataclass(frozen=True)
+class RunFinal(Job[Rendered]):
+    final: str
+    names: tuple[str, ...]
+    inputs: tuple[Input, ...]
+    format: Format
+    max_bytes: int
+
+
+@dataclass(frozen=True)
+class RenderRows(Job[Rendered]):
+    table: pa.Table
+    format: Format
+    max_bytes: int

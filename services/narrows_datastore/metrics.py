@@ -1,0 +1,26 @@
+"""The datastore's metrics. No label takes a user's text, so their number is bounded."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+
+class Metrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"narrows_{name}", meaning, labels, registry=registry)
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(f"narrows_{name}", meaning, registry=registry)
+
+        self.rows_written = counter("rows_written", "Rows acknowledged.")
+        self.log_syncs = counter("log_syncs", "Groups of writes committed, each with one sync.")
+        self.writes_refused = counter("writes_refused", "Writes refused, in whole or part.", "why")
+        self.open_bytes = gauge("open_bytes", "Memory held by rows that are not sealed.")
+        self.partitions = gauge("partitions", "This site's own partitions.")
+        self.steps = counter("maintenance_steps", "Seals and compactions.", "step", "outcome")
+        self.queries = counter("queries", "Queries asked of this site.", "outcome")
+        self.query_seconds = Histogram(
+            "narrows_query_seconds", "The time that queries took.", registry=registry
+        )
+        self.query_workers = gauge("query_workers", "Query worker processes.")
+        self.replica_bytes = gauge("replica_bytes", "Disk held by replicas.")
+        self.transfers = counter("transfers", "Partitions fetched from below.", "outcome")

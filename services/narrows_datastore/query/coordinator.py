@@ -1,0 +1,109 @@
+"""Answers a user's query for this site and all below it."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from narrows.model.coverage import Ranges
+from narrows.model.link import Site
+from narrows.model.names import fold
+from narrows_datastore.holdings import Holdings
+from narrows_datastore.jobs import (
+    FindStreams,
+    Format,
+    Input,
+    MakePlan,
+    Plan,
+    Rendered,
+    RunFinal,
+    Unbound,
+)
+from narrows_datastore.query.children import Children, SchemasChanged, Terms
+from narrows_datastore.query.deadline import time_limit
+from narrows_datastore.query.explain import explain
+from narrows_datastore.query.fanout import FromBelow, fan_out
+from narrows_datastore.query.inputs import own_sources
+from narrows_datastore.replication.fetcher import Tally
+from narrows_datastore.replication.pieces import uncovered
+from narrows_datastore.view import View
+from narrows_datastore.workers import Workers
+
+_MAX_PLANS = 8
+_REFRESH_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Result:
+    rendered: Rendered
+    missing: dict[str, int | None]
+    """The sites that did not answer, and the time up to which replicas stood in for each."""
+    tally: Tally
+
+
+class Coordinator:
+    def __init__(self, holdings: Holdings, workers: Workers, children: Children) -> None:
+        self._holdings = holdings
+        self._settings = holdings.store.settings
+        self._workers = workers
+        self._children = children
+
+    async def answer(
+        self, sql: str, form: Format, *, allow_partial: bool, timeout_s: float | None
+    ) -> Result:
+        limit_s = self._settings.query_timeout_s
+        async with time_limit(min(timeout_s or limit_s, limit_s)) as deadline:
+            now, terms = datetime.now(UTC), Terms(allow_partial, deadline, Tally())
+            keys = {fold(name) for name in await self._workers.run(FindStreams(sql))}
+            sites = await self._holdings.directory.sites() if keys else []
+            names = (self._settings.site, *(site.name for site in sites))
+
+            # Plans are made from remembered schemas, so that a query takes one round trip.
+            refreshed, plans = not sites, 0
+            while True:
+                plans += 1
+                with self._holdings.view() as view:
+                    tables = {key: table for key in keys if (table := view.table(key))}
+                    try:
+                        plan = await self._workers.run(MakePlan(sql, now, tables, names))
+                        return await self._run(plan, form, view, sites, terms)
+                    except Unbound as error:
+                        if refreshed:
+                            raise _with_caveat(error, sites) from None
+                        timeout_s = terms.remaining_s() * _REFRESH_SHARE
+                        await self._holdings.directory.refresh_all(sites, timeout_s)
+                        refreshed = True
+                    except SchemasChanged:
+                        if plans >= _MAX_PLANS:
+                            raise
+
+    async def _run(
+        self, plan: Plan, form: Format, view: View, sites: Sequence[Site], terms: Terms
+    ) -> Result:
+        max_bytes = self._settings.max_result_bytes
+        if plan.explained is not None:
+            job = RunFinal(
+                explain(plan, view, sites), ("step", "runs_at", "sql"), (), form, max_bytes
+            )
+            return Result(await self._workers.run(job), {}, terms.tally)
+        below = await fan_out(self._children, view, sites, plan.fragments, terms)
+        inputs = await asyncio.to_thread(self._inputs, plan, view, below)
+        job = RunFinal(plan.final, plan.names, inputs, form, max_bytes)
+        return Result(await self._workers.run(job), below.missing, terms.tally)
+
+    def _inputs(self, plan: Plan, view: View, below: FromBelow) -> tuple[Input, ...]:
+        files, inputs = self._holdings.store.files, []
+        for number, fragment in enumerate(plan.fragments):
+            sources = below.sources[number]
+            if stream := view.streams.get(fold(fragment.stream)):
+                pieces = uncovered(stream, files, Ranges())
+                sources = own_sources(fragment, view.site, stream, files, pieces) + sources
+            inputs.append(Input(fragment, tuple(sources), tuple(below.payloads[number])))
+        return tuple(inputs)
+
+
+def _with_caveat(error: Unbound, sites: Sequence[Site]) -> Unbound:
+    if down := ", ".join(site.name for site in sites if not site.connected):
+        caveat = f"These sites are out of reach, and may have newer streams or columns: {down}."
+        return Unbound(f"{error.detail}\n{caveat}", **error.facts)
+    return error

@@ -1,0 +1,47 @@
+"""EXPLAIN: what runs where."""
+
+from collections.abc import Sequence
+
+from narrows.model.batch import MAX_TIME_US, MIN_TIME_US, rfc3339
+from narrows.model.link import Site
+from narrows.model.names import TIME, fold, sql_text
+from narrows_datastore.fragment import Bound, Fragment
+from narrows_datastore.jobs import Plan
+from narrows_datastore.query.inputs import replica_sources
+from narrows_datastore.replication.replicas import Held
+from narrows_datastore.view import View
+
+
+def explain(plan: Plan, view: View, sites: Sequence[Site]) -> str:
+    """A query whose rows are the steps: each one's name, its places and its SQL."""
+    steps = []
+    for number, (fragment, sql) in enumerate(
+        zip(plan.fragments, plan.explained or (), strict=True)
+    ):
+        places = [_place(site, fragment, view) for site in sites if site.name not in fragment.skip]
+        if fold(fragment.stream) in view.streams and view.site not in fragment.skip:
+            places.insert(0, view.site)
+        if fragment.bounds:
+            sql += f"  -- reads only files with {' and '.join(map(_bound, fragment.bounds))}"
+        steps.append((f"fragment {number}", ", ".join(places) or "no site", sql))
+    steps.append(("final", view.site, plan.final))
+    return "VALUES " + ", ".join(f"({', '.join(map(sql_text, step))})" for step in steps)
+
+
+def _place(site: Site, fragment: Fragment, view: View) -> str:
+    held = view.held.get((site.name, fold(fragment.stream)), Held())
+    notes = [] if site.connected else ["out of reach"]
+    if replicas := len(replica_sources(fragment, site.name, held.live)):
+        notes.append(f"{replicas} replicated file{'s' * (replicas > 1)} read at {view.site}")
+    return f"{site.name} ({'; '.join(notes)})" if notes else site.name
+
+
+def _bound(bound: Bound) -> str:
+    def shown(value: float | str) -> str:
+        if bound.column == TIME and isinstance(value, int) and MIN_TIME_US <= value <= MAX_TIME_US:
+            return rfc3339(value)
+        return repr(value) if isinstance(value, str) else f"{value:.10g}"
+
+    low = [] if bound.low is None else [shown(bound.low)]
+    high = [] if bound.high is None else [shown(bound.high)]
+    return " <= ".join([*low, bound.column, *high])

@@ -1,0 +1,62 @@
+"""Chooses the files and unsealed rows that a fragment has to read."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from narrows.model.names import TIME, fold
+from narrows_datastore.fragment import Fragment
+from narrows_datastore.jobs import FileSource, RowSource
+from narrows_datastore.replication.pieces import Piece
+from narrows_datastore.replication.replicas import Replica
+from narrows_datastore.storage.files import Files
+from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.stream import Stream
+from narrows_datastore.storage.tables import integers
+
+Sources = list[FileSource | RowSource]
+
+
+def own_sources(
+    fragment: Fragment, site: str, stream: Stream, files: Files, pieces: Sequence[Piece]
+) -> Sources:
+    """Each is numbered by its place in `pieces`, and the head comes last. This may block."""
+    if site in fragment.skip:
+        return []
+    resolved = stream.resolved(files)
+    sources: Sources = [
+        FileSource(
+            site,
+            piece.partition,
+            None if piece.whole else piece.ranges,
+            resolved.superseded.get(piece.partition.file),
+            number,
+        )
+        for number, piece in enumerate(pieces)
+        if piece.rows and _may_match(fragment, piece.partition)
+    ]
+
+    read = {TIME, *map(fold, fragment.columns)}
+    head = resolved.table.select([n for n in resolved.table.column_names if fold(n) in read])
+    times, keep = integers(head, TIME), np.ones(len(head), bool)
+    for bound in fragment.bounds:
+        if bound.column == TIME and isinstance(bound.low, int):
+            keep &= times >= bound.low
+        if bound.column == TIME and isinstance(bound.high, int):
+            keep &= times <= bound.high
+    if keep.any():
+        sources.append(RowSource(site, head.filter(keep).combine_chunks(), len(pieces)))
+    return sources
+
+
+def replica_sources(fragment: Fragment, site: str, replicas: Iterable[Replica]) -> Sources:
+    return [
+        FileSource(site, replica, replica.ranges if replica.trimmed else None)
+        for replica in replicas
+        if site not in fragment.skip and _may_match(fragment, replica)
+    ]
+
+
+def _may_match(fragment: Fragment, partition: Partition) -> bool:
+    contents = partition.contents
+    return fragment.may_match(dict(contents.columns), contents.spans, contents.extremes)

@@ -1,0 +1,1 @@
+"""Copying partitions up. The ledger and outbox are a child's; the rest is a parent's."""

@@ -1,0 +1,125 @@
+"""Fetches offered partitions: resumable, checksummed, and installed whole or not at all."""
+
+import asyncio
+import hashlib
+import shutil
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple
+
+from narrows.model.coverage import Verdict
+from narrows.model.errors import NarrowsError, Unavailable
+from narrows.model.link import TRANSFER
+from narrows.runtime.remote import Remote
+from narrows.runtime.settings import Settings
+from narrows_datastore import messages
+from narrows_datastore.messages import Offer, TransferAsk
+from narrows_datastore.metrics import Metrics
+from narrows_datastore.replication.replicas import Held, Origin, Replica, Replicas
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_KEEP_UNFINISHED_S = 86_400
+_WRITE_BYTES = 16 * 1024
+
+
+class Tally:
+    """What one query, or one round of copying, has put on the links."""
+
+    def __init__(self) -> None:
+        self.link_bytes = 0
+        self.result_bytes = 0
+        self.replicated = 0
+
+
+class Fetcher:
+    def __init__(
+        self, folder: Path, settings: Settings, remote: Remote, replicas: Replicas, metrics: Metrics
+    ) -> None:
+        self._folder = folder / "incoming"
+        self._folder.mkdir(exist_ok=True)
+        self._settings = settings
+        self._remote = remote
+        self._replicas = replicas
+        self._metrics = metrics
+        self._locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def has_room(self, size: int = 0) -> bool:
+        """Replicas are only a cache, so they stop well before the disk would refuse a write."""
+        free = shutil.disk_usage(self._folder).free - 2 * self._settings.min_free_bytes
+        return size < min(free, self._settings.max_replica_bytes - self._replicas.size)
+
+    async def fetch(
+        self, origin: Origin, offer: Offer, verdict: Verdict, timeout_s: float, tally: Tally
+    ) -> Replica:
+        """The offered rows. The files must be pinned. What arrives before a failure is kept."""
+        path = self._folder / f"{messages.digest(origin[0].encode())}-{offer.token}.part"
+        async with self._locks.setdefault(path, asyncio.Lock()):
+            for replica in self._replicas.held.get(origin, Held()).live:
+                if replica.contents.sha256 == offer.contents.sha256:
+                    return replica.model_copy(update={"ranges": offer.ranges, "trimmed": False})
+            try:
+                if not self.has_room(offer.contents.size):
+                    raise Unavailable("There is no room for another replica.")
+                await self._download(origin[0], offer, path, timeout_s, tally)
+                replica = await _to_the_end(self._install, origin, offer, verdict, path)
+            except (NarrowsError, OSError) as error:
+                self._metrics.transfers.labels("failed").inc()
+                if isinstance(error, OSError):
+                    raise Unavailable(f"Cannot store a replica: {error.strerror}.") from error
+                raise
+        self._metrics.transfers.labels("done").inc()
+        tally.replicated += 1
+        return replica
+
+    def delete_abandoned(self) -> None:
+        for path in self._folder.iterdir():
+            if path not in self._locks and path.stat().st_mtime < time.time() - _KEEP_UNFINISHED_S:
+                path.unlink(missing_ok=True)
+
+    async def _download(
+        self, child: str, offer: Offer, path: Path, timeout_s: float, tally: Tally
+    ) -> None:
+        size = await _to_the_end(_append, path, b"")
+        if size >= offer.contents.size:
+            return
+        ask = messages.encode(TransferAsk(token=offer.token, offset=size))
+        unwritten = bytearray()
+        async with self._remote.call(child, TRANSFER, ask, timeout_s=timeout_s) as reply:
+            try:
+                async for chunk in reply.chunks():
+                    unwritten += chunk
+                    if size + len(unwritten) > offer.contents.size:
+                        break
+                    if len(unwritten) >= _WRITE_BYTES:
+                        full, unwritten = unwritten, bytearray()
+                        size = await _to_the_end(_append, path, full)
+            finally:
+                tally.link_bytes += reply.link_bytes
+                await _to_the_end(_append, path, unwritten)
+
+    def _install(self, origin: Origin, offer: Offer, verdict: Verdict, path: Path) -> Replica:
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+        if found != offer.contents.sha256:
+            path.unlink()
+            raise Unavailable(f"A partition from {origin[0]!r} failed its checksum.")
+        return self._replicas.install(origin, offer, verdict, path)
+
+
+def _append(path: Path, content: bytes | bytearray) -> int:
+    with path.open("ab") as file:
+        file.write(content)
+        return file.tell()
+
+
+async def _to_the_end(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Run `work` in a thread. A cancelled caller waits for it, and so keeps the file's lock."""
+    task = asyncio.create_task(asyncio.to_thread(work, *arguments))
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await asyncio.wait([task])

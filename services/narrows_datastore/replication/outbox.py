@@ -1,0 +1,93 @@
+"""Offered partitions, staged so that a transfer can resume whatever compaction does meanwhile."""
+
+import contextlib
+import hashlib
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from narrows.model.errors import NotFound
+from narrows_datastore.messages import Offer
+from narrows_datastore.replication.pieces import Piece
+from narrows_datastore.storage.files import Files
+from narrows_datastore.storage.partition import encode
+from narrows_datastore.storage.stream import Stream
+from narrows_datastore.storage.tables import concat
+
+log = logging.getLogger(__name__)
+
+MAX_OUTBOX_BYTES = 256 * 2**20
+_KEEP_S = 3600
+_CHUNK_BYTES = 256 * 1024
+
+
+class Outbox:
+    def __init__(self, folder: Path, files: Files) -> None:
+        self._folder = folder / "outbox"
+        self._folder.mkdir(exist_ok=True)
+        self._files = files
+
+    def stage(self, stream: Stream, pieces: list[Piece]) -> list[Offer]:
+        """Offers for the first of `pieces`: as many as there is room for.
+
+        The same rows make the same bytes and the same token, so a later offer resumes a transfer.
+        """
+        offers: list[Offer] = []
+        staged = self._sizes()
+        for piece in pieces:
+            offer, content = self._cut(stream, piece)
+            staged[offer.token] = len(content)
+            if len(staged) > 1 and sum(staged.values()) > MAX_OUTBOX_BYTES:
+                break
+            draft = self._folder / f"{secrets.token_hex(8)}.tmp"
+            try:
+                draft.write_bytes(content)
+                draft.replace(self._folder / offer.token)
+            except OSError as error:
+                log.warning("Cannot stage a partition, so results are shipped: %s", error)
+                draft.unlink(missing_ok=True)
+                break
+            offers.append(offer)
+        return offers
+
+    def read(self, token: str, offset: int) -> Iterator[bytes]:
+        """Raises NotFound at once. The file is deleted when all of it has been read."""
+        path = self._folder / token
+        try:
+            content = path.read_bytes()
+        except FileNotFoundError:
+            raise NotFound("That partition is no longer on offer. Ask again.") from None
+
+        def chunks() -> Iterator[bytes]:
+            for start in range(offset, len(content), _CHUNK_BYTES):
+                yield content[start : start + _CHUNK_BYTES]
+            path.unlink(missing_ok=True)
+
+        return chunks()
+
+    def delete_expired(self) -> None:
+        for path in self._folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - _KEEP_S:
+                    path.unlink()
+
+    def _cut(self, stream: Stream, piece: Piece) -> tuple[Offer, bytes | memoryview]:
+        partition, contents = piece.partition, piece.partition.contents
+        content: bytes | memoryview
+        if piece.whole and partition.file not in stream.resolved(self._files).superseded:
+            content = self._files.read_checked(partition)
+        else:
+            rows = stream.live_rows(self._files, partition, piece.ranges)
+            contents, content = encode(stream.schema, concat(stream.schema, [rows]))
+        token = hashlib.sha256(f"{contents.sha256} {stream.schema.name}".encode()).hexdigest()[:32]
+        tags = tuple(stream.schema.tags)
+        return Offer(token=token, ranges=piece.ranges, tags=tags, contents=contents), content
+
+    def _sizes(self) -> dict[str, int]:
+        sizes = {}
+        for path in self._folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                sizes[path.name] = path.stat().st_size
+        return sizes

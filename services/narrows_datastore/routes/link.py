@@ -1,0 +1,82 @@
+"""The routes that the parent calls, through the two brokers."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from narrows.model.link import CATALOG, FRAGMENT, OFFERS, TRANSFER
+from narrows.runtime.http import long_poll, read_body, while_connected
+from narrows_datastore import messages
+from narrows_datastore.holdings import Holdings
+from narrows_datastore.messages import Ask, CatalogAnswer, CatalogAsk, TransferAsk
+from narrows_datastore.query.responder import Responder
+from narrows_datastore.replication.outbox import Outbox
+from narrows_datastore.view import version_of
+
+M = TypeVar("M", bound=BaseModel)
+
+_CHUNK_BYTES = 256 * 1024
+# Every commit wakes a waiting parent's poll, which should not then compete with ingest.
+_PAUSE_S = 0.1
+
+
+def router(holdings: Holdings, responder: Responder, outbox: Outbox) -> APIRouter:
+    routes = APIRouter(include_in_schema=False)
+
+    @routes.post(FRAGMENT.path)
+    @routes.post(OFFERS.path)
+    async def answer(request: Request) -> Response:
+        parts = await while_connected(request, responder.answer(await _read(request, Ask)))
+        if sum(map(len, parts)) <= _CHUNK_BYTES:
+            return Response(b"".join(parts))
+        return StreamingResponse(_chunks(parts))
+
+    @routes.post(TRANSFER.path)
+    async def transfer(request: Request) -> Response:
+        ask = await _read(request, TransferAsk)
+        return StreamingResponse(await asyncio.to_thread(outbox.read, ask.token, ask.offset))
+
+    @routes.post(CATALOG.path)
+    async def catalog(request: Request) -> Response:
+        ask = await _read(request, CatalogAsk)
+        if ask.want:
+            with holdings.view() as view:
+                news = CatalogAnswer(schemas={key: view.schemas(key) for key in ask.want})
+        else:
+            news = await long_poll(request, _news(holdings, ask))
+        return Response(messages.encode(news))
+
+    return routes
+
+
+async def _news(holdings: Holdings, ask: CatalogAsk) -> CatalogAnswer:
+    loop = asyncio.get_running_loop()
+    deadline, compared = loop.time() + ask.wait_s, None
+    while True:
+        with holdings.view() as view:
+            now = {key: view.streams[key].sealed_seq for key in ask.sealed if key in view.streams}
+            news = CatalogAnswer(sealed={k: seq for k, seq in now.items() if seq != ask.sealed[k]})
+            # Comparing these is nearly free while they are the same objects; digests are not.
+            schemas = ([stream.schema for stream in view.streams.values()], view.below)
+            if schemas != compared:
+                compared, digests = schemas, await asyncio.to_thread(view.digests)
+                news.digests = None if version_of(digests) == ask.version else digests
+        if news.sealed or news.digests is not None or loop.time() >= deadline:
+            return news
+        await holdings.changed.until(partial(holdings.differs_from, view), deadline - loop.time())
+        await asyncio.sleep(_PAUSE_S)
+
+
+async def _read(request: Request, kind: type[M]) -> M:
+    return messages.decode(kind, await read_body(request, messages.MAX_MESSAGE_BYTES))
+
+
+async def _chunks(parts: Sequence[bytes]) -> AsyncIterator[bytes]:
+    for part in parts:
+        for start in range(0, len(part), _CHUNK_BYTES):
+            yield part[start : start + _CHUNK_BYTES]

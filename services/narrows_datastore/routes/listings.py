@@ -1,0 +1,124 @@
+"""What a site holds: its streams, its partitions and their changes."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from narrows.model.batch import rfc3339
+from narrows.model.coverage import Position
+from narrows.model.errors import NotFound
+from narrows.model.names import RESERVED, fold
+from narrows.runtime.http import MAX_WAIT_S, json_response, long_poll
+from narrows_datastore.holdings import Holdings
+from narrows_datastore.jobs import RenderRows
+from narrows_datastore.replication.ledger import Ledger
+from narrows_datastore.routes.answers import RESPONSES, accepted_format, rows_response
+from narrows_datastore.routes.paths import stream_name
+from narrows_datastore.storage.feed import changes
+from narrows_datastore.storage.partition import Partition
+from narrows_datastore.view import View
+from narrows_datastore.workers import Workers
+
+MAX_PAGE_ROWS = 1_000_000
+_REFRESH_S = 2
+
+
+def router(holdings: Holdings, ledger: Ledger, workers: Workers) -> APIRouter:
+    routes = APIRouter(tags=["catalog"])
+    store = holdings.store
+
+    @routes.get("/v1/streams")
+    async def streams() -> Response:
+        """Every stream at this site or below it, with the columns that SQL sees."""
+        await holdings.directory.refresh_all(await holdings.directory.sites(), _REFRESH_S)
+        with holdings.view() as view:
+            return await asyncio.to_thread(lambda: json_response({"streams": _streams(view)}))
+
+    @routes.get("/v1/partitions")
+    def partitions(stream: str | None = None) -> Response:
+        """This site's partitions, its replicas of others', and its rows that are not yet sealed."""
+        listed, unsealed = [], []
+        with holdings.view() as view:
+            for key, own in view.streams.items():
+                if stream is None or key == fold(stream):
+                    shipped = ledger.shipped(key, (p.ranges for p in own.partitions))
+                    listed += [
+                        _partition(p, own.schema.name, view.site) | {"shipped_bytes": round(size)}
+                        for p, size in zip(own.partitions, shipped, strict=True)
+                    ]
+                    if own.head.rows:
+                        unsealed.append({"stream": own.schema.name, "rows": own.head.rows})
+            for (site, key), held in view.held.items():
+                if stream is None or key == fold(stream):
+                    schema = view.schemas(key).sites.get(site)
+                    listed += [
+                        _partition(replica, schema.name if schema else key, site)
+                        | {"replica": True, "orphaned": replica.orphaned}
+                        for replica in held.replicas
+                    ]
+        return json_response({"partitions": listed, "open": unsealed})
+
+    @routes.get("/v1/streams/{stream:path}/changes", responses=RESPONSES)
+    async def read_changes(
+        request: Request,
+        stream: str,
+        after: str | None = None,
+        limit: Annotated[int, Query(ge=1, le=MAX_PAGE_ROWS)] = 10_000,
+        wait_s: Annotated[float, Query(ge=0, le=MAX_WAIT_S)] = 0,
+    ) -> Response:
+        """This site's rows that were written or overwritten after a position, oldest first."""
+        key, form = fold(stream_name(request)), accepted_format(request)
+        position = None if after is None else Position.parse(after)
+
+        def has_news() -> bool:
+            return key in store.streams and store.streams[key].position != position
+
+        await long_poll(request, holdings.changed.until(has_news, wait_s))
+        with holdings.view() as view:
+            if key not in view.streams:
+                raise NotFound(f"This site has no stream {stream!r} of its own.")
+            rows, reached = await asyncio.to_thread(
+                changes, view.streams[key], store.files, position, limit
+            )
+        rendered = await workers.run(RenderRows(rows, form, store.settings.max_result_bytes))
+        return rows_response(rendered, form, {"position": str(reached)})
+
+    return routes
+
+
+def _streams(view: View) -> list[dict[str, Any]]:
+    listed = []
+    for key in view.known():
+        table, sites = view.table(key), view.schemas(key).sites
+        assert table is not None
+        tags = {fold(tag) for schema in sites.values() for tag in schema.tags}
+        columns = [
+            {"name": name, "type": kind, "role": _role(name, tags)}
+            | ({"conflict": table.conflicts[name]} if name in table.conflicts else {})
+            for name, kind in table.columns.items()
+        ]
+        at = [{"name": site, "identity": schema.identity} for site, schema in sites.items()]
+        listed.append({"name": table.name, "columns": columns, "sites": at})
+    return listed
+
+
+def _role(name: str, tags: set[str]) -> str:
+    if name in RESERVED:
+        return "system"
+    return "tag" if fold(name) in tags else "field"
+
+
+def _partition(partition: Partition, stream: str, site: str) -> dict[str, Any]:
+    spans = partition.contents.spans
+    return {
+        "stream": stream,
+        "site": site,
+        "replica": False,
+        "file": partition.file,
+        "rows": partition.contents.rows,
+        "bytes": partition.contents.size,
+        "min_time": rfc3339(spans[0][0]) if spans else None,
+        "max_time": rfc3339(spans[-1][1]) if spans else None,
+        "seq": list(partition.ranges),
+    }

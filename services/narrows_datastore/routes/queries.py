@@ -1,0 +1,74 @@
+"""`POST /v1/query`."""
+
+import time
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field, ValidationError
+
+from narrows.model.batch import rfc3339
+from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
+from narrows.runtime.http import describe_faults, read_body, while_connected
+from narrows_datastore.metrics import Metrics
+from narrows_datastore.query.coordinator import Coordinator
+from narrows_datastore.routes.answers import RESPONSES, accepted_format, rows_response
+
+MAX_QUERY_BYTES = 256 * 1024
+
+_OUTCOMES = ((TooCostly, "too_costly"), (BadInput, "refused"), (Unavailable, "unavailable"))
+
+
+class Query(BaseModel, extra="forbid"):
+    sql: str = Field(pattern="^[^\\x00]*$", description="One SELECT, in DuckDB's dialect.")
+    allow_partial: bool = Field(
+        False, description="Answer without the sites that are out of reach."
+    )
+    timeout_s: float | None = Field(None, gt=0, description="A limit below the site's own.")
+
+
+def router(coordinator: Coordinator, metrics: Metrics) -> APIRouter:
+    routes = APIRouter(tags=["query"])
+    body = {
+        "required": True,
+        "content": {"application/json": {"schema": Query.model_json_schema()}},
+    }
+
+    @routes.post("/v1/query", responses=RESPONSES, openapi_extra={"requestBody": body})
+    async def query(request: Request) -> Response:
+        """Run SQL over this site and every site below it. `Accept` chooses the format."""
+        started, form = time.perf_counter(), accepted_format(request)
+        try:
+            asked = _parse(await read_body(request, MAX_QUERY_BYTES))
+            answering = coordinator.answer(
+                asked.sql, form, allow_partial=asked.allow_partial, timeout_s=asked.timeout_s
+            )
+            result = await while_connected(request, answering)
+        except NarrowsError as error:
+            outcome = next((name for kind, name in _OUTCOMES if isinstance(error, kind)), "failed")
+            metrics.queries.labels(outcome).inc()
+            raise
+        elapsed_s = time.perf_counter() - started
+        metrics.queries.labels("partial" if result.missing else "whole").inc()
+        metrics.query_seconds.observe(elapsed_s)
+
+        facts: dict[str, object] = {"missing_sites": sorted(result.missing)}
+        if result.missing:
+            facts["complete_until"] = {
+                site: None if until is None else rfc3339(until)
+                for site, until in sorted(result.missing.items())
+            }
+        facts["stats"] = {
+            "link_bytes": result.tally.link_bytes,
+            "partitions_replicated": result.tally.replicated,
+            "elapsed_ms": round(elapsed_s * 1000, 1),
+        }
+        return rows_response(result.rendered, form, facts)
+
+    return routes
+
+
+def _parse(body: bytes) -> Query:
+    try:
+        return Query.model_validate_json(body)
+    except ValidationError as error:
+        faults = describe_faults(error.errors())
+        raise BadInput(f'The request is not valid. {faults}. Send {{"sql": "..."}}.') from None

@@ -1,0 +1,51 @@
+"""Fixes `now()` and its relatives once, so that every site filters by the same moment."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from narrows_datastore.sql import syntax
+from narrows_datastore.sql.engine import Connection
+from narrows_datastore.sql.syntax import Node, identifier, is_a, walk
+
+_CALLS = {
+    ("now", 0): "{now}",
+    ("get_current_timestamp", 0): "{now}",
+    ("transaction_timestamp", 0): "{now}",
+    ("today", 0): "CAST({now} AS DATE)",
+    ("current_date", 0): "CAST({now} AS DATE)",
+    ("get_current_time", 0): "CAST({now} AS TIMETZ)",
+    ("current_localtimestamp", 0): "CAST({now} AS TIMESTAMP)",
+    ("current_localtime", 0): "CAST(CAST({now} AS TIMESTAMP) AS TIME)",
+    ("ago", 1): "{now} - CAST({0} AS INTERVAL)",
+}
+_KEYWORDS = {
+    "current_timestamp": "now",
+    "current_date": "today",
+    "current_time": "get_current_time",
+    "localtimestamp": "current_localtimestamp",
+    "localtime": "current_localtime",
+}
+
+
+def fix_clock(db: Connection, query: Node, now: datetime, columns: Collection[str]) -> None:
+    """A column or an alias that is named like one of the keywords hides it, and is left alone."""
+    nodes = list(walk(query))
+    hidden = {identifier(name) for node in nodes for name in _names_given(node)} | set(columns)
+    items = {id(item) for node in nodes for item in node.get("select_list", ())}
+    literal = f"CAST('{now.isoformat()}' AS TIMESTAMPTZ)"
+    for node in reversed(nodes):
+        template, given = None, []
+        if is_a(node, "FUNCTION") and node["schema"] in ("", "main"):
+            given = syntax.arguments(node)
+            template = _CALLS.get((identifier(node["function_name"]), len(given)))
+        elif (name := syntax.bare_name(node)) in _KEYWORDS and name not in hidden:
+            template = _CALLS[_KEYWORDS[name], 0]
+        if template:
+            if id(node) in items and not node["alias"]:
+                node["alias"] = syntax.unparse_expression(db, node)
+            texts = [syntax.unparse_expression(db, argument) for argument in given]
+            syntax.become(node, syntax.parse_expression(db, template.format(*texts, now=literal)))
+
+
+def _names_given(node: Node) -> list[str]:
+    return [node.get("alias", ""), *node.get("column_name_alias", ()), *node.get("aliases", ())]

@@ -1,0 +1,124 @@
+"""Moves to a scan each condition that concerns it alone, and copies it across equal join keys."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+from narrows_datastore.sql import syntax
+from narrows_datastore.sql.scan import Scan, references
+from narrows_datastore.sql.syntax import Node, conjunction, conjuncts, identifier, is_a
+
+_TRUE = {
+    "class": "CONSTANT",
+    "type": "VALUE_CONSTANT",
+    "alias": "",
+    "literal": {"kind": "BOOLEAN", "text": "true"},
+}
+
+# The sides whose rows come out as they went in, never padded with NULLs or paired by position.
+_PRESERVED = {
+    "INNER": "left right",
+    "LEFT": "left",
+    "RIGHT": "right",
+    "SEMI": "left",
+    "ANTI": "left",
+}
+# The sides whose rows only matter where they match.
+_MATCHED = {
+    "INNER": "left right",
+    "LEFT": "right",
+    "RIGHT": "left",
+    "SEMI": "right",
+    "ANTI": "right",
+}
+
+
+def push_filters(scans: Sequence[Scan]) -> None:
+    open_scans = [scan for scan in scans if not (scan.opaque or scan.sampled)]
+    for scan in open_scans:
+        _push(scan)
+    for source in open_scans:
+        for target in open_scans:
+            if source is not target and source.path and target.path[-1:] == source.path[-1:]:
+                _copy_across(source, target)
+
+
+def _push(scan: Scan) -> None:
+    """Climb from the scan through its joins, for as long as its rows are preserved."""
+    below = scan.node
+    for depth, join in enumerate(reversed(scan.path), 1):
+        side = "left" if join["left"] is below else "right"
+        if _may_filter(join, side, _MATCHED) and join["condition"]:
+            rest = _take(scan, join["condition"], scan.path[len(scan.path) - depth + 1 :])
+            join["condition"] = rest or dict(_TRUE)
+        if not _may_filter(join, side, _PRESERVED):
+            return
+        below = join
+    if scan.select is not None:
+        scan.select["where_clause"] = _take(scan, scan.select["where_clause"], scan.path)
+
+
+def _may_filter(join: Node, side: str, sides: dict[str, str]) -> bool:
+    if join["ref_type"] == "ASOF":  # Dropping a row on the right would let an older one match.
+        return side == "left" and sides is _PRESERVED and join["join_type"] in ("INNER", "LEFT")
+    by_value = join["ref_type"] in ("REGULAR", "CROSS", "NATURAL")
+    return by_value and side in sides.get(join["join_type"], "")
+
+
+def _take(scan: Scan, condition: Node | None, joins: Sequence[Node]) -> Node | None:
+    """Move what the scan can evaluate out of `condition`, which stands above `joins`."""
+    kept = []
+    for part in conjuncts(condition):
+        names = {name for r in references(part) if (name := syntax.bare_name(r))}
+        if not _may_mean_another(scan, names, joins) and (pushed := scan.pushed(part)):
+            scan.filters.append(pushed)
+        else:
+            kept.append(part)
+    return conjunction(kept)
+
+
+def _may_mean_another(scan: Scan, names: set[str], joins: Sequence[Node]) -> bool:
+    """A name in USING means the column of the left side, or of the right in a RIGHT join."""
+    for join, below in zip(joins, (*joins[1:], scan.node), strict=False):
+        shared = join["ref_type"] == "NATURAL" or names & set(
+            map(identifier, join["using_columns"])
+        )
+        if (
+            names
+            and shared
+            and join["right" if join["join_type"] == "RIGHT" else "left"] is not below
+        ):
+            return True
+    return False
+
+
+def _copy_across(source: Scan, target: Scan) -> None:
+    join = target.path[-1]
+    side = "left" if join["left"] is target.node else "right"
+    if join is not source.path[-1] or not _may_filter(join, side, _MATCHED):
+        return
+    equal = {}
+    for ours, theirs in _equal_columns(join, source, target):
+        a, b = source.columns[ours], target.columns[theirs]
+        if is_a(a, "COLUMN_REF") and is_a(b, "COLUMN_REF"):
+            (a_name,), (b_name,) = a["column_names"], b["column_names"]
+            # Equal floats can be told apart, as 0.0 and -0.0 can.
+            if source.table.columns[a_name] == target.table.columns[b_name] != "DOUBLE":
+                equal[a_name] = b_name
+    for condition in map(copy.deepcopy, source.filters):
+        used = references(condition)
+        if used and all(reference["column_names"][0] in equal for reference in used):
+            for reference in used:
+                reference["column_names"] = [equal[reference["column_names"][0]]]
+            if condition not in target.filters:
+                target.filters.append(condition)
+
+
+def _equal_columns(join: Node, source: Scan, target: Scan) -> Iterator[tuple[str, str]]:
+    for name in map(identifier, join["using_columns"]):
+        yield name, name
+    for part in conjuncts(join["condition"]):
+        sides = [part["left"], part["right"]] if part["type"] == "COMPARE_EQUAL" else []
+        if sides and all(is_a(side, "COLUMN_REF") for side in sides):
+            for a, b in (sides, sides[::-1]):
+                if (ours := source.column_of(a)) and (theirs := target.column_of(b)):
+                    yield ours, theirs

@@ -1,0 +1,143 @@
+"""One place where a query reads a stream, and what the rules have decided to do there."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from narrows.model.names import sql_name
+from narrows_datastore.fragment import Sort, State
+from narrows_datastore.jobs import Table
+from narrows_datastore.sql import syntax
+from narrows_datastore.sql.engine import Connection, no_rows, types_of
+from narrows_datastore.sql.functions import Functions
+from narrows_datastore.sql.guard import is_row_wise
+from narrows_datastore.sql.syntax import Node, identifier, is_a, walk
+
+# Types that come back from Arrow as they went in.
+_PORTABLE = {
+    *("boolean", "tinyint", "smallint", "integer", "bigint", "hugeint", "float", "double"),
+    *("utinyint", "usmallint", "uinteger", "ubigint", "decimal", "varchar", "blob", "uuid"),
+    *("date", "time", "timestamp", "timestamp with time zone"),
+}
+
+
+@dataclass
+class Scan:
+    db: Connection
+    functions: Functions
+    table: Table
+    node: Node
+    """The item of a FROM clause that the fragment's result will replace."""
+    alias: str
+    columns: dict[str, Node]
+    """What the query can name there, by identifier: aliased expressions over the stream."""
+    select: Node | None = None
+    """The query whose FROM clause it is in."""
+    path: tuple[Node, ...] = ()
+    """The joins and pivots between that query and `node`, outermost first."""
+
+    filters: list[Node] = field(default_factory=list)
+    keys: list[str] = field(default_factory=list)
+    grouped: bool = False
+    states: list[State] = field(default_factory=list)
+    order: list[Sort] = field(default_factory=list)
+    limit: int | None = None
+    exposed: dict[str, str] = field(default_factory=dict)
+    """What the rest of the query sees in place of `node`: names, and SQL over the result."""
+    reads: set[str] = field(default_factory=set)
+
+    @property
+    def opaque(self) -> bool:
+        """Whether its columns are renamed or reshaped before the query sees them."""
+        return bool(self.node["column_name_alias"]) or any(
+            step["type"] != "JOIN" or step["alias"] for step in self.path
+        )
+
+    @property
+    def sampled(self) -> bool:
+        return any(node and node["sample"] for node in (self.node, self.select, *self.path))
+
+    @property
+    def sole_query(self) -> Node | None:
+        """The query, if this scan is all that it reads and no filter has stayed behind."""
+        if self.select is None or self.path or self.opaque or self.sampled:
+            return None
+        return None if self.select["where_clause"] else self.select
+
+    def column_of(self, reference: Node) -> str | None:
+        """The key in `columns` that a column reference names, if any."""
+        *qualifiers, name = map(identifier, reference["column_names"])
+        return (
+            name if name in self.columns and qualifiers in ([], [identifier(self.alias)]) else None
+        )
+
+    def pushed(self, expression: Node) -> Node | None:
+        """`expression` over the stream's own columns, or None if a site cannot compute it."""
+        if not is_row_wise(expression, self.functions):
+            return None
+        expression = {**copy.deepcopy(expression), "alias": ""}
+        for reference in references(expression):
+            if (name := self.column_of(reference)) is None:
+                return None
+            syntax.become(reference, copy.deepcopy(self.columns[name]))
+        return expression
+
+    def sql(self, pushed: Node) -> str:
+        """The text of a pushed expression. Its columns will be read."""
+        self.reads.update(reference["column_names"][0] for reference in references(pushed))
+        return syntax.unparse_expression(self.db, pushed)
+
+    def key(self, pushed: Node) -> int:
+        """Ship an expression, and return its number among the keys."""
+        if (text := self.sql(pushed)) not in self.keys:
+            self.keys.append(text)
+        return self.keys.index(text)
+
+    def expose(self, name: str) -> None:
+        """Ship one of `columns` under its own name."""
+        expression = self.columns[name]
+        self.exposed[expression["alias"]] = key_column(self.key(expression))
+
+    def types(self, expressions: Iterable[str]) -> list[DuckDBPyType]:
+        rows = no_rows(self.table.columns)
+        return types_of(self.db, f"SELECT {', '.join(expressions)} FROM ({rows})")
+
+    def can_ship(self, pushed: Node) -> bool:
+        if is_a(pushed, "COLUMN_REF"):
+            return True
+        try:
+            return is_portable(self.types([syntax.unparse_expression(self.db, pushed)])[0])
+        except duckdb.ProgrammingError:
+            return False
+
+
+def stream_columns(table: Table) -> dict[str, Node]:
+    return {identifier(name): {**syntax.column(name), "alias": name} for name in table.columns}
+
+
+def references(expression: Node | list[Node]) -> list[Node]:
+    return [node for node in walk(expression) if is_a(node, "COLUMN_REF")]
+
+
+def is_portable(kind: DuckDBPyType) -> bool:
+    return kind.id in _PORTABLE
+
+
+def is_plain_star(item: Node) -> bool:
+    changes = ("columns", "expr", "replace_list", "rename_list", "qualified_exclude_list")
+    return is_a(item, "STAR") and not any(item[change] for change in changes)
+
+
+def key_column(number: int) -> str:
+    return f"k{number}"
+
+
+def state_column(number: int) -> str:
+    return f"s{number}"
+
+
+def result_view(number: int) -> str:
+    return sql_name(f"__narrows_{number}")

@@ -1,0 +1,77 @@
+"""The SQL that reads a stream's files and unsealed rows, in the types that a fragment asks for."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+
+import pyarrow as pa
+
+from narrows.model.names import NANOS, SEQ, SITE, fold, sql_name, sql_text
+from narrows_datastore.fragment import Fragment
+from narrows_datastore.jobs import FileSource, RowSource
+from narrows_datastore.sql.engine import Connection, no_rows
+from narrows_datastore.sql.statements import PIECE
+from narrows_datastore.storage.files import PARTITIONS
+
+_registered = count()
+
+
+def register(db: Connection, table: pa.Table) -> str:
+    """Make `table` readable, with columns named c0, c1 and so on, and return its name."""
+    name = f"__narrows_rows_{next(_registered)}"
+    db.register(name, table.rename_columns(_positional(table.num_columns)))
+    return name
+
+
+def rows_sql(db: Connection, fragment: Fragment, sources: Sequence[FileSource | RowSource]) -> str:
+    """A subquery with the fragment's columns, and the piece that each row is from."""
+    selects = [no_rows({**fragment.columns, PIECE: "INTEGER"})]
+    # DuckDB would read every file in the types of the first, so only alike files go together.
+    alike = defaultdict(list)
+    for source in sources:
+        if isinstance(source, RowSource):
+            items = _items(fragment, source.site, source.table.column_names)
+            selects.append(f"SELECT {items}{source.piece} FROM {register(db, source.table)}")
+        elif source.ranges is None and source.superseded is None:
+            alike[source.site, source.partition.contents.columns].append(source)
+        else:
+            selects.append(f"{_files(fragment, [source])} WHERE {_live(db, source)}")
+    selects += [_files(fragment, files) for files in alike.values()]
+    return f"({' UNION ALL '.join(selects)})"
+
+
+def _files(fragment: Fragment, files: Sequence[FileSource]) -> str:
+    names = [name for name, _ in files[0].partition.contents.columns]
+    paths = ", ".join(sql_text(f"{PARTITIONS}/{file.partition.file}") for file in files)
+    pieces = ", ".join(str(file.piece) for file in files)
+    # Renaming by position keeps a field named file_index from hiding the virtual column.
+    return (
+        f"SELECT {_items(fragment, files[0].site, names)}[{pieces}][file_index::BIGINT + 1] "
+        f"FROM read_parquet([{paths}], can_have_nan = true, hive_partitioning = false) "
+        f"AS t({', '.join(_positional(len(names)))})"
+    )
+
+
+def _live(db: Connection, file: FileSource) -> str:
+    conditions = []
+    if file.ranges is not None:
+        seq = [name for name, _ in file.partition.contents.columns].index(SEQ)
+        within = [f"c{seq} BETWEEN {first} AND {last}" for first, last in file.ranges]
+        conditions.append(f"({' OR '.join(within) or 'false'})")
+    if file.superseded is not None:
+        numbers = register(db, pa.table({"number": file.superseded}))
+        conditions.append(f"file_row_number NOT IN (FROM {numbers})")
+    return " AND ".join(conditions)
+
+
+def _items(fragment: Fragment, site: str, names: Sequence[str]) -> str:
+    present = dict(zip(map(fold, names), _positional(len(names)), strict=True))
+    values = {NANOS: "0", **present, SITE: sql_text(site)}
+    return "".join(
+        f"CAST({values.get(fold(name), 'NULL')} AS {kind}) AS {sql_name(name)}, "
+        for name, kind in fragment.columns.items()
+    )
+
+
+def _positional(columns: int) -> list[str]:
+    return [f"c{number}" for number in range(columns)]

@@ -1,0 +1,152 @@
+"""DuckDB's own syntax tree, as JSON. No other parser reads a query exactly as DuckDB will."""
+
+import json
+import string
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from narrows.model.errors import BadInput
+from narrows_datastore.sql.engine import Connection
+
+Node = dict[str, Any]
+
+ONE_QUERY = "Send one read-only SELECT over streams."
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def identifier(name: str) -> str:
+    """The key under which DuckDB takes two names as one. It folds ASCII letters only."""
+    return name.translate(_ASCII_LOWER)
+
+
+def parse(db: Connection, sql: str) -> Node:
+    """The query node of one SELECT."""
+    text = db.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0]
+    tree = json.loads(text, object_hook=_without_location)
+    if tree.get("error_type") == "parser":
+        place = f" at character {int(tree['position']) + 1}" if "position" in tree else ""
+        raise BadInput(f"The SQL cannot be parsed{place}: {tree['error_message']}.")
+    if tree["error"]:
+        hint = " A PIVOT needs an IN list of its values." if "pivot" in sql.lower() else ""
+        raise BadInput(f"The SQL is not a SELECT. {ONE_QUERY}{hint}")
+    if len(tree["statements"]) != 1:
+        raise BadInput(f"The SQL has {len(tree['statements'])} statements. {ONE_QUERY}")
+    node: Node = tree["statements"][0]["node"]
+    return node
+
+
+def parse_expression(db: Connection, sql: str) -> Node:
+    query = parse(db, f"SELECT {sql}")
+    items = query.get("select_list", [])
+    if len(items) != 1 or query != select_of(items[0]):
+        raise BadInput(f"{sql[:100]!r} is not one expression.")
+    item: Node = items[0]
+    return item
+
+
+def unparse(db: Connection, query: Node) -> str:
+    tree = json.dumps({"error": False, "statements": [{"node": query}]})
+    return str(db.execute("SELECT json_deserialize_sql(?)", [tree]).fetchall()[0][0])
+
+
+def unparse_expression(db: Connection, expression: Node) -> str:
+    return unparse(db, select_of({**expression, "alias": ""})).removeprefix("SELECT ")
+
+
+def select_of(item: Node) -> Node:
+    return {
+        "type": "SELECT_NODE",
+        "modifiers": [],
+        "cte_map": {"map": []},
+        "select_list": [item],
+        "from_table": {"type": "EMPTY", "alias": "", "sample": None},
+        "where_clause": None,
+        "group_expressions": [],
+        "group_sets": [],
+        "aggregate_handling": "STANDARD_HANDLING",
+        "having": None,
+        "sample": None,
+        "qualify": None,
+    }
+
+
+def column(name: str) -> Node:
+    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": "", "column_names": [name]}
+
+
+def is_a(node: Node | None, *classes: str) -> bool:
+    return node is not None and node.get("class") in classes
+
+
+def is_query(node: Node) -> bool:
+    return "cte_map" in node
+
+
+def children(value: Any) -> Iterator[Node]:
+    """The nodes directly inside a node or a list."""
+    for child in value.values() if isinstance(value, dict) else value:
+        if isinstance(child, dict):
+            yield child
+        elif isinstance(child, list):
+            yield from children(child)
+
+
+def walk(value: Node | list[Any], prune: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Every node, parents first. One that `prune` picks is left out, with all inside it."""
+    stack = [value] if isinstance(value, dict) else list(children(value))[::-1]
+    while stack:
+        node = stack.pop()
+        if not (prune and prune(node)):
+            yield node
+            stack += list(children(node))[::-1]
+
+
+def become(node: Node, other: Node) -> None:
+    """Replace `node` in its tree. It keeps its alias."""
+    other = {**other, "alias": node["alias"]}
+    node.clear()
+    node.update(other)
+
+
+def bare_name(node: Node) -> str | None:
+    """The identifier, if `node` is an unqualified name."""
+    if is_a(node, "COLUMN_REF") and len(node["column_names"]) == 1:
+        return identifier(node["column_names"][0])
+    return None
+
+
+def integer(node: Node | None) -> int | None:
+    """The value, if `node` is an integer literal."""
+    if node is not None and is_a(node, "CONSTANT") and node["literal"]["kind"] == "INTEGER":
+        return int(node["literal"]["text"])
+    return None
+
+
+def arguments(call: Node) -> list[Node]:
+    return [argument["expression"] for argument in call["arguments"]]
+
+
+def conjuncts(condition: Node | None) -> list[Node]:
+    if condition is None:
+        return []
+    if condition["type"] == "CONJUNCTION_AND":
+        return [part for child in condition["children"] for part in conjuncts(child)]
+    return [condition]
+
+
+def conjunction(parts: list[Node]) -> Node | None:
+    if len(parts) > 1:
+        return {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "alias": "", "children": parts}
+    return parts[0] if parts else None
+
+
+def modifier(query: Node, kind: str) -> Node | None:
+    """The query's DISTINCT, ORDER or LIMIT clause."""
+    return next((m for m in query["modifiers"] if m["type"] == f"{kind}_MODIFIER"), None)
+
+
+def _without_location(node: Node) -> Node:
+    node.pop("query_location", None)
+    node.pop("query_location_length", None)
+    return node

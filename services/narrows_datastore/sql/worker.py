@@ -1,0 +1,90 @@
+"""A query worker's process: `python -m narrows_datastore.sql.worker SOCKET_FD MEMORY_BYTES`.
+
+It runs in the datastore's folder, one job at a time, and dies with the datastore.
+"""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+import threading
+from multiprocessing.connection import Connection as Channel
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from narrows.model.errors import NarrowsError
+from narrows_datastore import jobs
+from narrows_datastore.sql.engine import connect, translated_errors
+from narrows_datastore.sql.execution import render_rows, run_final, run_fragment
+from narrows_datastore.sql.functions import Functions
+from narrows_datastore.sql.guard import checked_fragment
+from narrows_datastore.sql.planner import Planner, find_streams
+from narrows_datastore.storage.files import PARTITIONS
+
+# DuckDB allows expressions 1,000 deep, and each level takes several frames here.
+_RECURSION_LIMIT = 8000
+
+
+class Worker:
+    def __init__(self, memory_bytes: int) -> None:
+        self._memory_bytes = memory_bytes
+        self._planning = connect(memory_bytes)
+        self._running = connect(memory_bytes, PARTITIONS)
+        self._functions = Functions.of(self._planning)
+
+    def do(self, job: jobs.Job[Any]) -> Any:
+        """Each job has a connection of its own, so its views end with it."""
+        reads_rows = isinstance(job, jobs.RunFragment | jobs.RunFinal)
+        database = self._running if reads_rows else self._planning
+        with translated_errors(self._memory_bytes), database.cursor() as db:
+            match job:
+                case jobs.FindStreams():
+                    return find_streams(db, self._functions, job.sql)
+                case jobs.MakePlan():
+                    return Planner(db, self._functions, job).plan()
+                case jobs.CheckFragments():
+                    return [checked_fragment(db, self._functions, one) for one in job.fragments]
+                case jobs.RunFragment():
+                    return run_fragment(db, job)
+                case jobs.RunFinal():
+                    return run_final(db, job)
+                case jobs.RenderRows():
+                    return render_rows(db, job)
+        raise TypeError(job)
+
+
+def _give_way_to_ingest(memory_bytes: int) -> None:
+    os.nice(5)
+    # DuckDB's own limit is no hard cap. This one makes an allocation fail, which can be caught.
+    baseline = getattr(psutil.Process().memory_info(), "data", 0)
+    with contextlib.suppress(ValueError):  # A lower limit is in force already.
+        resource.setrlimit(resource.RLIMIT_DATA, (baseline + memory_bytes,) * 2)
+    with contextlib.suppress(OSError):  # Linux only.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def main() -> None:
+    channel, memory_bytes = Channel(int(sys.argv[1])), int(sys.argv[2])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    worker = Worker(memory_bytes)
+    _give_way_to_ingest(memory_bytes)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            try:
+                channel.send(worker.do(channel.recv()))
+            except NarrowsError as error:
+                channel.send(error)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Rows at rest. Synchronous and thread-safe; docs/formats/storage.md gives the layout."""

@@ -1,0 +1,108 @@
+"""The folder of Parquet files. A file is deleted only once no reader can still want it."""
+
+import hashlib
+import os
+import secrets
+import threading
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from narrows.model.errors import NarrowsError, Unavailable
+from narrows.runtime.folder import sync_folder, write_durably
+from narrows_datastore.storage.partition import Partition, decode
+
+PARTITIONS = "partitions"
+
+
+class DamagedFile(NarrowsError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(
+            f"The partition {path} cannot be read ({cause}). Restore it from a backup."
+        )
+
+
+class Files:
+    def __init__(self, data_folder: Path) -> None:
+        self.folder = data_folder / PARTITIONS
+        self.folder.mkdir(exist_ok=True)
+        self._lock = threading.Lock()
+        self._generation = 0
+        self._readers: Counter[int] = Counter()
+        self._retired: list[tuple[int, str]] = []
+
+    def add(self, content: bytes | memoryview) -> str:
+        """Store a file durably, under a new name. It counts once the catalog lists it."""
+        name = _new_name()
+        try:
+            write_durably(self.folder / name, content)
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot write a partition: {error.strerror}. Check the disk."
+            ) from error
+        return name
+
+    def adopt(self, path: Path) -> str:
+        """Like `add`, for a file that is on the same disk already."""
+        name = _new_name()
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+        path.replace(self.folder / name)
+        sync_folder(self.folder)
+        return name
+
+    def read(self, name: str, columns: Collection[str] | None = None) -> pa.Table:
+        try:
+            return decode(self.folder / name, columns)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise DamagedFile(self.folder / name, error) from error
+
+    def read_checked(self, partition: Partition) -> bytes:
+        """The file's bytes, if they are still the ones that were written."""
+        path = self.folder / partition.file
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise DamagedFile(path, error) from error
+        if hashlib.sha256(content).hexdigest() != partition.contents.sha256:
+            raise DamagedFile(path, "its checksum has changed")
+        return content
+
+    @contextmanager
+    def pinned(self) -> Iterator[None]:
+        """No file that is live at any time during the block is deleted before it ends."""
+        with self._lock:
+            generation = self._generation
+            self._readers[generation] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._readers -= Counter([generation])
+
+    def retire(self, names: Iterable[str]) -> None:
+        """Call this after the files have left both the catalog and memory."""
+        with self._lock:
+            self._retired += [(self._generation, name) for name in names]
+            self._generation += 1
+
+    def delete_retired(self) -> None:
+        with self._lock:
+            oldest = min(self._readers, default=self._generation)
+            free = [name for generation, name in self._retired if generation < oldest]
+            del self._retired[: len(free)]
+        for name in free:
+            (self.folder / name).unlink(missing_ok=True)
+
+    def delete_unlisted(self, listed: Collection[str]) -> None:
+        """Remove what a crash left between a file's writing and the catalog's commit."""
+        for path in self.folder.iterdir():
+            if path.name not in listed and path.name.endswith((".parquet", ".parquet.tmp")):
+                path.unlink()
+
+
+def _new_name() -> str:
+    return f"{secrets.token_hex(12)}.parquet"

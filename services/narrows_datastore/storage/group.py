@@ -1,0 +1,132 @@
+"""Deciding a group of writes: each is checked as if those before it had committed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from narrows.model.coverage import Position
+from narrows.model.errors import Conflict, TooLarge
+from narrows.model.names import check_name, fold
+from narrows.model.schema import StreamSchema
+from narrows.runtime.settings import Settings
+from narrows_datastore.storage.commit import Ack, Header, Receipt, Record, Write
+from narrows_datastore.storage.evolution import fit
+from narrows_datastore.storage.receipts import Receipts
+from narrows_datastore.storage.stream import Stream
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A record, and its stream's schema once it has committed."""
+
+    record: Record
+    schema: StreamSchema
+    inexact: frozenset[str]
+
+    def advance(self, stream: Stream | None) -> Stream:
+        first = Position(self.record.header.epoch, self.record.header.first_seq)
+        stream = stream or Stream(self.schema)
+        return stream.advanced(self.schema, self.inexact, first, self.record.last_seq)
+
+
+class Group:
+    """Changes nothing outside itself, so a group that the log refuses leaves no trace."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        streams: Mapping[str, Stream],
+        receipts: Receipts,
+        epoch: str,
+        now: float,
+    ) -> None:
+        self._settings = settings
+        self._streams = streams
+        self._receipts = receipts
+        self._epoch = epoch
+        self._now = now
+        self._new_streams = 0
+        self._advanced: dict[str, Stream] = {}
+        self._issued: dict[tuple[str, str, str], Receipt] = {}
+        self.accepted: list[Accepted] = []
+
+    def add(self, write: Write) -> Ack:
+        """Raises BadInput, having changed nothing, where the write cannot commit."""
+        batch, key = write.batch, fold(write.batch.stream)
+        stream = self._advanced.get(key) or self._streams.get(key) or self._new_stream(write)
+        if write.identity not in (None, stream.schema.identity):
+            raise Conflict(
+                f"Stream {batch.stream!r} has the identity {stream.schema.identity!r}, set by its "
+                f"first write. Write to another stream for {write.identity!r}."
+            )
+        if earlier := self._earlier_attempt(key, write):
+            return Ack(earlier.rows, stream.position_of(earlier.seq), duplicate=True)
+        self._check_source(key, write)
+        schema, inexact, table = fit(stream.schema, stream.inexact, batch.table, batch.tags)
+
+        rows_per_seq = Stream(schema).partition_rows(self._settings.partition_rows)
+        last_seq = stream.seq + 1 + (len(table) - 1) // rows_per_seq
+        header = Header(
+            stream=schema.name,
+            identity=schema.identity,
+            tags=batch.tags,
+            epoch=self._epoch,
+            first_seq=stream.seq + 1,
+            rows_per_seq=rows_per_seq,
+            receipts=self._issue(key, write, last_seq),
+        )
+        self.accepted.append(Accepted(Record(header, table), schema, inexact))
+        self._advanced[key] = self.accepted[-1].advance(stream)
+        self._new_streams += stream.seq == 0
+        return Ack(len(table), Position(self._epoch, last_seq))
+
+    def _new_stream(self, write: Write) -> Stream:
+        name = check_name("stream", write.batch.stream)
+        if len(self._streams) + self._new_streams >= self._settings.max_streams:
+            raise TooLarge(
+                f"Stream {name!r} would be past the limit of {self._settings.max_streams} streams. "
+                "Put what varies in a tag, or raise max_streams."
+            )
+        return Stream(StreamSchema(name=name, identity=write.identity or write.default_identity))
+
+    def _receipt(self, stream: str, kind: str, name: str) -> Receipt | None:
+        return self._issued.get((stream, kind, name)) or self._receipts.find(stream, kind, name)
+
+    def _earlier_attempt(self, stream: str, write: Write) -> Receipt | None:
+        if write.key is None:
+            return None
+        receipt = self._receipt(stream, "key", write.key.name)
+        if receipt is None or receipt.at < self._now - self._settings.idempotency_window_s:
+            return None
+        if receipt.digest != write.key.digest:
+            raise Conflict(
+                f"The Idempotency-Key {write.key.name!r} was used for a different body. "
+                "Give each write a key of its own."
+            )
+        return receipt
+
+    def _check_source(self, stream: str, write: Write) -> None:
+        if write.source is None:
+            return
+        receipt = self._receipt(stream, "source", write.source.name)
+        rows, checkpoint = (receipt.rows, receipt.digest) if receipt else (0, "")
+        if write.source.offset != rows:
+            raise Conflict(
+                f"The stream has {rows} rows of this source, and the write starts after "
+                f"{write.source.offset}. Continue from offset {rows}.",
+                rows=rows,
+                checkpoint=checkpoint,
+            )
+
+    def _issue(self, stream: str, write: Write, seq: int) -> tuple[Receipt, ...]:
+        rows, now, issued = len(write.batch.table), self._now, []
+        if write.key:
+            name, digest = write.key
+            issued.append(Receipt(kind="key", name=name, seq=seq, rows=rows, digest=digest, at=now))
+        if write.source:
+            name, offset, digest = write.source
+            rows += offset
+            issued.append(
+                Receipt(kind="source", name=name, seq=seq, rows=rows, digest=digest, at=now)
+            )
+        self._issued.update({(stream, r.kind, r.name): r for r in issued})
+        return tuple(issued)

@@ -1,0 +1,119 @@
+"""The `series` identity: rows with equal tags and time are one row.
+
+A changed row moves to the commit that changed it last, taking its other fields along. A write
+that changes nothing, such as a retry, leaves a sealed row where it is, so its replicas stay valid.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from narrows.model.coverage import Ranges
+from narrows.model.names import NANOS, SEQ, TIME
+from narrows.model.schema import StreamSchema
+from narrows_datastore.storage.evolution import Mask
+from narrows_datastore.storage.files import Files
+from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.tables import Integers, concat, integers, key_order
+
+_MAX_VICTIM_RANGES = 256
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """Unsealed rows as readers see them."""
+
+    table: pa.Table
+    superseded: dict[str, Integers] = field(default_factory=dict)
+    """For each partition's file, the numbers of its rows that `table` replaces."""
+    victims: Ranges = field(default_factory=Ranges)
+    """Includes every commit that those rows came from."""
+    overwrite_seq: int = 0
+    """The last commit that changed one of those rows."""
+
+
+def resolve(
+    schema: StreamSchema, head: pa.Table, partitions: Sequence[Partition], files: Files
+) -> Resolved:
+    if schema.identity == "append" or not len(head):
+        return Resolved(head)
+    times = np.sort(integers(head, TIME))
+    twins = {
+        partition.file: numbers
+        for partition in partitions
+        if _spans_any(partition, times)
+        and len(numbers := _twins(schema, head, partition, files, times))
+    }
+    sealed = [files.read(file).take(numbers) for file, numbers in twins.items()]
+    sealed_rows = sum(map(len, sealed))
+    table = concat(schema, [*sealed, head])
+    order, starts = key_order(schema, table)
+    if starts.all():
+        return Resolved(head)
+
+    table, firsts = table.take(order), np.flatnonzero(starts)
+    merged = pa.table([_last_value(v, firsts) for v in table.columns], schema=table.schema)
+    if not twins:
+        return Resolved(merged)
+
+    # The sort is stable, so a key's sealed row comes first among its rows.
+    is_sealed = order[firsts] < sealed_rows
+    changed = np.logical_or.reduceat(_differs_from_first(schema, table, starts), firsts)
+    replaced = is_sealed & changed
+    lost = np.zeros(sealed_rows, bool)
+    lost[order[firsts[replaced]]] = True
+    by_file = np.split(lost, np.cumsum([len(numbers) for numbers in twins.values()])[:-1])
+    victims = np.unique(integers(table, SEQ)[firsts[replaced]]).tolist()
+    return Resolved(
+        merged.filter(changed | ~is_sealed),
+        {f: n[mask] for (f, n), mask in zip(twins.items(), by_file, strict=True) if mask.any()},
+        Ranges(zip(victims, victims, strict=True)).coarsened(_MAX_VICTIM_RANGES),
+        int(integers(merged, SEQ)[replaced].max(initial=0)),
+    )
+
+
+def _spans_any(partition: Partition, sorted_times: Integers) -> bool:
+    return any(
+        np.searchsorted(sorted_times, first) < np.searchsorted(sorted_times, last, side="right")
+        for first, last in partition.contents.spans
+    )
+
+
+def _twins(
+    schema: StreamSchema, head: pa.Table, partition: Partition, files: Files, times: Integers
+) -> Integers:
+    """The numbers of the partition's rows whose key is also in `head`."""
+    keys = {TIME, NANOS, SEQ, *schema.tags}
+    sealed = files.read(partition.file, keys)
+    sealed_times = integers(sealed, TIME)
+    numbers = np.flatnonzero(np.isin(sealed_times, times))
+    if not len(numbers):
+        return numbers
+    near = head.select([name for name in head.column_names if name in keys])
+    near = near.filter(np.isin(integers(head, TIME), sealed_times[numbers]))
+    order, starts = key_order(schema, concat(schema, [sealed.take(numbers), near]))
+    repeated = order[:-1][~starts[1:]]
+    return np.sort(numbers[repeated[repeated < len(numbers)]])
+
+
+def _last_value(values: pa.ChunkedArray, firsts: Integers) -> pa.ChunkedArray:
+    """Each key's last value that is not NULL."""
+    numbers = np.where(values.is_valid(), np.arange(len(values)), -1)
+    last = np.maximum.reduceat(numbers, firsts)
+    return values.take(pa.array(last, mask=last < 0))
+
+
+def _differs_from_first(schema: StreamSchema, table: pa.Table, starts: Mask) -> Mask:
+    first_of_key = np.flatnonzero(starts)[np.cumsum(starts) - 1]
+    differs = np.zeros(len(table), bool)
+    for column in schema.columns:
+        if column.role == "field" and column.name in table.column_names:
+            values = table[column.name].combine_chunks()
+            if column.type == "DOUBLE":
+                values = values.view(pa.int64())  # NaN equals itself, and -0.0 is not 0.0.
+            unequal = pc.not_equal(values, values.take(first_of_key)).fill_null(True)
+            differs |= np.asarray(pc.and_(unequal, values.is_valid()))
+    return differs

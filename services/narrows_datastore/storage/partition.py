@@ -1,0 +1,160 @@
+"""Partitions: immutable, sorted, plain Parquet files, and what the catalog says of each."""
+
+import hashlib
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from narrows.model.batch import column_type
+from narrows.model.coverage import Ranges
+from narrows.model.names import NANOS, SEQ, TIME
+from narrows.model.schema import ColumnType, StreamSchema
+from narrows_datastore.storage.tables import Integers, integers, key_order
+
+_ROW_GROUP_ROWS = 65_536
+_TRIAL_ROWS = 4096
+_MAX_SPANS = 8
+_MIN_GAP_US = 3_600_000_000
+_MAX_STATISTIC_CHARS = 64
+
+Extreme = int | float | str | None
+_Columns = tuple[tuple[str, ColumnType | Literal["SMALLINT"]], ...]
+
+
+class Contents(BaseModel, frozen=True):
+    """What a Parquet file holds, whatever it is called and wherever it is."""
+
+    rows: int
+    size: int
+    sha256: str
+    columns: _Columns
+    """Names and types, in the file's order. A column without any value is left out."""
+    spans: tuple[tuple[int, int], ...]
+    """Ranges of microseconds that hold every row. There are several, so that a few rows with a
+    wrong clock do not make the file match every query."""
+    extremes: dict[str, tuple[Extreme, Extreme]]
+    """The least and greatest value of each column of numbers or text; None where unbounded."""
+
+
+class Partition(BaseModel, frozen=True):
+    """Every live row of the commits in `ranges`, and no other row."""
+
+    file: str
+    ranges: Ranges
+    contents: Contents
+
+
+def encode(schema: StreamSchema, table: pa.Table) -> tuple[Contents, memoryview]:
+    """Sort `table` by tags and time, and make a Parquet file of it."""
+    kept = [
+        name
+        for name, values in zip(table.column_names, table.columns, strict=True)
+        if name in (TIME, SEQ) or values.null_count < len(table)
+    ]
+    table = table.select(kept)
+    table = table.take(key_order(schema, table)[0])
+    content = _write(table, _choose_encodings(table))
+    return describe(table, content), memoryview(content)
+
+
+def describe(table: pa.Table, content: pa.Buffer) -> Contents:
+    columns: _Columns = tuple(
+        (field.name, "SMALLINT" if field.name == NANOS else column_type(field.type))
+        for field in table.schema
+    )
+    return Contents(
+        rows=len(table),
+        size=len(content),
+        sha256=hashlib.sha256(content).hexdigest(),
+        columns=columns,
+        spans=_spans(integers(table, TIME)),
+        extremes={
+            name: _extremes(table[name])
+            for name, kind in columns
+            if kind in ("BIGINT", "UBIGINT", "DOUBLE", "VARCHAR") and name != SEQ
+        },
+    )
+
+
+def decode(source: Path | pa.NativeFile, columns: Collection[str] | None = None) -> pa.Table:
+    """Read a partition's file, or those of `columns` that it has. Text is dictionary-encoded."""
+    metadata = pq.read_metadata(source)
+    names = metadata.schema.names
+    wanted = [index for index, name in enumerate(names) if columns is None or name in columns]
+    with pq.ParquetFile(
+        source, metadata=metadata, read_dictionary=wanted, page_checksum_verification=True
+    ) as file:
+        # By index, because a name with a dot in it would be taken for a path.
+        return file.reader.read_all(column_indices=wanted, use_threads=False)
+
+
+def _choose_encodings(table: pa.Table) -> dict[str, str]:
+    """For each column the encoding that makes a sample smallest; absent means a dictionary."""
+    sample = table.slice(max(0, len(table) - _TRIAL_ROWS) // 2, _TRIAL_ROWS)
+    floats = [field.name for field in table.schema if pa.types.is_floating(field.type)]
+    chosen = {
+        field.name: "DELTA_BINARY_PACKED"
+        for field in table.schema
+        if pa.types.is_integer(field.type) or pa.types.is_timestamp(field.type)
+    }
+    if floats and len(table):
+        sizes = {}
+        for encoding in ("PLAIN", "BYTE_STREAM_SPLIT", ""):
+            trial = _write(
+                sample.select(floats), dict.fromkeys(floats if encoding else (), encoding)
+            )
+            group = pq.read_metadata(pa.BufferReader(trial)).row_group(0)
+            sizes[encoding] = [group.column(i).total_compressed_size for i in range(len(floats))]
+        for index, name in enumerate(floats):
+            if best := min(sizes, key=lambda encoding: sizes[encoding][index]):
+                chosen[name] = best
+    return chosen
+
+
+def _write(table: pa.Table, encodings: dict[str, str]) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=_ROW_GROUP_ROWS,
+        compression="zstd",
+        use_dictionary=[name for name in table.column_names if name not in encodings],
+        column_encoding=encodings or None,
+        write_page_checksum=True,
+        store_schema=False,
+    )
+    return sink.getvalue()
+
+
+def _spans(times: Integers) -> tuple[tuple[int, int], ...]:
+    if not len(times):
+        return ()
+    times = np.sort(times)
+    gaps = np.diff(times)
+    wide = np.flatnonzero(gaps > _MIN_GAP_US)
+    cuts = np.sort(wide[np.argsort(gaps[wide])[1 - _MAX_SPANS :]])
+    firsts, lasts = times[np.append(0, cuts + 1)], times[np.append(cuts, -1)]
+    return tuple(zip(firsts.tolist(), lasts.tolist(), strict=True))
+
+
+def _extremes(values: pa.ChunkedArray) -> tuple[Extreme, Extreme]:
+    if pa.types.is_dictionary(values.type):
+        values = pc.unique(values).dictionary_decode()
+    least, most = (_bounded(value) for value in pc.min_max(values).as_py().values())
+    # SQL orders NaN above every number, and Arrow leaves it out.
+    if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
+        most = None
+    return least, most
+
+
+def _bounded(value: Extreme) -> Extreme:
+    if isinstance(value, str):
+        return value if len(value) <= _MAX_STATISTIC_CHARS else None
+    return value if value is not None and math.isfinite(value) else None

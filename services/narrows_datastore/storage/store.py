@@ -1,0 +1,154 @@
+"""This site's own streams: committing writes, recovering them, and serving snapshots."""
+
+import secrets
+import shutil
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from narrows.model.errors import BadInput, NarrowsError, Unavailable
+from narrows.model.names import fold
+from narrows.model.schema import StreamSchema
+from narrows.runtime.settings import Settings
+from narrows_datastore.storage.catalog import Catalog
+from narrows_datastore.storage.commit import Ack, Record, Write
+from narrows_datastore.storage.evolution import fit
+from narrows_datastore.storage.files import Files
+from narrows_datastore.storage.group import Accepted, Group
+from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.receipts import Receipts
+from narrows_datastore.storage.stream import Sealed, Stream, numbered
+from narrows_datastore.storage.wal import Log
+
+_CATALOG = "catalog.sqlite"
+
+
+class Store:
+    """Opening one recovers the folder.
+
+    To take a snapshot, enter `files.pinned()` and then read `streams`.
+    """
+
+    def __init__(
+        self, folder: Path, settings: Settings, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.files = Files(folder)
+        if not (folder / _CATALOG).exists() and any(self.files.folder.iterdir()):
+            raise NarrowsError(f"{folder} has partitions but no {_CATALOG}. Restore that file.")
+        self.catalog = Catalog(folder / _CATALOG)
+        self.receipts = Receipts(self.catalog)
+        self.streams: Mapping[str, Stream] = self._sealed_streams()
+        """By folded name. Replaced on each change, and never changed in place."""
+        self.open_bytes = 0
+        self._epoch = secrets.token_hex(6)
+        self._log = Log(folder / "wal")
+        self._log_lock = threading.Lock()
+        self._state_lock = threading.Lock()
+        self._recover()
+
+    def schema(self, name: str) -> StreamSchema | None:
+        stream = self.streams.get(fold(name))
+        return stream.schema if stream else None
+
+    def commit(self, writes: Sequence[Write]) -> list[Ack | BadInput]:
+        """Make the acceptable writes durable with one sync, and then visible. None may be empty.
+
+        Raises Unavailable, having committed nothing, where the disk refuses.
+        """
+        outcomes: list[Ack | BadInput] = []
+        with self._log_lock:
+            group = Group(self.settings, self.streams, self.receipts, self._epoch, self.clock())
+            for write in writes:
+                try:
+                    outcomes.append(group.add(write))
+                except BadInput as refusal:
+                    outcomes.append(refusal)
+            if group.accepted:
+                self._apply(group.accepted, self._append(group.accepted))
+        return outcomes
+
+    def update(self, key: str, change: Callable[[Stream], Stream]) -> None:
+        """Show readers a change that the catalog has committed."""
+        with self._state_lock:
+            self._publish({key: change(self.streams[key])})
+
+    def trim_log(self) -> None:
+        """Delete the log segments whose rows are all sealed."""
+        with self._log_lock:
+            needed = [s.head.chunks[0].segment for s in self.streams.values() if s.head.rows]
+            self._log.keep_from(min(needed, default=None))
+
+    @property
+    def newest_segment(self) -> int:
+        return max(self._log.segments, default=0)
+
+    def close(self) -> None:
+        with self._log_lock:
+            self._log.close()
+        self.catalog.close()
+
+    def _append(self, accepted: Sequence[Accepted]) -> int:
+        if (free := shutil.disk_usage(self.files.folder).free) < self.settings.min_free_bytes:
+            raise Unavailable(
+                f"The disk has {free} bytes free, less than min_free_bytes. Free some space."
+            )
+        try:
+            return self._log.append([one.record.encode() for one in accepted])
+        except OSError as error:
+            raise Unavailable(f"Cannot write the log: {error.strerror}. Check the disk.") from error
+
+    def _apply(self, accepted: Sequence[Accepted], segment: int) -> None:
+        now, changed = time.monotonic(), dict[str, Stream]()
+        with self._state_lock:
+            for one in accepted:
+                header, key = one.record.header, fold(one.schema.name)
+                stream = one.advance(changed.get(key) or self.streams.get(key))
+                rows = numbered(one.record.table, header.first_seq, header.rows_per_seq)
+                changed[key] = replace(
+                    stream, head=stream.head.plus(one.schema, rows, segment, now)
+                )
+                self.receipts.add(key, header.receipts)
+            self._publish(changed)
+
+    def _publish(self, changed: Mapping[str, Stream]) -> None:
+        before = sum(self.streams[key].head.size for key in changed if key in self.streams)
+        self.open_bytes += sum(stream.head.size for stream in changed.values()) - before
+        self.streams = {**self.streams, **changed}
+
+    def _sealed_streams(self) -> dict[str, Stream]:
+        partitions = defaultdict(list)
+        for key, entry in self.catalog.rows("SELECT stream, entry FROM partitions"):
+            partitions[key].append(Partition.model_validate_json(entry))
+        streams = {}
+        for key, state in self.catalog.rows("SELECT stream, state FROM streams"):
+            sealed = Sealed.model_validate_json(state)
+            streams[key] = Stream(
+                sealed.stream_schema,
+                sealed.inexact,
+                sealed.epochs,
+                seq=sealed.sealed_seq,
+                sealed_seq=sealed.sealed_seq,
+                overwrites=sealed.overwrites,
+                partitions=tuple(sorted(partitions[key], key=lambda p: p.ranges)),
+            )
+        return streams
+
+    def _recover(self) -> None:
+        listed = self.catalog.rows("SELECT file FROM partitions UNION SELECT file FROM replicas")
+        self.files.delete_unlisted({file for (file,) in listed})
+        for segment, encoded in self._log.replay(salvage=self.settings.salvage_log):
+            record = Record.decode(encoded)
+            header, key = record.header, fold(record.header.stream)
+            empty = Stream(StreamSchema(name=header.stream, identity=header.identity))
+            stream = self.streams.get(key, empty)
+            if record.last_seq <= stream.sealed_seq:
+                continue
+            schema, inexact, table = fit(stream.schema, stream.inexact, record.table, header.tags)
+            self._apply([Accepted(Record(header, table), schema, inexact)], segment)
+            if header.first_seq <= stream.sealed_seq:
+                self.update(key, lambda s: replace(s, head=s.head.after(s.sealed_seq)))

@@ -1,0 +1,81 @@
+"""Joining and ordering a stream's rows in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from narrows.model.batch import NANOS_TYPE, TIME_TYPE
+from narrows.model.coverage import Ranges
+from narrows.model.names import NANOS, SEQ, TIME
+from narrows.model.schema import StreamSchema
+from narrows_datastore.storage.evolution import Mask, stored_type
+
+Integers = npt.NDArray[np.int64]
+
+
+def concat(schema: StreamSchema, tables: Sequence[pa.Table]) -> pa.Table:
+    """One table, in today's types, of tables that were written as the schema grew."""
+    present = {name for table in tables for name in table.column_names}
+    fields = [(TIME, TIME_TYPE), (SEQ, pa.int64())]
+    if NANOS in present:
+        fields.append((NANOS, NANOS_TYPE))
+    fields += [(c.name, stored_type(c)) for c in schema.columns if c.name in present]
+    target = pa.schema(fields)
+    return pa.concat_tables([_align(table, target) for table in tables] or [target.empty_table()])
+
+
+def _align(table: pa.Table, target: pa.Schema) -> pa.Table:
+    if table.schema == target:
+        return table
+    own = dict(zip(table.column_names, table.columns, strict=True))
+    columns = [
+        own[field.name].cast(field.type, safe=False)
+        if field.name in own
+        else pa.repeat(pa.scalar(0 if field.name == NANOS else None, field.type), len(table))
+        for field in target
+    ]
+    return pa.table(columns, schema=target)
+
+
+def integers(table: pa.Table, name: str) -> Integers:
+    return np.asarray(table[name].cast(pa.int64()))
+
+
+def in_ranges(table: pa.Table, ranges: Ranges) -> Mask:
+    edges = [edge for first, last in ranges for edge in (first, last + 1)]
+    return np.asarray(np.searchsorted(edges, integers(table, SEQ), side="right") % 2 == 1)
+
+
+def key_order(schema: StreamSchema, table: pa.Table) -> tuple[Integers, Mask]:
+    """The stable order of the rows by tags and time, and which of them starts a new key in it."""
+    keys = [integers(table, name) for name in (NANOS, TIME) if name in table.column_names]
+    keys.append(_series_codes(schema, table))
+    order = np.argsort(keys[0], kind="stable")
+    for key in keys[1:]:
+        order = order[np.argsort(key[order], kind="stable")]
+    starts = np.zeros(len(table), bool)
+    starts[:1] = True
+    for key in keys:
+        ordered = key[order]
+        starts[1:] |= ordered[1:] != ordered[:-1]
+    return order, starts
+
+
+def _series_codes(schema: StreamSchema, table: pa.Table) -> Integers:
+    """A number for each row's series, which sorts as the tags do."""
+    codes, count = np.zeros(len(table), np.int64), 1
+    for tag in schema.tags:
+        if tag not in table.column_names:
+            continue
+        values = table[tag].unify_dictionaries().combine_chunks()
+        ranks = np.append(pc.rank(values.dictionary, tiebreaker="dense"), np.uint64(0))
+        codes = codes * len(ranks) + ranks.astype(np.int64)[values.indices.fill_null(-1)]
+        count *= len(ranks)
+        if count > 2**16:
+            distinct, codes = np.unique(codes, return_inverse=True)
+            count = len(distinct)
+    # numpy sorts 16-bit integers by radix, several times faster.
+    return codes.astype(np.uint16) if count <= 2**16 else codes

@@ -1,0 +1,73 @@
+"""`narrows query`."""
+
+import json
+import sys
+from decimal import Decimal
+from typing import Any
+
+import click
+from rich.cells import cell_len
+
+from narrows.cli import options
+from narrows.cli.terminal import printable
+from narrows.client import Client
+
+
+@click.command("query")
+@click.argument("sql")
+@options.url
+@options.token
+@click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table")
+@click.option(
+    "--allow-partial", is_flag=True, help="Answer without the sites that are out of reach."
+)
+def command(sql: str, url: str, token: str | None, form: str, allow_partial: bool) -> None:
+    """Run SQL over a site and every site below it. With - as SQL, read it from standard input."""
+    body = {"sql": sys.stdin.read() if sql == "-" else sql, "allow_partial": allow_partial}
+    accept = {"accept": "text/csv" if form == "csv" else "application/json"}
+    with Client(url, token) as client:
+        response = client._request("POST", "/v1/query", content=json.dumps(body), headers=accept)
+    if form == "csv":
+        click.echo(response.content, nl=False)
+        _warn_if_partial(json.loads(response.headers.get("narrows-complete-until", "{}")))
+        return
+    # Parsed as decimals, numbers keep every digit.
+    answer = json.loads(response.content, parse_float=Decimal)
+    if form == "json":
+        click.echo(response.content)
+    else:
+        _print_table(answer)
+    _warn_if_partial(answer.get("complete_until", {}))
+
+
+def _print_table(answer: dict[str, Any]) -> None:
+    rows, stats = answer["rows"], answer["stats"]
+    columns = []
+    for number, column in enumerate(answer["columns"]):
+        values = [row[number] for row in rows]
+        cells = [printable(column["name"]), *map(_cell, values)]
+        width = max(map(cell_len, cells))
+        right = any(type(value) in (int, Decimal) for value in values)
+        cells.insert(1, "-" * width)
+        pads = (" " * (width - cell_len(cell)) for cell in cells)
+        columns.append([p + c if right else c + p for c, p in zip(cells, pads, strict=True)])
+    click.echo("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
+    click.echo(
+        f"{len(rows):,} row{'s' * (len(rows) != 1)} in {stats['elapsed_ms']} ms, "
+        f"{stats['link_bytes']:,} bytes on the links",
+        err=True,
+    )
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, str | Decimal):
+        return printable(str(value))
+    return printable(json.dumps(value, default=float, ensure_ascii=False))
+
+
+def _warn_if_partial(complete_until: dict[str, str | None]) -> None:
+    for site, until in complete_until.items():
+        held = f"Its rows are complete up to {until}." if until else "Its rows may all be missing."
+        click.echo(printable(f"Partial answer: {site} is out of reach. {held}"), err=True)

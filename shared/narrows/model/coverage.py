@@ -1,0 +1,98 @@
+"""Positions in a stream, and what one site holds of another. Files play no part in either."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import AfterValidator, BaseModel, GetCoreSchemaHandler
+
+from narrows.model.errors import BadInput
+
+
+class Ranges(tuple[tuple[int, int], ...]):
+    """A set of sequence numbers, as sorted, inclusive ranges that neither overlap nor touch.
+
+    >>> Ranges([(4, 6), (1, 3), (9, 9)]) - Ranges([(2, 2)])
+    ((1, 1), (3, 6), (9, 9))
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, ranges: Iterable[tuple[int, int]] = ()) -> Self:
+        joined: list[tuple[int, int]] = []
+        for first, last in sorted(ranges):
+            if first > last:
+                continue
+            if joined and first <= joined[-1][1] + 1:
+                joined[-1] = (joined[-1][0], max(last, joined[-1][1]))
+            else:
+                joined.append((first, last))
+        return super().__new__(cls, joined)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: object, handler: GetCoreSchemaHandler) -> Any:
+        return handler(Annotated[tuple[tuple[int, int], ...], AfterValidator(cls)])
+
+    @classmethod
+    def union(cls, sets: Iterable[Iterable[tuple[int, int]]]) -> Self:
+        return cls(one for ranges in sets for one in ranges)
+
+    def __sub__(self, other: "Ranges") -> "Ranges":
+        left = []
+        for first, last in self:
+            index = bisect_left(other, first, key=lambda one: one[1])
+            while index < len(other) and other[index][0] <= last:
+                left.append((first, other[index][0] - 1))
+                first = other[index][1] + 1
+                index += 1
+            left.append((first, last))
+        return Ranges(left)
+
+    def __and__(self, other: "Ranges") -> "Ranges":
+        return self - (self - other)
+
+    def coarsened(self, most: int) -> "Ranges":
+        """A superset of at most `most` ranges, made by closing the narrowest gaps."""
+        gaps = [(self[i][1] + 1, self[i + 1][0] - 1) for i in range(len(self) - 1)]
+        gaps.sort(key=lambda gap: gap[0] - gap[1])
+        return Ranges([*self, *gaps[most - 1 :]])
+
+
+class Position(NamedTuple):
+    """A commit. Each run of a site draws a new epoch, so no other commit ever has this position."""
+
+    epoch: str
+    seq: int
+
+    def __str__(self) -> str:
+        return f"{self.epoch}-{self.seq}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        epoch, _, seq = text.partition("-")
+        if not (epoch and seq.isdecimal() and len(seq) < 19):
+            raise BadInput(f"{text!r} is not a position. Use one that the change feed gave.")
+        return cls(epoch, int(seq))
+
+
+class Coverage(BaseModel, frozen=True):
+    """The rows of one origin's stream that its parent holds."""
+
+    ranges: Ranges = Ranges()
+    positions: tuple[Position, ...] = ()
+    """The latest position, in each epoch, at which some of them were copied or vouched for."""
+    overwrite_version: int = 0
+    """They reflect every overwrite up to this sequence number."""
+
+
+class Verdict(BaseModel, frozen=True):
+    """What an origin's snapshot says of a coverage."""
+
+    position: Position | None = None
+    """The snapshot's position; None if the coverage comes from a history that it does not have."""
+    overwrite_version: int = 0
+    stale: Ranges = Ranges()
+    """Covered commits that have since lost rows to an overwrite."""
+
+    def vouched(self, ranges: Ranges) -> Ranges:
+        return ranges - self.stale if self.position else Ranges()
