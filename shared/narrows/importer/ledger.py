@@ -71,6 +71,16 @@ class History:
                 found[begun.slot] = begun
         return [checkpoint for checkpoint in found.values() if checkpoint]
 
+    def latest(self) -> Checkpoint | None:
+        """That of the file last imported from this path."""
+        mine = {point.slot: point for point in self.checkpoints() if point.path == self.path.name}
+        alike = [mine.pop(slot.name) for slot in self.slots if slot.name in mine]
+        # What is left has another first row, and the path points to it. Only a file of one row,
+        # which has none to spare for the path's source, can have come after it.
+        if alike and (not mine or alike[-1].rows == 1):
+            return alike[-1]
+        return next(iter(mine.values()), None)
+
     def row_counts(self) -> set[int]:
         """Where `resume` needs the file's digest."""
         return {point.rows - back for point in self.checkpoints() for back in (0, 1)}
@@ -101,11 +111,8 @@ def resume(
     `overwrites` says that the stream's identity makes writing a row again harmless.
     """
     slots = {slot.name: slot for slot in history.slots}
-    points = history.checkpoints()
-    alike = [point for point in points if point.slot in slots]
-    order = list(slots)
-    mine = [point for point in points if point.path == history.path.name]
-    latest = max(mine, key=lambda p: order.index(p.slot) if p.slot in slots else -1, default=None)
+    alike = [point for point in history.checkpoints() if point.slot in slots]
+    latest = history.latest()
     fresh = Resume(history.slots[-1])
 
     if latest and latest in alike and (kept := _rows_kept(latest, file, summary, notes)):
@@ -123,10 +130,11 @@ def resume(
         return fresh
     for point in sorted(alike, key=lambda point: -point.rows):
         if kept := _rows_kept(point, file, summary, notes):
-            notes.decide(
-                f"The first {kept:,} rows were imported from another path. "
-                "If they are other readings, give a --tag or --as-new."
-            )
+            if point.path != history.path.name:
+                notes.decide(
+                    f"The first {kept:,} rows were imported from another path. "
+                    "If they are other readings, give a --tag or --as-new."
+                )
             return Resume(slots[point.slot], kept)
     for point in alike:
         if point.rows > file.rows and point.marks.startswith(file.marks):

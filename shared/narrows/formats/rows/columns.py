@@ -110,6 +110,12 @@ class ColumnReader:
         }
 
     @property
+    def unproven_point(self) -> Spot | None:
+        """A value like 1.234 that is read with a decimal point."""
+        is_read_so = self.type == "DOUBLE" and self.mark == "."
+        return self._first.get(Kind.POINT_OR_THOUSANDS) if is_read_so else None
+
+    @property
     def missing(self) -> list[str]:
         """Words that are read as missing values."""
         kinds = [] if self.type == "VARCHAR" else [Kind.MISSING, Kind.NAN]

@@ -96,6 +96,9 @@ class Decoder:
 
         if commas := [column.name for column in columns if column.mark == "," and column.marks]:
             notes.decide(f"Numbers have a decimal comma, as in {show_all(commas, 3)}.")
+        unproven = next(filter(None, (column.unproven_point for column in columns)), None)
+        if unproven and not marks and not self._options.decimal:
+            notes.decide(f"The point in {unproven} is read as a decimal point (see --decimal).")
         if words := sorted({word for column in columns for word in column.missing}):
             notes.decide(f"Read as missing: {show_all(words)}.")
         if empty := [column.name for column in columns if column.type is None]:

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from narrows.formats.bodies import decode_rows
@@ -67,3 +68,16 @@ def schema(**types):
         for name, kind in types.items()
     ]
     return StreamSchema(name="s", identity="append", columns=tuple(columns))
+
+
+def ipc(table, opener=pa.ipc.new_stream, compression=None):
+    sink = pa.BufferOutputStream()
+    with opener(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as out:
+        out.write_table(table)
+    return sink.getvalue().to_pybytes(), ARROW
+
+
+def parquet(table, **options):
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", **options)
+    return sink.getvalue().to_pybytes(), PARQUET

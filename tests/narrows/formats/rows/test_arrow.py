@@ -4,14 +4,13 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from narrows.model.errors import BadInput, TooLarge
 from tests.narrows.formats.rows.bodies import (
-    ARROW,
-    PARQUET,
     decode,
+    ipc,
+    parquet,
     place,
     refusal,
     schema,
@@ -19,20 +18,8 @@ from tests.narrows.formats.rows.bodies import (
     typed,
 )
 
-
-def ipc(table, opener=pa.ipc.new_stream, compression=None):
-    sink = pa.BufferOutputStream()
-    with opener(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as out:
-        out.write_table(table)
-    return sink.getvalue().to_pybytes(), ARROW
-
-
-def parquet(table, **options):
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", **options)
-    return sink.getvalue().to_pybytes(), PARQUET
-
-
+# It must outlive every buffer that it gave out.
+METERED = pa.proxy_memory_pool(pa.default_memory_pool())
 WRITERS = {
     "stream": lambda table: ipc(table, compression="zstd"),
     "file": lambda table: ipc(table, pa.ipc.new_file, "lz4"),
@@ -142,7 +129,3 @@ def test_a_body_that_expands_is_refused_before_the_memory_is_spent(make):
     finally:
         pa.set_memory_pool(usual)
     assert METERED.max_memory() < 20_000_000
-
-
-# It must outlive every buffer that it gave out.
-METERED = pa.proxy_memory_pool(pa.default_memory_pool())

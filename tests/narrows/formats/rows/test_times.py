@@ -112,9 +112,8 @@ def test_offsets_agree_with_walking_through_a_year_in_utc(name, year):
         local = (datetime(year, 1, 1, tzinfo=UTC) + timedelta(minutes=30 * step)).astimezone(zone)
         offset = int(local.utcoffset().total_seconds())
         seen.setdefault(int(local.timestamp()) + offset, []).append(offset)
-    clocks = np.arange(min(seen), max(seen), 1800)
+    end = max(seen)
+    clocks = np.arange(min(seen), end, 1800)
     before, after = utc_offsets(clocks, zone)
     found = {int(c): [int(b)] for c, b, a in zip(clocks, before, after, strict=True) if a == b}
-    assert found == {
-        c: offsets for c, offsets in seen.items() if len(offsets) == 1 and c < max(seen)
-    }
+    assert found == {c: offsets for c, offsets in seen.items() if len(offsets) == 1 and c < end}
