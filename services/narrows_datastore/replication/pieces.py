@@ -47,7 +47,7 @@ def uncovered(stream: Stream, files: Files, covered: Ranges) -> list[Piece]:
         if ranges == partition.ranges:
             pieces.append(Piece(partition, ranges, contents.rows, contents.spans[0][0]))
         elif ranges:
-            pieces.append(Piece(partition, ranges, *_measure(files, partition.file, ranges)))
+            pieces.append(Piece(partition, ranges, *_measure(files, partition, ranges)))
     return pieces
 
 
@@ -61,7 +61,7 @@ def complete_until(stream: Stream, files: Files, lacking: Sequence[Piece]) -> in
 
 
 @lru_cache(maxsize=4096)
-def _measure(files: Files, file: str, ranges: Ranges) -> tuple[int, int | None]:
-    table = files.read(file, (SEQ, TIME))
+def _measure(files: Files, partition: Partition, ranges: Ranges) -> tuple[int, int | None]:
+    table = files.read(partition, (SEQ, TIME))
     times = integers(table, TIME)[in_ranges(table, ranges)]
     return len(times), int(times.min()) if len(times) else None

@@ -130,7 +130,7 @@ class Replicas:
     def _merge(self, origin: Origin, small: Sequence[Replica]) -> None:
         schema, tables = _schema_of(small), []
         for replica in small:
-            table = self._files.read(replica.file)
+            table = self._files.read(replica)
             tables.append(table.filter(in_ranges(table, replica.ranges)))
         contents, content = encode(schema, concat(schema, tables))
         merged = Replica(

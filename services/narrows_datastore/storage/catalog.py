@@ -27,10 +27,14 @@ CREATE TABLE IF NOT EXISTS ledger (stream TEXT PRIMARY KEY, shipped TEXT NOT NUL
 
 
 class Catalog:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, exists: bool) -> None:
+        """With `exists`, a new and empty catalog would disown the partitions, and is refused."""
         self._lock = threading.Lock()
         try:
             self._db = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+            if exists and not self.rows("SELECT name FROM sqlite_master"):
+                self._db.close()
+                raise NarrowsError(f"There are partitions, but no catalog. Restore {path}.")
             self._db.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; {_TABLES}")
         except sqlite3.Error as error:
             raise NarrowsError(

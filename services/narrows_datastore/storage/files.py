@@ -54,11 +54,8 @@ class Files:
         sync_folder(self.folder)
         return name
 
-    def read(self, name: str, columns: Collection[str] | None = None) -> pa.Table:
-        try:
-            return decode(self.folder / name, columns)
-        except (OSError, pa.ArrowInvalid) as error:
-            raise DamagedFile(self.folder / name, error) from error
+    def read(self, partition: Partition, columns: Collection[str] | None = None) -> pa.Table:
+        return decode(pa.BufferReader(self.read_checked(partition)), columns)
 
     def read_checked(self, partition: Partition) -> bytes:
         """The file's bytes, if they are still the ones that were written."""

@@ -1,7 +1,8 @@
 """The `series` identity: rows with equal tags and time are one row.
 
 A changed row moves to the commit that changed it last, taking its other fields along. A write
-that changes nothing, such as a retry, leaves a sealed row where it is, so its replicas stay valid.
+that changes nothing, such as a retry, leaves the row where it is, so its replicas stay valid.
+A row's place is thus the same however its commits were grouped for sealing.
 """
 
 from collections.abc import Sequence
@@ -47,7 +48,7 @@ def resolve(
         if _spans_any(partition, times)
         and len(numbers := _twins(schema, head, partition, files, times))
     }
-    sealed = [files.read(file).take(numbers) for file, numbers in twins.items()]
+    sealed = [files.read(p).take(twins[p.file]) for p in partitions if p.file in twins]
     sealed_rows = sum(map(len, sealed))
     table = concat(schema, [*sealed, head])
     order, starts = key_order(schema, table)
@@ -55,13 +56,18 @@ def resolve(
         return Resolved(head)
 
     table, firsts = table.take(order), np.flatnonzero(starts)
-    merged = pa.table([_last_value(v, firsts) for v in table.columns], schema=table.schema)
+    # The sort is stable, so a key's rows are in commit order, and a sealed one comes first.
+    last_change = np.maximum.reduceat(_numbers(starts | _changes(schema, table, starts)), firsts)
+    merged = pa.table(
+        {
+            name: values.take(last_change) if name == SEQ else _last_value(values, firsts)
+            for name, values in zip(table.column_names, table.columns, strict=True)
+        }
+    )
     if not twins:
         return Resolved(merged)
 
-    # The sort is stable, so a key's sealed row comes first among its rows.
-    is_sealed = order[firsts] < sealed_rows
-    changed = np.logical_or.reduceat(_differs_from_first(schema, table, starts), firsts)
+    is_sealed, changed = order[firsts] < sealed_rows, last_change > firsts
     replaced = is_sealed & changed
     lost = np.zeros(sealed_rows, bool)
     lost[order[firsts[replaced]]] = True
@@ -87,7 +93,7 @@ def _twins(
 ) -> Integers:
     """The numbers of the partition's rows whose key is also in `head`."""
     keys = {TIME, NANOS, SEQ, *schema.tags}
-    sealed = files.read(partition.file, keys)
+    sealed = files.read(partition, keys)
     sealed_times = integers(sealed, TIME)
     numbers = np.flatnonzero(np.isin(sealed_times, times))
     if not len(numbers):
@@ -101,19 +107,26 @@ def _twins(
 
 def _last_value(values: pa.ChunkedArray, firsts: Integers) -> pa.ChunkedArray:
     """Each key's last value that is not NULL."""
-    numbers = np.where(values.is_valid(), np.arange(len(values)), -1)
-    last = np.maximum.reduceat(numbers, firsts)
+    last = np.maximum.reduceat(_numbers(values.is_valid()), firsts)
     return values.take(pa.array(last, mask=last < 0))
 
 
-def _differs_from_first(schema: StreamSchema, table: pa.Table, starts: Mask) -> Mask:
-    first_of_key = np.flatnonzero(starts)[np.cumsum(starts) - 1]
-    differs = np.zeros(len(table), bool)
+def _changes(schema: StreamSchema, table: pa.Table, starts: Mask) -> Mask:
+    """Which rows give some field another value than the earlier rows of their key left it with."""
+    first_of_key = np.maximum.accumulate(_numbers(starts))
+    changes = np.zeros(len(table), bool)
     for column in schema.columns:
         if column.role == "field" and column.name in table.column_names:
             values = table[column.name].combine_chunks()
             if column.type == "DOUBLE":
                 values = values.view(pa.int64())  # NaN equals itself, and -0.0 is not 0.0.
-            unequal = pc.not_equal(values, values.take(first_of_key)).fill_null(True)
-            differs |= np.asarray(pc.and_(unequal, values.is_valid()))
-    return differs
+            before = np.append(-1, np.maximum.accumulate(_numbers(values.is_valid()))[:-1])
+            earlier = values.take(pa.array(before, mask=before < first_of_key))
+            unequal = pc.not_equal(values, earlier).fill_null(True)
+            changes |= np.asarray(pc.and_(unequal, values.is_valid()))
+    return changes
+
+
+def _numbers(chosen: Mask) -> Integers:
+    """Each chosen row's number, and -1 for the others."""
+    return np.where(chosen, np.arange(len(chosen)), -1)

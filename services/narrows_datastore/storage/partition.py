@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Collection
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -50,6 +49,9 @@ class Partition(BaseModel, frozen=True):
     ranges: Ranges
     contents: Contents
 
+    def __hash__(self) -> int:
+        return hash(self.file)
+
 
 def encode(schema: StreamSchema, table: pa.Table) -> tuple[Contents, memoryview]:
     """Sort `table` by tags and time, and make a Parquet file of it."""
@@ -83,13 +85,13 @@ def describe(table: pa.Table, content: pa.Buffer) -> Contents:
     )
 
 
-def decode(source: Path | pa.NativeFile, columns: Collection[str] | None = None) -> pa.Table:
+def decode(source: pa.NativeFile, columns: Collection[str] | None = None) -> pa.Table:
     """Read a partition's file, or those of `columns` that it has. Text is dictionary-encoded."""
     metadata = pq.read_metadata(source)
     names = metadata.schema.names
     wanted = [index for index, name in enumerate(names) if columns is None or name in columns]
     with pq.ParquetFile(
-        source, metadata=metadata, read_dictionary=wanted, page_checksum_verification=True
+        source, metadata=metadata, read_dictionary=wanted
     ) as file:
         # By index, because a name with a dot in it would be taken for a path.
         return file.reader.read_all(column_indices=wanted, use_threads=False)

@@ -67,7 +67,7 @@ class Sealer:
 
             overwritten = [p for p in stream.partitions if p.file in resolved.superseded]
             for old in overwritten:
-                rows = concat(stream.schema, [store.files.read(old.file)])
+                rows = concat(stream.schema, [store.files.read(old)])
                 keep = np.delete(np.arange(len(rows)), resolved.superseded[old.file])
                 written += self._write(stream, rows.take(keep), old.ranges)
             # Commits that left no rows join the next partition, so ranges stay contiguous.
@@ -112,7 +112,7 @@ class Sealer:
             if run is None:
                 return False
             small = stream.partitions[run]
-            rows = concat(stream.schema, [store.files.read(p.file) for p in small])
+            rows = concat(stream.schema, [store.files.read(p) for p in small])
             ranges = Ranges([(small[0].ranges[0][0], small[-1].ranges[-1][1])])
             written += self._write(stream, rows, ranges)
             with store.catalog.transaction() as db:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from narrows.model.errors import BadInput, NarrowsError, Unavailable
+from narrows.model.errors import BadInput, Unavailable
 from narrows.model.names import fold
 from narrows.model.schema import StreamSchema
 from narrows.runtime.settings import Settings
@@ -22,8 +22,6 @@ from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.receipts import Receipts
 from narrows_datastore.storage.stream import Sealed, Stream, numbered
 from narrows_datastore.storage.wal import Log
-
-_CATALOG = "catalog.sqlite"
 
 
 class Store:
@@ -38,9 +36,7 @@ class Store:
         self.settings = settings
         self.clock = clock
         self.files = Files(folder)
-        if not (folder / _CATALOG).exists() and any(self.files.folder.iterdir()):
-            raise NarrowsError(f"{folder} has partitions but no {_CATALOG}. Restore that file.")
-        self.catalog = Catalog(folder / _CATALOG)
+        self.catalog = Catalog(folder / "catalog.sqlite", exists=any(self.files.folder.iterdir()))
         self.receipts = Receipts(self.catalog)
         self.streams: Mapping[str, Stream] = self._sealed_streams()
         """By folded name. Replaced on each change, and never changed in place."""

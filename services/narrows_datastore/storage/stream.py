@@ -72,7 +72,7 @@ class Stream:
 
     def live_rows(self, files: Files, partition: Partition, ranges: Ranges) -> pa.Table:
         """The partition's rows within `ranges`, less those that the head overwrites."""
-        table = files.read(partition.file)
+        table = files.read(partition)
         keep = in_ranges(table, ranges)
         keep[self.resolved(files).superseded.get(partition.file, np.zeros(0, int))] = False
         return table.filter(keep)
