@@ -13,8 +13,10 @@ from narrows.model.errors import NarrowsError
 _STOP_S = 20
 _POLL_S = 0.03
 
-# The pipe closes without a word only if the owner has died.
-_WATCHDOG = 'read -r _ || kill -9 "$1"'
+# The server gives the watchdog its pid before it starts, so that it is never unwatched. After that,
+# the watchdog's pipe closes without a word only if the owner has died.
+_ANNOUNCE = 'echo $$ >&0 && exec "$@" </dev/null'
+_WATCHDOG = 'read -r pid && { read -r _ || kill -9 "$pid"; }'
 
 
 class Process:
@@ -22,22 +24,22 @@ class Process:
 
     def __init__(self, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None):
         # Sessions of their own keep the terminal's Ctrl-C away: the owner ends them in order.
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         with log.open("ab") as output:
             self._child = subprocess.Popen(
-                command,
+                ["/bin/sh", "-c", _ANNOUNCE, "sh", *command],
                 env=env,
-                stdin=subprocess.DEVNULL,
+                stdin=self._watchdog.stdin,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             )
         self.pid = self._child.pid
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, "watchdog", str(self.pid)],
-            stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
         self._descendants: list[psutil.Process] = []
 
     @property

@@ -2,14 +2,17 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import httpx
+import pyarrow as pa
 
-from narrows.client import Client
-from narrows.model.errors import NarrowsError
+from narrows.client import Client, stream_path
+from narrows.formats.problems import read_problem
+from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import Sites
 from narrows_loadgen.ports import Port
 from narrows_loadgen.processes import Process, wait_until
@@ -19,6 +22,8 @@ SERVICES = ("datastore", "broker", "manager")
 
 _WAIT_S = 90
 _LOG_TAIL = 4000
+_REQUEST_BYTES = 8 * 2**20
+_ARROW = "application/vnd.apache.arrow.stream"
 
 
 @dataclass
@@ -82,6 +87,25 @@ class Site:
         answer = self.http.get(f"{self.url_of('broker')}/v1/sites")
         return Sites.model_validate_json(answer.raise_for_status().content)
 
+    def query_table(self, sql: str) -> pa.Table:
+        """The answer with its exact types, which JSON does not keep."""
+        answer = self._post("/v1/query", json={"sql": sql}, headers={"accept": _ARROW})
+        return pa.ipc.open_stream(answer).read_all()
+
+    def append_table(self, stream: str, table: pa.Table, tags: Sequence[str] = ()) -> None:
+        """Write as Arrow, in as many requests as its size calls for."""
+        requests = table.nbytes // _REQUEST_BYTES + 1
+        for batch in table.combine_chunks().to_batches(table.num_rows // requests + 1):
+            body = pa.BufferOutputStream()
+            with pa.ipc.new_stream(body, batch.schema) as writer:
+                writer.write(batch)
+            self._post(
+                f"{stream_path(stream)}/rows",
+                content=body.getvalue().to_pybytes(),
+                params={"identity": "append", "tags": list(tags)},
+                headers={"content-type": _ARROW},
+            )
+
     def log(self) -> str:
         """What its processes have written, over all restarts."""
         return "".join(server.log.read_text(errors="replace") for server in self._servers)
@@ -131,6 +155,15 @@ class Site:
 
     def _server(self, service: str) -> _Server:
         return self._servers[SERVICES.index(service) % len(self._servers)]
+
+    def _post(self, path: str, **options: Any) -> bytes:
+        try:
+            answer = self.http.post(self.url + path, **options)
+        except httpx.TransportError as error:
+            raise Unavailable(self._failure(f"does not answer ({error!r})")) from error
+        if not answer.is_success:
+            raise read_problem(answer.status_code, answer.content)
+        return answer.content
 
     def _launch(self, server: _Server) -> Process:
         settings = {"parent": parent_url(self.parent)} | self._settings

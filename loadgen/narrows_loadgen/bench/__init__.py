@@ -1,0 +1,1 @@
+"""`narrows bench`: narrows beside its peers, in one run on one machine."""

@@ -1,0 +1,1 @@
+"""`narrows demo`: one workload, run under each replication strategy, with its bytes counted."""
