@@ -17,6 +17,8 @@ class Limit:
             )
 
 
+# So that an offset fits 32 bits.
+BYTES = Limit(2**30, "bytes")
 LINES = Limit(2_000_000, "lines")
 MEASUREMENTS = Limit(10_000, "measurements")
 NAMES = Limit(100_000, "different names")

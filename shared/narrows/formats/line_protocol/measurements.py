@@ -1,7 +1,7 @@
 """Sorts the points and cells of a body by measurement, and each measurement's cells by name."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,11 +28,12 @@ class Measurement:
     """By folded name."""
 
 
-def by_measurement(readings: list[Reading], names: Names) -> list[Measurement]:
+def by_measurement(blocks: Iterable[Reading], names: Names) -> list[Measurement]:
     """In order of first appearance."""
-    points = Points.join([reading.points for reading in readings])
-    if not len(points.lines):
+    readings = [reading for reading in blocks if len(reading.points.lines)]
+    if not readings:
         return []
+    points = Points.join([reading.points for reading in readings])
     spellings = names.spellings
     folded: dict[str, int] = {}
     number_of_name = np.zeros(len(spellings), np.int64)
@@ -53,7 +54,10 @@ def by_measurement(readings: list[Reading], names: Names) -> list[Measurement]:
 
 
 def _by_column(readings: list[Reading], base_of_line: Indices) -> list[tuple[int, Cells]]:
-    """In order of first appearance. A code is a measurement's base plus a name's number."""
+    """In order of first appearance. A code is a measurement's base plus a name's number.
+
+    Empties `readings`, so that each part is freed as soon as it has been copied.
+    """
     columns: dict[tuple[int, Kind], list[Cells]] = defaultdict(list)
     unsorted: dict[Kind, list[Cells]] = defaultdict(list)
     for reading in readings:
@@ -62,12 +66,13 @@ def _by_column(readings: list[Reading], base_of_line: Indices) -> list[tuple[int
         for cells in reading.cells:
             if len(cells.lines):
                 unsorted[cells.kind].append(cells)
-    for kind, parts in unsorted.items():
-        cells = Cells.join(parts)
+    readings.clear()
+    for kind in list(unsorted):
+        cells = Cells.join(unsorted.pop(kind))
         for code, members in _groups(base_of_line[cells.lines] + cells.names):
             columns[code, kind].append(cells.take(members))
             limits.COLUMNS.check(len(columns))
-    joined = [(code, Cells.join(parts)) for (code, _), parts in columns.items()]
+    joined = [(code, Cells.join(columns.pop((code, kind)))) for code, kind in list(columns)]
     return sorted(joined, key=lambda column: int(column[1].offsets[0]))
 
 

@@ -49,6 +49,7 @@ def _cells(block: Block, layout: Layout, names: Names, unsure: Mask) -> list[Cel
             lines = layout.cell_lines[cells]
             values, doubts = block.values(kind, layout.equals[cells] + 1, layout.value_ends[cells])
             unsure[lines[doubts]] = True
-            offsets = layout.key_starts[cells] + block.offset
-            found.append(Cells(kind, lines + block.first_line, offsets, numbers[cells], values))
+            lines = lines.astype(np.int32) + block.first_line
+            offsets = layout.key_starts[cells].astype(np.int32) + block.offset
+            found.append(Cells(kind, lines, offsets, numbers[cells], values))
     return found

@@ -54,13 +54,14 @@ def parse_lines(
     (2, 18)
     """
     clock = Clock.of(precision, arrival_ns)
+    limits.BYTES.check(len(body))
     lines = count_byte(np.frombuffer(body, np.uint8), NEWLINE) + (not body.endswith(b"\n"))
     limits.LINES.check(lines)
     names, refusals = Names(), Refusals(body, lines)
-    readings = list(_read(body, clock, names, refusals))
+    measurements = by_measurement(_read(body, clock, names, refusals), names)
 
     batches, cells = [], 0
-    for measurement in by_measurement(readings, names) if readings else []:
+    for measurement in measurements:
         try:
             check_name("measurement", measurement.name)
         except BadInput as error:

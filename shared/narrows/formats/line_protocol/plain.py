@@ -248,5 +248,5 @@ def _show(text: str | bytes) -> str:
 
 def _pack(kind: Kind, cells: list[tuple[int, int, int, Value]]) -> Cells:
     *places, values = zip(*cells, strict=True)
-    lines, offsets, names = np.array(places, np.int64)
+    lines, offsets, names = np.array(places, np.int32)
     return Cells(kind, lines, offsets, names, pa.array(values, arrow_type(kind)))

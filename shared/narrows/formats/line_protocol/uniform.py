@@ -51,7 +51,7 @@ def read_uniform(block: Block, clock: Clock, names: Names) -> Reading | None:
     grid[-1] -= block.data[grid[-1] - 1] == RETURN
 
     count = len(starts)
-    lines = np.arange(block.first_line, block.first_line + count)
+    lines = np.arange(block.first_line, block.first_line + count, dtype=np.int32)
     micros: Indices = np.full(count, clock.arrival_us)
     nanos = np.zeros_like(micros)
     if shape["stamp"]:
@@ -117,7 +117,7 @@ def _column(
     if doubts.any():
         return None
     name = np.full(len(lines), names.number(head[1:-1].decode()), np.int32)
-    return Cells(kind, lines, signs + (block.offset + 1), name, values)
+    return Cells(kind, lines, signs.astype(np.int32) + (block.offset + 1), name, values)
 
 
 def _all_read(block: Block, places: Indices, text: bytes) -> bool:
