@@ -42,6 +42,12 @@ def test_a_point_that_nothing_proves_decimal_is_pointed_out(save, preview):
     assert "--decimal" not in preview(save("time\tv\tw\n2024-01-01\t1.234\t0.5\n")).output
 
 
+def test_a_mark_borrowed_from_another_column_and_units_in_values_are_pointed_out(save, preview):
+    output = preview(save("time;a;b;c\n2024-01-01;1,510;2,6;4,7 kWh\n")).output
+    assert "'1,510' on line 2, in 'a', are read with a decimal comma" in output
+    assert "the unit in '4,7 kWh'" in output
+
+
 def test_users_text_stays_text(save, preview):
     path = save("time,[bold]s\n2024-01-01,\x1b[2J[red]x\n", "[b]\x1b[2J.csv")
     output = preview(path, "--stream", "s").output

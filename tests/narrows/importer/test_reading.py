@@ -81,6 +81,7 @@ FILES = {
     "units.csv": CSV.replace("v\n", "v\nUTC,kW\n"),
     "restarted.csv": CSV.replace("1.5\n", "1.5\nstamp,v\n"),
     "index.csv": CSV.replace("stamp", ""),
+    "edited toa5.dat": "Station 4\nTOA5,1\nTIMESTAMP,v\nTS,\n\n,Avg\n" + CSV.partition("\n")[2],
     "toa5.dat": '"TOA5","1","CR1000","2"\n"TIMESTAMP","v"\n"TS",""\n"",""\n'
     + CSV.partition("\n")[2],
 }

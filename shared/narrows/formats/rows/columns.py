@@ -1,5 +1,6 @@
 """One tag or field: its type, decided from all of its values."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -35,7 +36,8 @@ _SHOWS_MARK: dict[Kind, DecimalMark] = {
     Kind.COMMA: ",",
     Kind.THOUSANDS_POINTS: ",",
 }
-_MARK_NAMES = {".": "point", ",": "comma"}
+MARK_NAMES = {".": "point", ",": "comma"}
+_WITH_UNIT = re.compile(r"[-+]?\d+(?:[.,]\d+ ?| )[^\d\s]{1,6}|\d+%")
 
 
 class ColumnReader:
@@ -110,10 +112,11 @@ class ColumnReader:
         }
 
     @property
-    def unproven_point(self) -> Spot | None:
-        """A value like 1.234 that is read with a decimal point."""
-        is_read_so = self.type == "DOUBLE" and self.mark == "."
-        return self._first.get(Kind.POINT_OR_THOUSANDS) if is_read_so else None
+    def unproven(self) -> Spot | None:
+        """A value like 1.234, where no other in the column shows what its mark means."""
+        if self.type not in NUMBERS or self.marks:
+            return None
+        return next((self._first[kind] for kind in _EITHER if kind in self._first), None)
 
     @property
     def missing(self) -> list[str]:
@@ -174,7 +177,7 @@ class ColumnReader:
                 file="Give --decimal . or --decimal , to name the decimal mark.",
                 body="Separate values by commas, with decimal points and no thousands marks.",
             )
-            sign = _MARK_NAMES[_EITHER[either[0]]]
+            sign = MARK_NAMES[_EITHER[either[0]]]
             raise self._first[either[0]].refuse(
                 f"may have a decimal {sign} or a thousands {sign}. {remedy}"
             )
@@ -298,6 +301,12 @@ class ColumnReader:
             notes.warn(
                 f"{show(self.name)} is text, because numbers such as {self._quoted_number} are "
                 f"written as strings. To read them as numbers, give --number {show(self.name)}."
+            )
+        word = self._first.get(Kind.TEXT)
+        if word and not (self._as_text or self._stored) and _WITH_UNIT.fullmatch(word.value):
+            notes.warn(
+                f"{show(self.name)} is text, because of the unit in {word}. "
+                "To store numbers, take the units out of the values."
             )
         readings = numbers - {Kind.NAN} | (kinds & {Kind.ODD_NUMBER})
         if not readings or (Kind.PADDED in kinds and not kinds & _FRACTIONS):

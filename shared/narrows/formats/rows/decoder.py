@@ -17,7 +17,7 @@ from narrows.formats.rows.cells import (
     to_mask,
     too_many_columns,
 )
-from narrows.formats.rows.columns import ColumnReader
+from narrows.formats.rows.columns import MARK_NAMES, ColumnReader
 from narrows.formats.rows.options import ReadOptions
 from narrows.formats.rows.times import TimeReader
 from narrows.model.batch import NANOS_TYPE, TIME_TYPE, Batch
@@ -96,9 +96,14 @@ class Decoder:
 
         if commas := [column.name for column in columns if column.mark == "," and column.marks]:
             notes.decide(f"Numbers have a decimal comma, as in {show_all(commas, 3)}.")
-        unproven = next(filter(None, (column.unproven_point for column in columns)), None)
-        if unproven and not marks and not self._options.decimal:
-            notes.decide(f"The point in {unproven} is read as a decimal point (see --decimal).")
+        unproven = [column for column in columns if column.unproven and not self._options.decimal]
+        if unproven:
+            reason = "as other columns have" if marks else "see --decimal"
+            notes.decide(
+                f"Numbers such as {unproven[0].unproven}, in "
+                f"{show_all((column.name for column in unproven), 3)}, are read with a decimal "
+                f"{MARK_NAMES[unproven[0].mark]} ({reason})."
+            )
         if words := sorted({word for column in columns for word in column.missing}):
             notes.decide(f"Read as missing: {show_all(words)}.")
         if empty := [column.name for column in columns if column.type is None]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, takewhile
 
 from narrows.formats.rows.cells import Notes, check_distinct, too_many_columns
 from narrows.formats.rows.options import ReadOptions
@@ -99,13 +100,13 @@ def find_layout(sample: Sequence[Row], options: ReadOptions) -> Layout | None:
         return None
     if options.column_names:
         return Layout(options.column_names, None, rows[0].line)
-    is_toa5 = rows[0].filled[0] == "TOA5" and len(rows) > 1
-    at = 1 if is_toa5 and not options.header_line else _find_header(rows, options)
+    toa5_header = _toa5_header(rows)
+    at = toa5_header if toa5_header and not options.header_line else _find_header(rows, options)
     if at is None:
         return Layout((), None, rows[0].line)
     header, below = rows[at], rows[at + 1 :]
-    if is_toa5:  # Campbell loggers always write units and then the kind of aggregation.
-        units = [row for row in below if row.line < header.next_line + 2]
+    if toa5_header:  # Units, and then the kind of aggregation.
+        units = list(takewhile(lambda row: not any(map(looks_like, row.filled)), below[:2]))
     else:
         units = _unit_rows(below)
     names = tuple("" if _FILLER.match(cell) else cell.strip() for cell in header.cells)
@@ -113,6 +114,16 @@ def find_layout(sample: Sequence[Row], options: ReadOptions) -> Layout | None:
     names = names[: named + _MAX_UNNAMED_AT_END]
     first_line = (units[-1] if units else header).next_line
     return Layout(names, header, first_line, tuple(rows[:at]), tuple(units))
+
+
+def _toa5_header(rows: Sequence[Row]) -> int | None:
+    """Campbell loggers put a line about themselves above the header."""
+    for at, (above, row) in enumerate(pairwise(rows), 1):
+        if above.filled[0] == "TOA5" and row.names_time:
+            return at
+        if above.names_time and not above.has_values:
+            break
+    return None
 
 
 def _find_header(rows: Sequence[Row], options: ReadOptions) -> int | None:
