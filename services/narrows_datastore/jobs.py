@@ -75,10 +75,10 @@ class Input:
 @dataclass(frozen=True)
 class Partial:
     payload: bytes
-    charges: dict[int, float]
-    """The payload's bytes, shared among the pieces that they came from."""
+    shares: dict[int, float]
+    """The share of the payload that came from each piece."""
     overflowed: bool = False
-    """The result is past the limit, and the charges are for its beginning."""
+    """The result is past the limit, and the payload is only its beginning."""
 
 
 @dataclass(frozen=True)

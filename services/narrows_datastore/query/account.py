@@ -1,7 +1,6 @@
 """One stream's standing with the parent during one request: what it lacks, and what to copy."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from narrows.algorithms.replication import should_replicate
 from narrows.model.coverage import Coverage, Ranges, Verdict
@@ -42,19 +41,17 @@ class Account:
             ledger.settle(self._key, coverage.ranges)
         self._pieces = uncovered(stream, files, self._verdict.vouched(coverage.ranges))
         self._offers: list[Offer] = []
-        self._charges: Counter[int] = Counter()
+        self._charges: Mapping[int, float] = {}
 
     def sources(self, fragment: Fragment, site: str) -> Sources:
         return own_sources(fragment, site, self._stream, self._files, self._pieces)
 
-    def weigh(self, charges: Sequence[Mapping[int, float]]) -> bool:
+    def weigh(self, charges: Mapping[int, float]) -> bool:
         """Offer each piece that these results would take past the threshold; say if there was one.
 
         If so, the results must be computed again without those pieces.
         """
-        self._charges = Counter()
-        for charge in charges:
-            self._charges.update(charge)
+        self._charges = charges
         if self._threshold is None:
             return False
         shipped = self._ledger.shipped(self._key, (piece.ranges for piece in self._pieces))
@@ -64,7 +61,7 @@ class Account:
                 for number, piece in enumerate(self._pieces)
                 if should_replicate(
                     shipped=shipped[number],
-                    result=self._charges[number],
+                    result=charges.get(number, 0),
                     cost=piece.cost,
                     threshold=self._threshold,
                 )
@@ -80,7 +77,7 @@ class Account:
         head = Ranges([(self._stream.sealed_seq + 1, self._stream.seq)])
         ranges = [*(piece.ranges for piece in self._pieces), head]
         self._ledger.charge(self._key, {ranges[n][0][0]: b for n, b in self._charges.items()})
-        if self._threshold is None or not self._charges[len(self._pieces)]:
+        if self._threshold is None or len(self._pieces) not in self._charges:
             return False
         cost = self._stream.head.size / _HEAD_COMPRESSION
         (shipped,) = self._ledger.shipped(self._key, [head])

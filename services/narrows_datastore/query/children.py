@@ -140,7 +140,7 @@ class Children:
         child, key = origin
         schemas = view.below.get(child, {}).get(key)
         ask = StreamAsk(schemas=schemas.digest if schemas else "", threshold=threshold)
-        ask.coverage = view.held.get(origin, Held()).coverage()
+        ask.coverage = view.held.get(origin, Held()).coverage
         if ask.coverage and len(ask.coverage.ranges) > _MAX_INLINE_RANGES:
             ask.coverage_version = messages.digest(messages.encode(ask.coverage))
             if abridged and self._told.get(origin) == ask.coverage_version:

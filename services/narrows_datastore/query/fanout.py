@@ -88,9 +88,16 @@ async def fan_out(
     except* NarrowsError as failures:
         raise failures.exceptions[0] from None
 
-    below = FromBelow([[] for _ in fragments], [[] for _ in fragments], {})
-    for branch, task in zip(asked, tasks, strict=True):
-        if isinstance(given := task.result(), SchemasChanged):
+    outcomes = [task.result() for task in tasks]
+    return await asyncio.to_thread(_assemble, len(fragments), asked, outcomes)
+
+
+def _assemble(
+    fragments: int, asked: Sequence[Branch], outcomes: Sequence[Contribution | SchemasChanged]
+) -> FromBelow:
+    below = FromBelow([[] for _ in range(fragments)], [[] for _ in range(fragments)], {})
+    for branch, given in zip(asked, outcomes, strict=True):
+        if isinstance(given, SchemasChanged):
             raise given
         below.missing.update(given.missing)
         for (number, fragment), payload in zip(

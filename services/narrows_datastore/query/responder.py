@@ -1,8 +1,8 @@
 """Answers the parent, for this site and all below it, leaving out what the parent holds."""
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 from narrows.formats.wire import join_parts
 from narrows.model.coverage import Coverage, Verdict
@@ -20,6 +20,7 @@ from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.replication.fetcher import Tally
 from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
+from narrows_datastore.replication.pricing import Pricing
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
 
@@ -44,6 +45,7 @@ class Responder:
         self._ledger = ledger
         self._outbox = outbox
         self._seal_soon = seal_soon
+        self._pricing = Pricing()
         self._coverages: OrderedDict[str, Coverage] = OrderedDict()
 
     async def answer(self, ask: Ask) -> list[bytes]:
@@ -135,6 +137,7 @@ class Responder:
                     limit="result",
                 )
             payloads.append(partial.payload)
+        self._pricing.sent(payloads)
         return payloads, below.missing
 
     async def _own(
@@ -146,8 +149,17 @@ class Responder:
             for number, fragment in fragments.items():
                 if sources := await asyncio.to_thread(account.sources, fragment, view.site):
                     partials[number] = await self._run(Input(fragment, tuple(sources)))
-            if not await asyncio.to_thread(account.weigh, [p.charges for p in partials.values()]):
+            charges = await asyncio.to_thread(self._charges, partials.values())
+            if not await asyncio.to_thread(account.weigh, charges):
                 return partials
+
+    def _charges(self, partials: Iterable[Partial]) -> dict[int, float]:
+        charges = defaultdict[int, float](float)
+        for partial in partials:
+            price = self._pricing.price(partial.payload)
+            for piece, share in partial.shares.items():
+                charges[piece] += price * share
+        return charges
 
     async def _run(self, one: Input) -> Partial:
         return await self._workers.run(RunFragment(one, self._settings.max_result_bytes))

@@ -59,8 +59,9 @@ class Fetcher:
         path = self._folder / f"{messages.digest(origin[0].encode())}-{offer.token}.part"
         async with self._locks.setdefault(path, asyncio.Lock()):
             for replica in self._replicas.held.get(origin, Held()).live:
-                if replica.contents.sha256 == offer.contents.sha256:
-                    return replica.model_copy(update={"ranges": offer.ranges, "trimmed": False})
+                same = replica.contents.sha256 == offer.contents.sha256
+                if same and replica.ranges == offer.ranges:
+                    return replica  # Another query has just fetched it.
             try:
                 if not self.has_room(offer.contents.size):
                     raise Unavailable("There is no room for another replica.")

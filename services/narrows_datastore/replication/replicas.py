@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from narrows.model.names import RESERVED
 from narrows.model.schema import Column, StreamSchema
 from narrows_datastore.messages import Offer
 from narrows_datastore.storage.catalog import Catalog
-from narrows_datastore.storage.compaction import choose_run
+from narrows_datastore.storage.compaction import run_to_merge
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition, encode
 from narrows_datastore.storage.stream import Stream
@@ -39,10 +40,11 @@ class Held:
     replicas: tuple[Replica, ...] = ()
     complete_until: int | None = None
 
-    @property
+    @cached_property
     def live(self) -> list[Replica]:
         return [replica for replica in self.replicas if not replica.orphaned]
 
+    @cached_property
     def coverage(self) -> Coverage | None:
         if not (live := self.live):
             return None
@@ -122,7 +124,7 @@ class Replicas:
             for _, alike in groupby(live, lambda r: (r.position.epoch, r.overwrite_version)):
                 replicas = list(alike)
                 max_rows = Stream(_schema_of(replicas)).partition_rows(partition_rows)
-                if run := choose_run([replica.contents.rows for replica in replicas], max_rows):
+                if run := run_to_merge(replicas, max_rows):
                     self._merge(origin, replicas[run])
                     return True
         return False

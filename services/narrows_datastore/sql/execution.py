@@ -14,7 +14,7 @@ from narrows_datastore.sql.statements import empty_result, over_results, over_ro
 
 
 def run_fragment(db: Connection, job: RunFragment) -> Partial:
-    """The fragment's result over the input. Where it merges payloads, nothing is charged."""
+    """The fragment's result over the input. Where it merges payloads, there are no shares."""
     fragment = job.input.fragment
     if job.input.payloads:
         table, overflowed = fetch(
@@ -24,12 +24,10 @@ def run_fragment(db: Connection, job: RunFragment) -> Partial:
 
     query = over_rows(fragment, rows_sql(db, fragment, job.input.sources), traced=True)
     traced, overflowed = fetch(db.sql(query), job.max_bytes)
-    table = traced.drop_columns(["first_piece", "last_piece"])
-    payload = encode_table(table)
-    # An answer's schema is sent whatever is replicated, so it is charged to no piece.
-    size = min(len(payload), table.nbytes)
     shares = _shares(np.asarray(traced["first_piece"]), np.asarray(traced["last_piece"]))
-    return Partial(payload, {piece: size * share for piece, share in shares.items()}, overflowed)
+    return Partial(
+        encode_table(traced.drop_columns(["first_piece", "last_piece"])), shares, overflowed
+    )
 
 
 def run_final(db: Connection, job: RunFinal) -> Rendered:

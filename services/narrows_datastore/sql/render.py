@@ -128,7 +128,9 @@ def _csv_line(values: Sequence[str], types: Sequence[DuckDBPyType]) -> str:
     for value, kind in zip(values, types, strict=True):
         cell = _text(value, kind)
         if kind.id not in {*_AS_THEY_ARE, *_NAIVE_TIMES, "float", "double", "date", "interval"}:
-            formula = f"regexp_matches({cell}, {_FORMULA}) AND NOT regexp_full_match({cell}, {_NUMBER})"
+            formula = (
+                f"regexp_matches({cell}, {_FORMULA}) AND NOT regexp_full_match({cell}, {_NUMBER})"
+            )
             cell = f"CASE WHEN {formula} THEN '''' || {cell} ELSE {cell} END"
             quoted = f"""'"' || replace({cell}, '"', '""') || '"'"""
             cell = (

@@ -32,6 +32,7 @@ class Contents(BaseModel, frozen=True):
 
     rows: int
     size: int
+    decoded_size: int
     sha256: str
     columns: _Columns
     """Names and types, in the file's order. A column without any value is left out."""
@@ -74,6 +75,7 @@ def describe(table: pa.Table, content: pa.Buffer) -> Contents:
     return Contents(
         rows=len(table),
         size=len(content),
+        decoded_size=table.nbytes,
         sha256=hashlib.sha256(content).hexdigest(),
         columns=columns,
         spans=_spans(integers(table, TIME)),
@@ -90,9 +92,7 @@ def decode(source: pa.NativeFile, columns: Collection[str] | None = None) -> pa.
     metadata = pq.read_metadata(source)
     names = metadata.schema.names
     wanted = [index for index, name in enumerate(names) if columns is None or name in columns]
-    with pq.ParquetFile(
-        source, metadata=metadata, read_dictionary=wanted
-    ) as file:
+    with pq.ParquetFile(source, metadata=metadata, read_dictionary=wanted) as file:
         # By index, because a name with a dot in it would be taken for a path.
         return file.reader.read_all(column_indices=wanted, use_threads=False)
 

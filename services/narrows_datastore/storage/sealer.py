@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from narrows.model.coverage import Ranges
 from narrows.model.errors import Unavailable
-from narrows_datastore.storage.compaction import choose_run
+from narrows_datastore.storage.compaction import run_to_merge
 from narrows_datastore.storage.overwrites import resolve
 from narrows_datastore.storage.partition import Partition, encode
 from narrows_datastore.storage.store import Store
@@ -107,8 +107,9 @@ class Sealer:
         store = self._store
         with self._step() as written:
             stream = store.streams[key]
-            sizes = [partition.contents.rows for partition in stream.partitions]
-            run = choose_run(sizes, stream.partition_rows(store.settings.partition_rows))
+            run = run_to_merge(
+                stream.partitions, stream.partition_rows(store.settings.partition_rows)
+            )
             if run is None:
                 return False
             small = stream.partitions[run]

@@ -1,0 +1,207 @@
+"""What is copied and when, and what replicas are good for."""
+
+import itertools
+import shutil
+
+import pytest
+
+from narrows_loadgen.plant import Plant, line_protocol
+from narrows_loadgen.wire import Wire
+from tests.support.live import ask, eventually, metric, replicas, set_policy
+
+
+@pytest.fixture(scope="module")
+def pair(shared_fleet):
+    cloud = shared_fleet.start("cloud")
+    wire = Wire(cloud)
+    return cloud, shared_fleet.start("plant", parent=wire), wire
+
+
+def load(plant, stream, source=None, seconds=400, flush=True):
+    plant.client.write_lines(line_protocol(stream, (source or Plant(20)).advance(seconds)))
+    if flush:
+        plant.client.flush()
+
+
+def own(plant, stream):
+    return [p for p in plant.client.partitions() if p["stream"] == stream]
+
+
+def read_one_field(cloud, stream):
+    return cloud.client.query(f"SELECT median(speed), count(*) FROM {stream}")
+
+
+def test_a_partition_goes_only_once_shipping_would_have_cost_more(pair):
+    cloud, plant, _ = pair
+    load(plant, "rent")
+    (partition,) = own(plant, "rent")
+    answers, fields = [], itertools.cycle(["speed", "flow", "current", "temperature"])
+    while not replicas(cloud, "rent"):
+        answers.append(cloud.client.query(f"SELECT median({next(fields)}) FROM rent"))
+        assert len(answers) < 20
+    *shipping, copying = [answer["stats"]["link_bytes"] for answer in answers]
+    assert len(shipping) >= 2
+    assert sum(shipping) - 3000 <= partition["bytes"] <= sum(shipping) + 1.5 * max(shipping)
+    assert copying == pytest.approx(partition["bytes"], abs=2500)
+    again = read_one_field(cloud, "rent")
+    assert again["stats"]["link_bytes"] < 600
+    assert again["rows"] == [[answers[0]["rows"][0][0], 8000]]
+
+
+def test_a_result_that_the_link_reduces_to_nothing_earns_no_copy(pair):
+    cloud, plant, _ = pair
+    load(plant, "steady")
+    sql = "SELECT machine, time_bucket('10 s', time), avg(flow) FROM steady GROUP BY ALL"
+    spent = sum(cloud.client.query(sql)["stats"]["link_bytes"] for _ in range(25))
+    assert not replicas(cloud, "steady")
+    assert 0.4 * spent < own(plant, "steady")[0]["shipped_bytes"] <= spent
+
+
+def test_only_the_partitions_that_are_read_are_charged(pair):
+    cloud, plant, _ = pair
+    source = Plant(20)
+    for _ in range(2):
+        load(plant, "halves", source)
+    cloud.client.query("SELECT speed FROM halves WHERE epoch(time) % 3600 >= 400")
+    first, second = own(plant, "halves")
+    assert first["shipped_bytes"] == 0 < second["shipped_bytes"]
+
+
+def test_compaction_neither_resends_rows_nor_forgets_their_history(pair):
+    cloud, plant, _ = pair
+    source = Plant(20)
+    load(plant, "merged", source)
+    cloud.client.query("FROM merged")
+    assert len(replicas(cloud, "merged")) == 1
+    load(plant, "merged", source)
+    read_one_field(cloud, "merged")
+    shipped = own(plant, "merged")[1]["shipped_bytes"]
+    for _ in range(2):
+        load(plant, "merged", source)
+    eventually(lambda: len(own(plant, "merged")) == 1)
+    assert own(plant, "merged")[0]["shipped_bytes"] == shipped > 0
+
+    assert len(cloud.client.query("FROM merged")["rows"]) == 32_000
+    assert [(r["rows"], r["seq"]) for r in replicas(cloud, "merged")] == [
+        (8000, [[1, 1]]),
+        (24_000, [[2, 4]]),
+    ]
+
+
+def test_an_overwrite_withdraws_only_the_commit_that_it_touches(pair):
+    cloud, plant, _ = pair
+    set_policy(cloud, "replicate-all", name="edits", stream="edits")
+    for second in (1, 2, 3):
+        plant.client.write_lines(f"edits v={second} {second}", precision="s")
+    plant.client.flush()
+    eventually(lambda: replicas(cloud, "edits"))
+    plant.client.write_lines("edits v=20 2", precision="s")
+    assert cloud.client.query("SELECT v FROM edits ORDER BY time")["rows"] == [[1], [20], [3]]
+    assert [r["seq"] for r in replicas(cloud, "edits")] == [[[1, 1], [3, 3]]]
+
+
+def test_unsealed_rows_that_are_read_again_and_again_are_sealed_and_copied(pair):
+    cloud, plant, _ = pair
+    load(plant, "hot", flush=False)
+    eventually(lambda: cloud.client.query("FROM hot")["stats"]["partitions_replicated"])
+
+
+def test_small_replicas_are_compacted(pair):
+    cloud, plant, _ = pair
+    set_policy(cloud, "replicate-all", name="crumbs", stream="crumbs")
+    for number in range(8):
+        plant.client.write("crumbs", [{"v": number if number < 2 else number + 0.5}])
+        plant.client.flush()
+        eventually(lambda n=number: sum(r["rows"] for r in replicas(cloud, "crumbs")) > n)
+    eventually(lambda: len(replicas(cloud, "crumbs")) < 8)
+    assert cloud.client.query("SELECT count(*), sum(v) FROM crumbs")["rows"] == [[8, 31]]
+
+
+def test_a_ragged_coverage_is_sent_by_version_and_again_after_a_restart(fleet):
+    cloud = fleet.start("cloud", replication="replicate-all")
+    plant = fleet.start("plant", parent=cloud)
+    for second in range(60):
+        plant.client.write_lines(f"s v=1 {second}", precision="s")
+    plant.client.flush()
+    eventually(lambda: replicas(cloud))
+    set_policy(cloud, "ship-only")
+    plant.client.write_lines("\n".join(f"s v=2 {n}" for n in range(0, 60, 2)), precision="s")
+    for restart in (False, False, False, True, False):
+        if restart:
+            plant.stop()
+            plant.restart()
+        assert cloud.client.query("SELECT count(*), sum(v) FROM s")["rows"] == [[60, 90]]
+    assert len(replicas(cloud)[0]["seq"]) == 30
+
+
+def test_a_damaged_transfer_is_never_installed(fleet):
+    cloud = fleet.start("cloud", replication="ship-only")
+    wire = Wire(cloud)
+    plant = fleet.start("plant", parent=wire)
+    load(plant, "m", seconds=2000)
+    wire.stall_after(100_000)
+    set_policy(cloud, "replicate-all")
+    incoming = cloud.folder_of("datastore") / "datastore" / "incoming"
+    (part,) = eventually(lambda: [path for path in incoming.iterdir() if path.stat().st_size])
+    with part.open("r+b") as file:
+        file.write(b"junk")
+    wire.mend()
+    eventually(lambda: replicas(cloud))
+    assert metric(cloud, 'narrows_transfers_total{outcome="failed"}') == 1
+    assert read_one_field(cloud, "m")["rows"] == read_one_field(plant, "m")["rows"]
+
+
+def test_without_room_for_a_replica_results_are_shipped(fleet):
+    cloud = fleet.start("cloud", max_replica_bytes=1000)
+    plant = fleet.start("plant", parent=cloud)
+    load(plant, "m")
+    for _ in range(2):
+        assert len(cloud.client.query("FROM m")["rows"]) == 8000
+    assert not replicas(cloud)
+
+
+def test_replicas_answer_for_a_site_that_is_down_and_say_how_far(fleet):
+    cloud = fleet.start("cloud", replication="replicate-all")
+    plant, other = (fleet.start(name, parent=cloud) for name in ("plant", "other"))
+    plant.client.write_lines("s v=1 10\ns v=2 20", precision="s")
+    plant.client.flush()
+    plant.client.write_lines("s v=4 30", precision="s")
+    other.client.write_lines("s v=8 10", precision="s")
+    sql = "SELECT sum(v) FROM s"
+    assert cloud.client.query(sql)["rows"] == [[15]]
+
+    plant.kill()
+    for restart in (False, True):
+        if restart:
+            cloud.kill()
+            cloud.restart()
+        refused = ask(cloud, sql)
+        assert (refused.status_code, refused.json()["missing_sites"]) == (503, ["plant"])
+        assert "retry-after" in refused.headers
+        answer = ask(cloud, sql, allow_partial=True).json()
+        assert (answer["rows"], answer["missing_sites"]) == ([[11]], ["plant"])
+        assert answer["complete_until"] == {"plant": "1970-01-01T00:00:30Z"}
+        assert cloud.client.query(f"{sql} WHERE _site = 'other'")["rows"] == [[8]]
+
+
+def test_replicas_of_a_lost_history_are_kept_but_not_used(fleet, tmp_path):
+    cloud = fleet.start("cloud", replication="replicate-all")
+    plant = fleet.start("plant", parent=cloud)
+    folder, backup = plant.folder_of("datastore"), tmp_path / "backup"
+
+    def write(value):
+        plant.client.write("s", [{"v": value}])
+        plant.client.flush()
+        return cloud.client.query("SELECT sum(v) FROM s")["rows"]
+
+    write(1)
+    plant.stop()
+    shutil.copytree(folder, backup)
+    plant.restart()
+    assert write(2) == [[3]]
+    plant.stop()
+    shutil.rmtree(folder)
+    backup.rename(folder)
+    plant.restart()
+    assert write(4) == [[5]]
+    assert any(replica["orphaned"] for replica in replicas(cloud))

@@ -1,0 +1,46 @@
+"""Driving real sites."""
+
+import time
+
+import pyarrow as pa
+
+
+def write_table(site, stream, table, **params):
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    site.http.post(
+        f"{site.url}/v1/streams/{stream}/rows",
+        content=bytes(sink.getvalue()),
+        params=params,
+        headers={"content-type": "application/vnd.apache.arrow.stream"},
+    ).raise_for_status()
+
+
+def ask(site, sql, **options):
+    """The raw HTTP answer to a query."""
+    return site.http.post(f"{site.url}/v1/query", json={"sql": sql, **options}, timeout=120)
+
+
+def set_policy(site, strategy, name="test", **scope):
+    url = f"{site.url_of('manager')}/v1/resources/replication-policy/{name}"
+    site.http.put(url, json={"strategy": strategy, **scope}).raise_for_status()
+    eventually(lambda: site.http.get(url).json()["status"]["state"] == "applied")
+
+
+def replicas(site, stream=None):
+    listed = site.client.partitions()
+    return [p for p in listed if p["replica"] and stream in (None, p["stream"])]
+
+
+def metric(site, name):
+    lines = site.http.get(f"{site.url}/metrics").text.splitlines()
+    return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(name))
+
+
+def eventually(condition, patience_s=90):
+    deadline = time.monotonic() + patience_s
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+    return outcome
