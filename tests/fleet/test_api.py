@@ -190,7 +190,8 @@ def test_accept_chooses_the_format(cloud):
 
 def test_explain_shows_what_runs_where_and_runs_nothing(cloud, plant):
     plant.client.write("planned", [{"m": "a", "v": 1}])
-    sql = "/* why */ explain SELECT m, avg(v) FROM planned WHERE time > now() - INTERVAL 1 HOUR GROUP BY m"
+    recent = "time > now() - INTERVAL 1 HOUR"
+    sql = f"/* why */ explain SELECT m, avg(v) FROM planned WHERE {recent} GROUP BY m"
     fragment, final = rows(cloud, sql)
     assert fragment[:2] == ["fragment 0", PLANT]
     assert all(part in fragment[2] for part in ("sum(v)", "GROUP BY", "Z <= time"))

@@ -19,7 +19,7 @@ both_layouts = pytest.mark.parametrize(
 
 
 class Writer(threading.Thread):
-    """Writes numbered batches to both kinds of stream, and retries each until it is acknowledged."""
+    """Writes numbered batches to both kinds of stream, retrying each until acknowledged."""
 
     def __init__(self, url):
         super().__init__()

@@ -172,7 +172,8 @@ class Queries:
         )
         having = self.pick("", "", " HAVING count(*) > 3", " HAVING sum(v) > 0 OR min(n) < 0")
         group = f" GROUP BY {by}" if keys else ""
-        return f"SELECT {', '.join(items + measures)} FROM {self.source()}{self.where()}{group}{having}"
+        select = f"SELECT {', '.join(items + measures)} FROM {self.source()}"
+        return f"{select}{self.where()}{group}{having}"
 
     def items(self):
         return self.some(lambda: self.pick(self.key(), self.number(), "time", "id"), 1, 4)
@@ -210,7 +211,8 @@ class Queries:
         sides = ["a."] if kind in ("SEMI", "ANTI") else ["a.", "b."]
         where = self.where(*sides)
         if on.startswith("USING") and self.random.random() < 0.7:
-            where += f" {'AND' if where else 'WHERE'} {self.pick('n > 5', 'n IS NULL', 'machine < $$m2$$')}"
+            shared = self.pick("n > 5", "n IS NULL", "machine < 'm2'")
+            where += f" {'AND' if where else 'WHERE'} {shared}"
         measures = ", ".join(f"sum({side}v), count({side}id)" for side in sides)
         tables = f"readings a {kind} JOIN {self.pick('events', 'readings')} b {on}"
         return f"SELECT a.line, count(*), {measures} FROM {tables}{where} GROUP BY 1"
@@ -237,7 +239,8 @@ class Queries:
             f"WHERE r.machine = e.machine AND {self.condition('r.')})",
             f"SELECT count(*) FROM events e WHERE EXISTS (FROM readings WHERE n = e.n AND "
             f"{self.condition()} AND {self.condition('e.')})",
-            f"SELECT machine FROM readings{self.where()} EXCEPT SELECT machine FROM events{self.where()}",
+            f"SELECT machine FROM readings{self.where()} "
+            f"EXCEPT SELECT machine FROM events{self.where()}",
             f"SELECT max(c), count(*) FROM (SELECT count(*) c FROM events GROUP BY {self.key()})",
             f"SELECT line, sum(v) FROM readings GROUP BY 1 HAVING count(*) > "
             f"(SELECT count(*) / 4 FROM events{self.where()})",

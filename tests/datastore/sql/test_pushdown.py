@@ -28,11 +28,12 @@ def test_an_aggregate_ships_one_row_for_each_group(sites, measure, by):
         ("SELECT id, v * 2 AS d FROM events ORDER BY d, 1 LIMIT 4 OFFSET 1", 5),
         ("FROM events LIMIT 2", 2),
         (
-            "SELECT time_bucket(INTERVAL 1000 YEAR, time) b, avg(v) FROM events WHERE year(time) = 2025 GROUP BY b",
+            "SELECT time_bucket('99 years', time) b, avg(v) FROM events "
+            "WHERE year(time) = 2025 GROUP BY b",
             1,
         ),
         (
-            "SELECT date_trunc('year', time), avg(v) FROM events WHERE year(time) = 2025 GROUP BY 1",
+            "SELECT date_trunc('year', time), avg(v) FROM events WHERE year(time)=2025 GROUP BY 1",
             1,
         ),
         ("WITH e AS (SELECT v * 2 AS d FROM events WHERE ok) SELECT avg(d) FROM e", 1),

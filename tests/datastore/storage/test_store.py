@@ -194,7 +194,7 @@ class TestSchema:
 
     def test_a_field_cannot_become_a_tag(self, box):
         box.write({"m": ["a"]}, identity="series")
-        with pytest.raises(Conflict, match="'m'.*tag"):
+        with pytest.raises(Conflict, match=r"'m'.*tag"):
             box.write({"m": ["a"]}, tags=("m",))
 
     def test_the_first_write_sets_the_identity(self, box):
