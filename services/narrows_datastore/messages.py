@@ -11,13 +11,12 @@ from narrows.model.schema import StreamSchema
 from narrows.runtime.http import MAX_WAIT_S, describe_faults
 from narrows.runtime.remote import Reply
 from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment
-from narrows_datastore.storage.partition import Contents
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 
-Token = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+Token = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 
 
 class Schemas(BaseModel, frozen=True):
@@ -66,7 +65,8 @@ class Offer(BaseModel, frozen=True):
     token: Token
     ranges: Ranges
     tags: tuple[str, ...]
-    contents: Contents
+    size: NonNegativeInt
+    sha256: str
 
 
 class StreamAnswer(BaseModel):

@@ -1,6 +1,7 @@
 """One stream's standing with the parent during one request: what it lacks, and what to copy."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from narrows.algorithms.replication import should_replicate
 from narrows.model.coverage import Coverage, Ranges, Verdict
@@ -14,8 +15,8 @@ from narrows_datastore.replication.pieces import complete_until, uncovered
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.stream import Stream
 
-# A guess at what unsealed rows will take as a partition. Below the floor none is worth making.
-_HEAD_COMPRESSION = 4
+# A guess at what unsealed rows would take on the link. Below the floor, no seal is worth making.
+_HEAD_COMPRESSION = 10
 _HEAD_FLOOR_BYTES = 32 * 1024
 
 
@@ -55,18 +56,17 @@ class Account:
         if self._threshold is None:
             return False
         shipped = self._ledger.shipped(self._key, (piece.ranges for piece in self._pieces))
-        return self._offer(
-            [
-                number
-                for number, piece in enumerate(self._pieces)
-                if should_replicate(
-                    shipped=shipped[number],
-                    result=charges.get(number, 0),
-                    cost=piece.cost,
-                    threshold=self._threshold,
-                )
-            ]
-        )
+        due = []
+        for number, piece in enumerate(self._pieces):
+            pays = partial(
+                should_replicate,
+                shipped=shipped[number],
+                result=charges.get(number, 0),
+                threshold=self._threshold,
+            )
+            if pays(cost=piece.least_cost) and pays(cost=piece.cost(self._files)):
+                due.append(number)
+        return self._offer(due)
 
     def offer_oldest(self, most: int) -> None:
         if self._threshold is not None:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from narrows.formats.wire import split_parts
+from narrows.formats.parts import split_parts
 from narrows.model.errors import NarrowsError, TooCostly, Unavailable
 from narrows.model.link import FRAGMENT, OFFERS, LinkRoute
 from narrows.model.names import fold

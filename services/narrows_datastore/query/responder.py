@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from narrows.formats.wire import join_parts
+from narrows.formats.parts import join_parts
 from narrows.model.coverage import Coverage, Verdict
 from narrows.model.errors import BadInput, TooCostly
 from narrows.model.names import fold

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
+from narrows.formats.wire import decode_table
 from narrows.model.coverage import Verdict
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import TRANSFER
@@ -23,6 +24,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _KEEP_UNFINISHED_S = 86_400
+_MAX_CELLS = 32_000_000
 _WRITE_BYTES = 16 * 1024
 
 
@@ -59,11 +61,10 @@ class Fetcher:
         path = self._folder / f"{messages.digest(origin[0].encode())}-{offer.token}.part"
         async with self._locks.setdefault(path, asyncio.Lock()):
             for replica in self._replicas.held.get(origin, Held()).live:
-                same = replica.contents.sha256 == offer.contents.sha256
-                if same and replica.ranges == offer.ranges:
+                if (replica.token, replica.ranges) == (offer.token, offer.ranges):
                     return replica  # Another query has just fetched it.
             try:
-                if not self.has_room(offer.contents.size):
+                if not self.has_room(offer.size):
                     raise Unavailable("There is no room for another replica.")
                 await self._download(origin[0], offer, path, timeout_s, tally)
                 replica = await _to_the_end(self._install, origin, offer, verdict, path)
@@ -85,7 +86,7 @@ class Fetcher:
         self, child: str, offer: Offer, path: Path, timeout_s: float, tally: Tally
     ) -> None:
         size = await _to_the_end(_append, path, b"")
-        if size >= offer.contents.size:
+        if size >= offer.size:
             return
         ask = messages.encode(TransferAsk(token=offer.token, offset=size))
         unwritten = bytearray()
@@ -93,7 +94,7 @@ class Fetcher:
             try:
                 async for chunk in reply.chunks():
                     unwritten += chunk
-                    if size + len(unwritten) > offer.contents.size:
+                    if size + len(unwritten) > offer.size:
                         break
                     if len(unwritten) >= _WRITE_BYTES:
                         full, unwritten = unwritten, bytearray()
@@ -103,12 +104,17 @@ class Fetcher:
                 await _to_the_end(_append, path, unwritten)
 
     def _install(self, origin: Origin, offer: Offer, verdict: Verdict, path: Path) -> Replica:
-        with path.open("rb") as file:
-            found = hashlib.file_digest(file, "sha256").hexdigest()
-        if found != offer.contents.sha256:
+        content = path.read_bytes()
+        try:
+            if hashlib.sha256(content).hexdigest() != offer.sha256:
+                raise Unavailable(f"A partition from {origin[0]!r} failed its checksum.")
+            rows = decode_table(content, _MAX_CELLS)
+        except NarrowsError:
             path.unlink()
-            raise Unavailable(f"A partition from {origin[0]!r} failed its checksum.")
-        return self._replicas.install(origin, offer, verdict, path)
+            raise
+        replica = self._replicas.install(origin, offer, verdict, rows)
+        path.unlink()
+        return replica
 
 
 def _append(path: Path, content: bytes | bytearray) -> int:

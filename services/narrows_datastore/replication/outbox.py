@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from narrows.formats.wire import encode_table
 from narrows.model.errors import NotFound
+from narrows_datastore import messages
 from narrows_datastore.messages import Offer
 from narrows_datastore.replication.pieces import Piece
 from narrows_datastore.storage.files import Files
-from narrows_datastore.storage.partition import encode
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import concat
 
 log = logging.getLogger(__name__)
 
@@ -73,17 +73,17 @@ class Outbox:
                 if path.stat().st_mtime < time.time() - _KEEP_S:
                     path.unlink()
 
-    def _cut(self, stream: Stream, piece: Piece) -> tuple[Offer, bytes | memoryview]:
-        partition, contents = piece.partition, piece.partition.contents
-        content: bytes | memoryview
-        if piece.whole and partition.file not in stream.resolved(self._files).superseded:
-            content = self._files.read_checked(partition)
-        else:
-            rows = stream.live_rows(self._files, partition, piece.ranges)
-            contents, content = encode(stream.schema, concat(stream.schema, [rows]))
-        token = hashlib.sha256(f"{contents.sha256} {stream.schema.name}".encode()).hexdigest()[:32]
-        tags = tuple(stream.schema.tags)
-        return Offer(token=token, ranges=piece.ranges, tags=tags, contents=contents), content
+    def _cut(self, stream: Stream, piece: Piece) -> tuple[Offer, bytes]:
+        content = encode_table(stream.live_rows(self._files, piece.partition, piece.ranges))
+        sha256 = hashlib.sha256(content).hexdigest()
+        offer = Offer(
+            token=messages.digest(f"{sha256} {stream.schema.name}".encode()),
+            ranges=piece.ranges,
+            tags=tuple(stream.schema.tags),
+            size=len(content),
+            sha256=sha256,
+        )
+        return offer, content
 
     def _sizes(self) -> dict[str, int]:
         sizes = {}

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import pyarrow.compute as pc
 
+from narrows.formats.wire import encode_table
 from narrows.model.coverage import Ranges
 from narrows.model.names import SEQ, TIME
 from narrows_datastore.storage.files import Files
@@ -14,9 +15,10 @@ from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import in_ranges, integers
 
-# Roughly what a file's footer takes, and what its offer and its transfer add to the link.
-_FOOTER_BYTES_PER_COLUMN = 170
-_OFFER_BYTES = 500
+# Roughly what an offer and its transfer add to the link.
+_OFFER_BYTES = 250
+# Rows hardly ever cross the link in less than this share of what they take as Parquet.
+_LEAST_SHARE_OF_PARQUET = 0.05
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,14 @@ class Piece:
         return self.ranges == self.partition.ranges
 
     @property
-    def cost(self) -> float:
-        """The bytes that copying it would put on the link."""
+    def least_cost(self) -> float:
+        """A floor under `cost` that takes no work."""
         contents = self.partition.contents
-        footer = min(contents.size, _FOOTER_BYTES_PER_COLUMN * len(contents.columns))
-        return _OFFER_BYTES + footer + (contents.size - footer) * self.rows / contents.rows
+        return _OFFER_BYTES + _LEAST_SHARE_OF_PARQUET * contents.size * self.rows / contents.rows
+
+    def cost(self, files: Files) -> int:
+        """The bytes that copying it would put on the link. The first call encodes it to see."""
+        return _OFFER_BYTES + _encoded_size(files, self.partition, self.ranges)
 
 
 def uncovered(stream: Stream, files: Files, covered: Ranges) -> list[Piece]:
@@ -65,3 +70,9 @@ def _measure(files: Files, partition: Partition, ranges: Ranges) -> tuple[int, i
     table = files.read(partition, (SEQ, TIME))
     times = integers(table, TIME)[in_ranges(table, ranges)]
     return len(times), int(times.min()) if len(times) else None
+
+
+@lru_cache(maxsize=16_384)
+def _encoded_size(files: Files, partition: Partition, ranges: Ranges) -> int:
+    table = files.read(partition)
+    return len(encode_table(table.filter(in_ranges(table, ranges))))

@@ -2,16 +2,18 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from pathlib import Path
 
+import pyarrow as pa
+
+from narrows.model.batch import column_type
 from narrows.model.coverage import Coverage, Position, Ranges, Verdict
 from narrows.model.errors import Unavailable
 from narrows.model.names import RESERVED
-from narrows.model.schema import Column, StreamSchema
+from narrows.model.schema import Column, ColumnType, StreamSchema
 from narrows_datastore.messages import Offer
 from narrows_datastore.storage.catalog import Catalog
 from narrows_datastore.storage.compaction import run_to_merge
@@ -30,6 +32,8 @@ class Replica(Partition, frozen=True):
     tags: tuple[str, ...]
     position: Position
     overwrite_version: int
+    token: str = ""
+    """Of the offer that it came by, unless it has been merged with others."""
     trimmed: bool = False
     orphaned: bool = False
     """The origin no longer has this history. The file is kept, as it may be the only copy."""
@@ -85,13 +89,17 @@ class Replicas:
         """Replaced on each change, and never changed in place."""
         self.size = sum(r.contents.size for found in replicas.values() for r in found)
 
-    def install(self, origin: Origin, offer: Offer, verdict: Verdict, path: Path) -> Replica:
-        """Take in a checked file. It is there whole after a crash, or not at all."""
+    def install(self, origin: Origin, offer: Offer, verdict: Verdict, rows: pa.Table) -> Replica:
+        """Store an offer's rows. They are there whole after a crash, or not at all."""
         assert verdict.position is not None
+        columns = [(f.name, column_type(f.type)) for f in rows.schema if f.name not in RESERVED]
+        schema = _schema(offer.tags, columns)
+        contents, content = encode(schema, concat(schema, [rows]))
         replica = Replica(
-            file=self._files.adopt(path),
+            file=self._files.add(content),
             ranges=offer.ranges,
-            contents=offer.contents,
+            contents=contents,
+            token=offer.token,
             tags=offer.tags,
             position=verdict.position,
             overwrite_version=verdict.overwrite_version,
@@ -204,13 +212,16 @@ def _size(held: Held) -> int:
 
 def _schema_of(replicas: Sequence[Replica]) -> StreamSchema:
     """From the files themselves, since the origin's schema may by now be of another history."""
-    tags = dict.fromkeys(tag for replica in replicas for tag in replica.tags)
+    columns = dict.fromkeys(column for replica in replicas for column in replica.contents.columns)
+    return _schema(
+        [tag for replica in replicas for tag in replica.tags],
+        [(name, kind) for name, kind in columns if name not in RESERVED and kind != "SMALLINT"],
+    )
+
+
+def _schema(tags: Iterable[str], typed: Iterable[tuple[str, ColumnType]]) -> StreamSchema:
     columns = {tag: Column(name=tag, type="VARCHAR", role="tag") for tag in tags}
-    for name, kind in {column: None for r in replicas for column in r.contents.columns}:
-        if (
-            name not in RESERVED
-            and kind != "SMALLINT"
-            and (name not in columns or kind == "DOUBLE")
-        ):
+    for name, kind in typed:
+        if name not in columns or kind == "DOUBLE":
             columns[name] = Column(name=name, type=kind)
     return StreamSchema(name="", identity="append", columns=tuple(columns.values()))

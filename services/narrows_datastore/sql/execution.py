@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 
 from narrows.formats.wire import decode_table, encode_table
-from narrows.model.errors import NarrowsError
 from narrows_datastore.jobs import Input, Partial, Rendered, RenderRows, RunFinal, RunFragment
 from narrows_datastore.sql.engine import Connection, run, types_of
 from narrows_datastore.sql.render import fetch, render
@@ -20,14 +19,12 @@ def run_fragment(db: Connection, job: RunFragment) -> Partial:
         table, overflowed = fetch(
             db.sql(over_results(fragment, _results(db, job.input))), job.max_bytes
         )
-        return Partial(encode_table(table), {}, overflowed)
+        return Partial(_payload(table), {}, overflowed)
 
     query = over_rows(fragment, rows_sql(db, fragment, job.input.sources), traced=True)
     traced, overflowed = fetch(db.sql(query), job.max_bytes)
     shares = _shares(np.asarray(traced["first_piece"]), np.asarray(traced["last_piece"]))
-    return Partial(
-        encode_table(traced.drop_columns(["first_piece", "last_piece"])), shares, overflowed
-    )
+    return Partial(_payload(traced.drop_columns(["first_piece", "last_piece"])), shares, overflowed)
 
 
 def run_final(db: Connection, job: RunFinal) -> Rendered:
@@ -46,14 +43,15 @@ def _results(db: Connection, one: Input) -> str:
     local = f"({over_rows(one.fragment, rows_sql(db, one.fragment, one.sources))})"
     if not one.payloads:
         return local
-    try:
-        tables = [decode_table(payload) for payload in one.payloads]
-        remote = register(db, pa.concat_tables(tables, promote_options="permissive"))
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise NarrowsError(f"A site sent a result that cannot be read: {error}") from error
+    tables = [decode_table(payload) for payload in one.payloads]
+    remote = register(db, pa.concat_tables(tables, promote_options="permissive"))
     types = types_of(db, empty_result(one.fragment))
     items = ", ".join(f"CAST(c{number} AS {kind})" for number, kind in enumerate(types))
     return f"{local} UNION ALL SELECT {items} FROM {remote}"
+
+
+def _payload(table: pa.Table) -> bytes:
+    return encode_table(table) if len(table) else b""
 
 
 def _shares(first: np.ndarray, last: np.ndarray) -> dict[int, float]:

@@ -1,7 +1,6 @@
 """The folder of Parquet files. A file is deleted only once no reader can still want it."""
 
 import hashlib
-import os
 import secrets
 import threading
 from collections import Counter
@@ -12,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from narrows.model.errors import NarrowsError, Unavailable
-from narrows.runtime.folder import sync_folder, write_durably
+from narrows.runtime.folder import write_durably
 from narrows_datastore.storage.partition import Partition, decode
 
 PARTITIONS = "partitions"
@@ -36,7 +35,7 @@ class Files:
 
     def add(self, content: bytes | memoryview) -> str:
         """Store a file durably, under a new name. It counts once the catalog lists it."""
-        name = _new_name()
+        name = f"{secrets.token_hex(12)}.parquet"
         try:
             write_durably(self.folder / name, content)
         except OSError as error:
@@ -45,20 +44,8 @@ class Files:
             ) from error
         return name
 
-    def adopt(self, path: Path) -> str:
-        """Like `add`, for a file that is on the same disk already."""
-        name = _new_name()
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-        path.replace(self.folder / name)
-        sync_folder(self.folder)
-        return name
-
     def read(self, partition: Partition, columns: Collection[str] | None = None) -> pa.Table:
-        return decode(pa.BufferReader(self.read_checked(partition)), columns)
-
-    def read_checked(self, partition: Partition) -> bytes:
-        """The file's bytes, if they are still the ones that were written."""
+        """Raises DamagedFile unless the file's bytes are still the ones that were written."""
         path = self.folder / partition.file
         try:
             content = path.read_bytes()
@@ -66,7 +53,7 @@ class Files:
             raise DamagedFile(path, error) from error
         if hashlib.sha256(content).hexdigest() != partition.contents.sha256:
             raise DamagedFile(path, "its checksum has changed")
-        return content
+        return decode(pa.BufferReader(content), columns)
 
     @contextmanager
     def pinned(self) -> Iterator[None]:
@@ -99,7 +86,3 @@ class Files:
         for path in self.folder.iterdir():
             if path.name not in listed and path.name.endswith((".parquet", ".parquet.tmp")):
                 path.unlink()
-
-
-def _new_name() -> str:
-    return f"{secrets.token_hex(12)}.parquet"

@@ -64,10 +64,10 @@ def encode(schema: StreamSchema, table: pa.Table) -> tuple[Contents, memoryview]
     table = table.select(kept)
     table = table.take(key_order(schema, table)[0])
     content = _write(table, _choose_encodings(table))
-    return describe(table, content), memoryview(content)
+    return _describe(table, content), memoryview(content)
 
 
-def describe(table: pa.Table, content: pa.Buffer) -> Contents:
+def _describe(table: pa.Table, content: pa.Buffer) -> Contents:
     columns: _Columns = tuple(
         (field.name, "SMALLINT" if field.name == NANOS else column_type(field.type))
         for field in table.schema

@@ -31,7 +31,10 @@ def settle(measurement: Measurement, stored: StreamSchema | None, refusals: Refu
     for key, uses in measurement.uses.items():
         _check_names(uses, refusals)
         if stored and (column := stored.column(key)):
-            settled[key] = column.name, "tag" if column.role == "tag" else column.type
+            kind: Kind = "tag" if column.role == "tag" else column.type
+            if stored.identity == "append" and {kind, uses[0].cells.kind} == {"tag", "VARCHAR"}:
+                kind = uses[0].cells.kind  # There, a tag is only text that rows are sorted by.
+            settled[key] = column.name, kind
             _check_kinds(uses, settled[key][1], "in the stream", refusals)
     room = MAX_COLUMNS - (len(stored.columns) if stored else 0)
     _settle_new(measurement, settled, room, refusals)
