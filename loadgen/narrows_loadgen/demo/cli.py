@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import psutil
 
 from narrows.model.errors import NarrowsError
 from narrows.model.names import sql_name
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # The default comes last, so that it is the one that --keep leaves running.
 _STRATEGIES: tuple[Strategy, ...] = ("ship-only", "replicate-all", "ski-rental")
+# With less free memory than this, the three fleets take turns.
+_SIDE_BY_SIDE_BYTES = 4 * 2**30
 
 
 @click.command("demo")
@@ -51,21 +54,26 @@ def command(replay: Path | None, as_json: bool, keep: bool) -> None:
     outcomes: dict[Strategy, Outcome] = {}
     with (
         scratch_folder("narrows-demo-") as folder,
-        ThreadPoolExecutor(1) as background,
+        ThreadPoolExecutor(1 + len(_STRATEGIES)) as background,
         ExitStack() as running,
     ):
         forwarding = background.submit(workload.forwarding_bytes)
-        for strategy in _STRATEGIES:
+        roomy = psutil.virtual_memory().available >= _SIDE_BY_SIDE_BYTES
+        for turn in [_STRATEGIES] if roomy else [(one,) for one in _STRATEGIES]:
             running.close()
-            _say(f"Running a cloud and three plants under {strategy}...")
-            run = Run(running.enter_context(Fleet(folder / strategy)), strategy)
-            outcomes[strategy] = run.play(workload, oracle)
+            _say(f"Running a cloud and three plants under {', '.join(turn)}...")
+            fleets = {one: running.enter_context(Fleet(folder / one)) for one in turn}
+            runs = {one: Run(fleet, one) for one, fleet in fleets.items()}
+            played = {one: background.submit(r.play, workload, oracle) for one, r in runs.items()}
+            outcomes |= {one: outcome.result() for one, outcome in played.items()}
+        for baseline in turn[:-1]:
+            fleets[baseline].close()
 
         report = _report(workload, forwarding.result(), outcomes)
         report["elapsed_s"] = round(time.monotonic() - started, 1)
         click.echo(json.dumps(report, indent=2) if as_json else _text(report))
         if keep:
-            _keep(run, workload)
+            _keep(runs[turn[-1]], workload)
     if wrong := [f"{name}: {fault}" for name, o in outcomes.items() for fault in o.wrong_answers]:
         raise NarrowsError("Some answers differ from DuckDB's.\n" + "\n".join(wrong))
 

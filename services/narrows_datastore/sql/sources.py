@@ -11,7 +11,7 @@ from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import FileSource, RowSource
 from narrows_datastore.sql.engine import Connection, no_rows
 from narrows_datastore.sql.statements import PIECE
-from narrows_datastore.storage.files import PARTITIONS
+from narrows_datastore.storage.partition import PARTITIONS
 
 _registered = count()
 

@@ -22,7 +22,7 @@ from narrows_datastore.sql.execution import render_rows, run_final, run_fragment
 from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.guard import checked_fragment
 from narrows_datastore.sql.planner import Planner, find_streams
-from narrows_datastore.storage.files import PARTITIONS
+from narrows_datastore.storage.partition import PARTITIONS
 
 # DuckDB allows expressions 1,000 deep, and each level takes several frames here.
 _RECURSION_LIMIT = 8000

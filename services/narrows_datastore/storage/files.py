@@ -12,9 +12,7 @@ import pyarrow as pa
 
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.runtime.folder import write_durably
-from narrows_datastore.storage.partition import Partition, decode
-
-PARTITIONS = "partitions"
+from narrows_datastore.storage.partition import PARTITIONS, Partition, decode
 
 
 class DamagedFile(NarrowsError):

@@ -17,6 +17,9 @@ from narrows.model.names import NANOS, SEQ, TIME
 from narrows.model.schema import ColumnType, StreamSchema
 from narrows_datastore.storage.tables import Integers, integers, key_order
 
+PARTITIONS = "partitions"
+"""Their folder, in the datastore's."""
+
 _ROW_GROUP_ROWS = 65_536
 _TRIAL_ROWS = 4096
 _MAX_SPANS = 8

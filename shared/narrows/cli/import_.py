@@ -109,8 +109,8 @@ def command(
     """
     from narrows.client import Client
     from narrows.importer import Import, ImportOptions
-    from narrows.importer.report import printable
     from narrows.importer.site import Site
+    from narrows.model.names import printable
 
     names = tuple(name.strip() for name in columns.split(",")) if columns else ()
     options = ImportOptions(column_names=names, skip_lines=frozenset(skip_lines), **flags)

@@ -9,8 +9,8 @@ import click
 from rich.cells import cell_len
 
 from narrows.cli import options
-from narrows.cli.terminal import printable
 from narrows.client import Client
+from narrows.model.names import printable
 
 
 @click.command("query")

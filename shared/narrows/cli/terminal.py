@@ -3,6 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
+from narrows.model.names import printable
+
 
 def console() -> Console:
     """Into a pipe or a file, nothing is wrapped."""
@@ -10,10 +12,6 @@ def console() -> Console:
     if not made.is_terminal:
         made.width = 10_000
     return made
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def plain(text: str) -> Text:

@@ -8,13 +8,10 @@ import pyarrow as pa
 from narrows.formats.rows.cells import Notes, show
 from narrows.importer.summary import Summary
 from narrows.importer.upload import Upload
+from narrows.model.names import printable
 from narrows.model.schema import Identity
 
 _EPOCH = datetime(1970, 1, 1)
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def describe_notes(notes: Notes) -> Iterator[str]:

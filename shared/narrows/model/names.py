@@ -43,6 +43,11 @@ def check_column_name(name: str) -> str:
     return check_name("column", name)
 
 
+def printable(text: str) -> str:
+    """`text` with whatever could drive a terminal escaped."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def sql_name(name: str) -> str:
     """`name` as a SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
