@@ -22,7 +22,6 @@ Outcomes = list[Ack | BadInput]
 # Telegraf gives up after five seconds, so a refusal must come sooner.
 _PATIENCE_S = 3
 _BODIES_IN_FLIGHT = 4
-_UNKNOWN_BODY_BYTES = 2**20
 
 
 class Ingest:
@@ -34,7 +33,6 @@ class Ingest:
         self._waiting: list[tuple[Sequence[Write], asyncio.Future[Outcomes]]] = []
         self._arrived = asyncio.Event()
         self._body_bytes = 0
-        self._room = Signal()
         # Threads of their own, so that nothing else that blocks can hold up a write.
         self._decoding = ThreadPoolExecutor(2, "decode")
         self._committing = ThreadPoolExecutor(1, "commit")
@@ -42,34 +40,30 @@ class Ingest:
     @asynccontextmanager
     async def admitted(self, request: Request) -> AsyncIterator[bytes]:
         """The body, once there is room for it. Raises Unavailable if none comes soon."""
-        limit = self._store.settings.max_body_bytes
-        held = min(int(request.headers.get("content-length", _UNKNOWN_BODY_BYTES)), limit)
+        store, settings, held = self._store, self._store.settings, 0
+
+        def hold(size: int) -> None:
+            """Bytes count as they arrive, so a sender who stalls holds only what it has sent."""
+            nonlocal held
+            if self._body_bytes + size > _BODIES_IN_FLIGHT * settings.max_body_bytes:
+                raise Unavailable("Too many large writes are under way. Try again shortly.")
+            self._body_bytes, held = self._body_bytes + size, held + size
+
+        def has_room() -> bool:
+            return store.open_bytes < settings.max_open_bytes
+
         try:
-            await self._wait_for_room(held)
-            self._body_bytes += held
-            try:
-                body = await read_body(request, limit)
-                self._body_bytes, held = self._body_bytes + len(body) - held, len(body)
-                yield body
-            finally:
-                self._body_bytes -= held
-                self._room.notify()
+            if not await self._changed.until(has_room, _PATIENCE_S):
+                raise Unavailable("Rows arrive faster than they can be sealed. Try again shortly.")
+            body = await read_body(request, settings.max_body_bytes, hold)
+            hold(len(body) - held)
+            yield body
         except NarrowsError as error:
             why = "bad_input" if isinstance(error, BadInput) else "unavailable"
             self._metrics.writes_refused.labels(why).inc()
             raise
-
-    async def _wait_for_room(self, body_bytes: int) -> None:
-        store, settings = self._store, self._store.settings
-        if not await self._changed.until(
-            lambda: store.open_bytes < settings.max_open_bytes, _PATIENCE_S
-        ):
-            raise Unavailable(
-                "Rows are arriving faster than they can be sealed. Try again shortly."
-            )
-        most = _BODIES_IN_FLIGHT * settings.max_body_bytes - body_bytes
-        if not await self._room.until(lambda: self._body_bytes <= most, _PATIENCE_S):
-            raise Unavailable("Too many large writes are under way. Try again shortly.")
+        finally:
+            self._body_bytes -= held
 
     async def decode(self, decoder: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._decoding.submit(decoder))

@@ -102,5 +102,5 @@ class Maintenance:
         for chore in self._chores:
             try:
                 chore()
-            except (NarrowsError, OSError) as error:
+            except Exception as error:
                 log.warning("Tidying failed: %s", error)

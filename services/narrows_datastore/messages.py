@@ -56,6 +56,8 @@ class Ask(BaseModel):
     streams: dict[str, StreamAsk]
     fragments: list[Fragment] = Field([], max_length=MAX_FRAGMENTS)
     allow_partial: bool = False
+    room: NonNegativeInt | None = None
+    """The bytes of offers that the asker can still store, if they are few."""
     timeout_s: float = Field(gt=0)
 
 

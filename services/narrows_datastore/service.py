@@ -37,7 +37,7 @@ def create(context: Context) -> Service:
     replicas = Replicas(store.catalog, store.files)
     directory = Directory(settings.site, store.catalog, remote, changed)
     holdings = Holdings(store, replicas, directory, changed)
-    ledger, outbox = Ledger(store.catalog), Outbox(folder, store.files)
+    ledger, outbox = Ledger(store.catalog), Outbox(folder, store.files, settings.min_free_bytes)
     fetcher = Fetcher(folder, settings, remote, replicas, metrics)
     workers = Workers(folder, settings)
 

@@ -1,8 +1,10 @@
 """The public contract, as a client meets it."""
 
+import contextlib
 import gzip
 import io
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -131,6 +133,16 @@ def test_an_idempotency_key_makes_a_retry_safe(plant):
     assert rows(plant, "SELECT v FROM once") == [[1]]
 
 
+def test_senders_who_stall_do_not_hold_up_the_others(plant):
+    with contextlib.ExitStack() as stalled:
+        for _ in range(8):
+            address = httpx.URL(plant.url)
+            sender = stalled.enter_context(socket.create_connection((address.host, address.port)))
+            sender.sendall(b"POST /write HTTP/1.1\r\nhost: x\r\ncontent-length: 1000000\r\n\r\nm")
+        for second in range(3):
+            assert post(plant, "/write", f"unhindered v=1 {second}").status_code == 204
+
+
 def test_concurrent_writes_share_syncs(plant):
     def write(number):
         with httpx.Client() as client:
@@ -158,6 +170,7 @@ def test_concurrent_writes_share_syncs(plant):
         ("/v1/streams/s/rows", '[{"_site": "x"}]', {"kind": "application/json"}, 400),
         ("/v1/streams/s/rows", '[{"v": 1, "V": 2}]', {"kind": "application/json"}, 400),
         ("/v1/streams/s/rows?identity=other", '[{"v": 1}]', {"kind": "application/json"}, 400),
+        ("/v1/streams/s/rows?tag=m", '[{"m": "a"}]', {"kind": "application/json"}, 400),
         ("/v1/streams/%FF/rows", '[{"v": 1}]', {"kind": "application/json"}, 400),
         ("/v1/streams/a%00/rows", '[{"v": 1}]', {"kind": "application/json"}, 400),
         (f"/v1/streams/{'x' * 256}/rows", '[{"v": 1}]', {"kind": "application/json"}, 400),

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from narrows.client import Client, Unavailable
+from narrows.formats.wire import encode_table
 from narrows_loadgen.plant import Plant, line_protocol
 from narrows_loadgen.wire import Wire
 from tests.support.live import ask, eventually, replicas, set_policy
@@ -124,13 +125,13 @@ def test_a_transfer_resumes_after_either_end_is_killed(fleet, split):
     table = Plant(100).advance(1500)
     plant.client.write_lines(line_protocol("m", table))
     plant.client.flush()
-    (partition,) = plant.client.partitions()
+    size = len(encode_table(table.sort_by("machine")))
     incoming = cloud.folder_of("datastore") / "datastore" / "incoming"
 
     def arrived():
-        return sum(path.stat().st_size for path in incoming.iterdir())
+        return sum(path.stat().st_size for path in incoming.glob("*"))
 
-    step = partition["bytes"] // 6
+    step = size // 6
     wire.stall_after(step)
     set_policy(cloud, "replicate-all")
     for site, service in [
@@ -152,7 +153,7 @@ def test_a_transfer_resumes_after_either_end_is_killed(fleet, split):
 
     (replica,) = eventually(lambda: replicas(cloud))
     assert replica["rows"] == len(table)
-    assert wire.up < 1.25 * partition["bytes"]
+    assert wire.up < 1.25 * size
     sql = "SELECT count(*), sum(cycles) FROM m"
     expected = [[len(table), sum(table["cycles"].to_pylist())]]
     assert cloud.client.query(sql)["rows"] == expected

@@ -31,21 +31,27 @@ def read_one_field(cloud, stream):
     return cloud.client.query(f"SELECT median(speed), count(*) FROM {stream}")
 
 
+def read_until_copied(cloud, stream):
+    def copying():
+        answer = cloud.client.query(f"FROM {stream}")
+        return answer["stats"]["partitions_replicated"] and answer
+
+    return eventually(copying)
+
+
 def test_a_partition_goes_only_once_shipping_would_have_cost_more(pair):
     cloud, plant, _ = pair
-    load(plant, "rent")
-    (partition,) = own(plant, "rent")
+    load(plant, "rent", seconds=2000)
     answers, fields = [], itertools.cycle(["speed", "flow", "current", "temperature"])
     while not replicas(cloud, "rent"):
         answers.append(cloud.client.query(f"SELECT median({next(fields)}) FROM rent"))
         assert len(answers) < 20
     *shipping, copying = [answer["stats"]["link_bytes"] for answer in answers]
     assert len(shipping) >= 2
-    assert sum(shipping) - 3000 <= partition["bytes"] <= sum(shipping) + 1.5 * max(shipping)
-    assert copying == pytest.approx(partition["bytes"], abs=2500)
+    assert 0.95 * sum(shipping) <= copying <= sum(shipping) + max(shipping)
     again = read_one_field(cloud, "rent")
     assert again["stats"]["link_bytes"] < 600
-    assert again["rows"] == [[answers[0]["rows"][0][0], 8000]]
+    assert again["rows"] == [[answers[0]["rows"][0][0], 40_000]]
 
 
 def test_a_result_that_the_link_reduces_to_nothing_earns_no_copy(pair):
@@ -71,8 +77,7 @@ def test_compaction_neither_resends_rows_nor_forgets_their_history(pair):
     cloud, plant, _ = pair
     source = Plant(20)
     load(plant, "merged", source)
-    cloud.client.query("FROM merged")
-    assert len(replicas(cloud, "merged")) == 1
+    read_until_copied(cloud, "merged")
     load(plant, "merged", source)
     read_one_field(cloud, "merged")
     shipped = own(plant, "merged")[1]["shipped_bytes"]
@@ -81,7 +86,7 @@ def test_compaction_neither_resends_rows_nor_forgets_their_history(pair):
     eventually(lambda: len(own(plant, "merged")) == 1)
     assert own(plant, "merged")[0]["shipped_bytes"] == shipped > 0
 
-    assert len(cloud.client.query("FROM merged")["rows"]) == 32_000
+    assert len(read_until_copied(cloud, "merged")["rows"]) == 32_000
     assert [(r["rows"], r["seq"]) for r in replicas(cloud, "merged")] == [
         (8000, [[1, 1]]),
         (24_000, [[2, 4]]),
@@ -103,7 +108,7 @@ def test_an_overwrite_withdraws_only_the_commit_that_it_touches(pair):
 def test_unsealed_rows_that_are_read_again_and_again_are_sealed_and_copied(pair):
     cloud, plant, _ = pair
     load(plant, "hot", flush=False)
-    eventually(lambda: cloud.client.query("FROM hot")["stats"]["partitions_replicated"])
+    assert len(read_until_copied(cloud, "hot")["rows"]) == 8000
 
 
 def test_small_replicas_are_compacted(pair):
@@ -115,6 +120,65 @@ def test_small_replicas_are_compacted(pair):
         eventually(lambda n=number: sum(r["rows"] for r in replicas(cloud, "crumbs")) > n)
     eventually(lambda: len(replicas(cloud, "crumbs")) < 8)
     assert cloud.client.query("SELECT count(*), sum(v) FROM crumbs")["rows"] == [[8, 31]]
+
+
+def test_a_damaged_replica_is_dropped_and_a_damaged_partition_is_named(pair):
+    cloud, plant, _ = pair
+    load(plant, "rot")
+    rows = sorted(read_until_copied(cloud, "rot")["rows"])
+
+    def damage(site, listed):
+        path = site.folder_of("datastore") / "datastore" / "partitions" / listed["file"]
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content)
+
+    (replica,) = replicas(cloud, "rot")
+    damage(cloud, replica)
+    assert sorted(cloud.client.query("FROM rot")["rows"]) == rows
+    assert replica not in replicas(cloud, "rot")
+    (partition,) = own(plant, "rot")
+    damage(plant, partition)
+    assert partition["file"] in ask(plant, "FROM rot").json()["detail"]
+
+
+def test_a_copy_that_is_withdrawn_takes_its_completeness_with_it(fleet):
+    cloud = fleet.start("cloud", replication="replicate-all")
+    wire = Wire(cloud)
+    plant = fleet.start("plant", parent=wire)
+    load(plant, "m", seconds=2000)
+    plant.client.write_lines("m speed=1 1900000000", precision="s")
+    plant.client.flush()
+    eventually(lambda: len(replicas(cloud)) == 2)
+    wire.stall_after(20_000)
+    plant.client.write_lines(
+        "m,line=line-00,machine=machine-0000,model=press speed=1 1735689700", precision="s"
+    )
+    plant.client.flush()
+    assert wire.stalled.wait(60)
+    plant.kill()
+    wire.cut()
+    answer = ask(cloud, "SELECT count(*) FROM m", allow_partial=True).json()
+    assert (answer["rows"], answer["complete_until"]) == ([[1]], {"plant": "2025-01-01T00:00:00Z"})
+
+
+def test_a_site_two_tiers_down_is_current_and_counts_once_after_it_moves(fleet):
+    cloud = fleet.start("cloud")
+    plant = fleet.start("plant", parent=cloud, replication="replicate-all")
+    line = fleet.start("line", parent=plant)
+    for stream in ("a", "b", "c"):
+        line.client.write(stream, [{"v": 1}])
+        assert cloud.client.query(f"SELECT v FROM {stream}")["rows"] == [[1]]
+    line.client.flush()
+    eventually(lambda: replicas(plant, "a"))
+    line.stop()
+    eventually(lambda: not any(s["connected"] for s in cloud.client.sites() if s["name"] == "line"))
+    assert ask(cloud, "FROM unheard_of").json()["missing_sites"] == ["line"]
+
+    line.parent = cloud
+    line.restart(wait=False)
+    eventually(lambda: all(site["connected"] for site in cloud.client.sites()))
+    assert cloud.client.query("SELECT count(*) FROM a")["rows"] == [[1]]
 
 
 def test_a_ragged_coverage_is_sent_by_version_and_again_after_a_restart(fleet):
@@ -139,10 +203,10 @@ def test_a_damaged_transfer_is_never_installed(fleet):
     wire = Wire(cloud)
     plant = fleet.start("plant", parent=wire)
     load(plant, "m", seconds=2000)
-    wire.stall_after(100_000)
+    wire.stall_after(60_000)
     set_policy(cloud, "replicate-all")
     incoming = cloud.folder_of("datastore") / "datastore" / "incoming"
-    (part,) = eventually(lambda: [path for path in incoming.iterdir() if path.stat().st_size])
+    (part,) = eventually(lambda: [path for path in incoming.glob("*") if path.stat().st_size])
     with part.open("r+b") as file:
         file.write(b"junk")
     wire.mend()
@@ -155,9 +219,10 @@ def test_without_room_for_a_replica_results_are_shipped(fleet):
     cloud = fleet.start("cloud", max_replica_bytes=1000)
     plant = fleet.start("plant", parent=cloud)
     load(plant, "m")
-    for _ in range(2):
+    for _ in range(4):
         assert len(cloud.client.query("FROM m")["rows"]) == 8000
     assert not replicas(cloud)
+    assert metric(cloud, "narrows_transfers_total") == 0
 
 
 def test_replicas_answer_for_a_site_that_is_down_and_say_how_far(fleet):

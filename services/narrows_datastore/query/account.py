@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import accumulate
 
 from narrows.algorithms.replication import should_replicate
 from narrows.model.coverage import Coverage, Ranges, Verdict
+from narrows.model.errors import Unavailable
 from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.messages import Offer, StreamAnswer
@@ -28,12 +30,14 @@ class Account:
         stream: Stream,
         coverage: Coverage,
         threshold: float | None,
+        room: int | None,
         files: Files,
         ledger: Ledger,
         outbox: Outbox,
     ) -> None:
         self._stream, self._key = stream, fold(stream.schema.name)
         self._coverage = coverage
+        self._room = room
         self._files, self._ledger, self._outbox = files, ledger, outbox
         self._verdict: Verdict = stream.judge(files, coverage)
         # A parent that holds another history must drop that before it takes any of this one.
@@ -69,8 +73,11 @@ class Account:
         return self._offer(due)
 
     def offer_oldest(self, most: int) -> None:
-        if self._threshold is not None:
-            self._offer(list(range(len(self._pieces)))[:most])
+        numbers = list(range(len(self._pieces)))[:most]
+        if self._threshold is not None and numbers and not self._offer(numbers):
+            raise Unavailable(
+                "There is no room for the next partition, at the child or its parent."
+            )
 
     def record_shipping(self) -> bool:
         """Enter the last results weighed in the ledger; say if the head has earned its sealing."""
@@ -90,6 +97,10 @@ class Account:
         return StreamAnswer(verdict=self._verdict, offers=self._offers, complete_until=until)
 
     def _offer(self, numbers: list[int]) -> bool:
+        if self._room is not None:
+            costs = accumulate(self._pieces[number].cost(self._files) for number in numbers)
+            room = self._room - sum(offer.size for offer in self._offers)
+            numbers = [n for n, cost in zip(numbers, costs, strict=True) if cost <= room]
         if not numbers:
             return False
         offers = self._outbox.stage(self._stream, [self._pieces[number] for number in numbers])

@@ -14,9 +14,12 @@ from narrows.runtime.remote import Remote
 from narrows_datastore import messages
 from narrows_datastore.fragment import PLAN_VERSION, Fragment
 from narrows_datastore.holdings import Holdings
+from narrows_datastore.jobs import FileSource
 from narrows_datastore.messages import Answer, Ask, StreamAnswer, StreamAsk
 from narrows_datastore.replication.fetcher import Fetcher, Tally
+from narrows_datastore.replication.outbox import MAX_OUTBOX_BYTES
 from narrows_datastore.replication.replicas import Held, Origin, Replica, judged
+from narrows_datastore.storage.files import DamagedFile
 from narrows_datastore.view import View
 
 log = logging.getLogger(__name__)
@@ -30,8 +33,8 @@ _COPY_WITHIN_S = 3600
 _CHILD_SHARE, _WAIT_SHARE, _TRANSFER_SHARE = 0.8, 0.9, 0.5
 
 
-class SchemasChanged(Unavailable):
-    """The directory has learned newer schemas than the view's. Plan again."""
+class ViewOutdated(Unavailable):
+    """The view's schemas or replicas have been found wrong, and put right. Take another."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Children:
         self, view: View, child: str, fragments: Sequence[Fragment], terms: Terms
     ) -> Contribution:
         keys = dict.fromkeys(fold(fragment.stream) for fragment in fragments)
-        room = self._fetcher.has_room()
+        room = self._fetcher.room() > 0
         thresholds = {key: self.threshold(child, key) if room else None for key in keys}
         while True:
             answer, payloads = await self._ask(view, child, FRAGMENT, thresholds, fragments, terms)
@@ -95,14 +98,29 @@ class Children:
 
     async def copy_some(self, view: View, child: str, key: str) -> bool:
         """Fetch some of what is sealed at the child and not held here; say if there was any."""
-        if not self._fetcher.has_room():
+        if self._fetcher.room() <= 0:
             raise Unavailable("There is no room for more replicas. Raise max_replica_bytes.")
         now = asyncio.get_running_loop().time()
         asking = Terms(False, now + _OFFERS_WITHIN_S, Tally())
         answer, _ = await self._ask(view, child, OFFERS, {key: 0}, (), asking)
         about = answer.streams.get(key)
         await self._settle(view, (child, key), about, Terms(False, now + _COPY_WITHIN_S, Tally()))
-        return about is not None and (bool(about.offers) or about.verdict.position is None)
+        if about is not None and about.verdict.position is None:
+            raise ViewOutdated(f"{child!r} no longer has the history that its replicas are of.")
+        return about is not None and bool(about.offers)
+
+    def discard_damaged(self, origin: Origin, sources: Sequence[FileSource]) -> bool:
+        """Drop each replica that fails its checksum, and say if there was one. This may block."""
+        damaged = set()
+        for source in sources:
+            try:
+                self._holdings.store.files.verify(source.partition)
+            except DamagedFile:
+                log.error("Dropping the damaged replica %s of %r", source.partition.file, origin)
+                damaged.add(source.partition.file)
+        if damaged:
+            self._holdings.replicas.discard(origin, damaged)
+        return bool(damaged)
 
     async def _ask(
         self,
@@ -122,6 +140,7 @@ class Children:
                 },
                 fragments=list(fragments),
                 allow_partial=terms.allow_partial,
+                room=room if (room := max(0, self._fetcher.room())) < MAX_OUTBOX_BYTES else None,
                 # Rounded, so that a repeated request is the same bytes and compresses to nothing.
                 timeout_s=float(f"{terms.remaining_s() * _CHILD_SHARE:.2g}"),
             )
@@ -129,7 +148,7 @@ class Children:
             answer = messages.decode(Answer, header)
             if answer.schemas:
                 await self._holdings.directory.learn(child, answer.schemas)
-                raise SchemasChanged(f"The schemas at {child!r} keep changing. Try again shortly.")
+                raise ViewOutdated(f"The schemas at {child!r} keep changing. Try again shortly.")
             if not answer.unknown_coverage:
                 break
         return answer, payloads

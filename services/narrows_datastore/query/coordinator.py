@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from narrows.model.coverage import Ranges
+from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import Site
 from narrows.model.names import fold
 from narrows_datastore.holdings import Holdings
@@ -19,7 +20,7 @@ from narrows_datastore.jobs import (
     RunFinal,
     Unbound,
 )
-from narrows_datastore.query.children import Children, SchemasChanged, Terms
+from narrows_datastore.query.children import Children, Terms, ViewOutdated
 from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.explain import explain
 from narrows_datastore.query.fanout import FromBelow, fan_out
@@ -69,11 +70,11 @@ class Coordinator:
                         return await self._run(plan, form, view, sites, terms)
                     except Unbound as error:
                         if refreshed:
-                            raise _with_caveat(error, sites) from None
+                            raise _with_caveat(error, sites, terms) from None
                         timeout_s = terms.remaining_s() * _REFRESH_SHARE
                         await self._holdings.directory.refresh_all(sites, timeout_s)
                         refreshed = True
-                    except SchemasChanged:
+                    except ViewOutdated:
                         if plans >= _MAX_PLANS:
                             raise
 
@@ -102,8 +103,12 @@ class Coordinator:
         return tuple(inputs)
 
 
-def _with_caveat(error: Unbound, sites: Sequence[Site]) -> Unbound:
-    if down := ", ".join(site.name for site in sites if not site.connected):
-        caveat = f"These sites are out of reach, and may have newer streams or columns: {down}."
-        return Unbound(f"{error.detail}\n{caveat}", **error.facts)
-    return error
+def _with_caveat(error: Unbound, sites: Sequence[Site], terms: Terms) -> NarrowsError:
+    if not (down := [site.name for site in sites if not site.connected]):
+        return error
+    caveat = (
+        f"These sites are out of reach, and may have newer streams or columns: {', '.join(down)}."
+    )
+    if "stream" in error.facts and not terms.allow_partial:
+        return Unavailable(f"{error.detail} {caveat}", missing_sites=down)
+    return Unbound(f"{error.detail}\n{caveat}", **error.facts)

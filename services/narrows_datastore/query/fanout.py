@@ -8,7 +8,7 @@ from narrows.model.errors import NarrowsError, TooCostly, Unavailable
 from narrows.model.link import Site
 from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.query.children import Children, Contribution, SchemasChanged, Terms
+from narrows_datastore.query.children import Children, Contribution, Terms, ViewOutdated
 from narrows_datastore.query.inputs import Sources, replica_sources
 from narrows_datastore.replication.replicas import Held
 from narrows_datastore.view import View
@@ -32,7 +32,7 @@ class Branch:
     fragments: dict[int, Fragment]
 
 
-def branches(sites: Sequence[Site], fragments: Sequence[Fragment]) -> list[Branch]:
+def branches(view: View, sites: Sequence[Site], fragments: Sequence[Fragment]) -> list[Branch]:
     subtrees: dict[str, set[str]] = {}
     for site in sites:
         subtrees.setdefault(site.via, set()).add(site.name)
@@ -40,9 +40,14 @@ def branches(sites: Sequence[Site], fragments: Sequence[Fragment]) -> list[Branc
     for child in (site for site in sites if site.via == site.name):
         subtree, wanted, own = subtrees[child.name], set(), {}
         for number, fragment in enumerate(fragments):
+            # A child still remembers a site that has moved to another, and must not answer for it.
+            known = view.below.get(child.name, {}).get(fold(fragment.stream))
+            remembered = subtree.union(known.sites if known else ())
             if needed := subtree.difference(fragment.skip):
                 wanted |= needed
-                own[number] = fragment.model_copy(update={"skip": tuple(sorted(subtree - needed))})
+                own[number] = fragment.model_copy(
+                    update={"skip": tuple(sorted(remembered - needed))}
+                )
         if own:
             found.append(Branch(child, sorted(wanted), own))
     return found
@@ -56,18 +61,18 @@ async def fan_out(
     terms: Terms,
 ) -> FromBelow:
     """Raises Unavailable with `missing_sites`, unless the terms allow a partial answer."""
-    asked = branches(sites, fragments)
+    asked = branches(view, sites, fragments)
     down = {site.name for site in sites if not site.connected}
     if not terms.allow_partial and (missing := [s for b in asked for s in b.sites if s in down]):
         raise _unreachable(missing, "")
 
-    async def ask(branch: Branch) -> Contribution | SchemasChanged:
+    async def ask(branch: Branch) -> Contribution | ViewOutdated:
         name = branch.child.name
         if name in down:
             return _from_replicas(view, branch)
         try:
             return await children.run(view, name, list(branch.fragments.values()), terms)
-        except SchemasChanged as changed:
+        except ViewOutdated as changed:
             return changed  # The other children may have news too, so they are heard out.
         except NarrowsError as error:
             lost = isinstance(error, Unavailable)
@@ -89,23 +94,31 @@ async def fan_out(
         raise failures.exceptions[0] from None
 
     outcomes = [task.result() for task in tasks]
-    return await asyncio.to_thread(_assemble, len(fragments), asked, outcomes)
+    return await asyncio.to_thread(_assemble, children, len(fragments), asked, outcomes)
 
 
 def _assemble(
-    fragments: int, asked: Sequence[Branch], outcomes: Sequence[Contribution | SchemasChanged]
+    children: Children,
+    fragments: int,
+    asked: Sequence[Branch],
+    outcomes: Sequence[Contribution | ViewOutdated],
 ) -> FromBelow:
     below = FromBelow([[] for _ in range(fragments)], [[] for _ in range(fragments)], {})
+    damaged = False
     for branch, given in zip(asked, outcomes, strict=True):
-        if isinstance(given, SchemasChanged):
+        if isinstance(given, ViewOutdated):
             raise given
         below.missing.update(given.missing)
         for (number, fragment), payload in zip(
             branch.fragments.items(), given.payloads, strict=True
         ):
             below.payloads[number] += [payload] if payload else []
-            replicas = given.replicas[fold(fragment.stream)]
-            below.sources[number] += replica_sources(fragment, branch.child.name, replicas)
+            origin = child, key = branch.child.name, fold(fragment.stream)
+            sources = replica_sources(fragment, child, given.replicas[key])
+            below.sources[number] += sources
+            damaged |= children.discard_damaged(origin, sources)
+    if damaged:
+        raise ViewOutdated("Replicas keep failing their checksums. Check this site's disk.")
     return below
 
 

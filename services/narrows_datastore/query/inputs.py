@@ -36,6 +36,10 @@ def own_sources(
         if piece.rows and _may_match(fragment, piece.partition)
     ]
 
+    for source in sources:
+        if isinstance(source, FileSource):
+            files.verify(source.partition)
+
     read = {TIME, *map(fold, fragment.columns)}
     head = resolved.table.select([n for n in resolved.table.column_names if fold(n) in read])
     times, keep = integers(head, TIME), np.ones(len(head), bool)
@@ -49,7 +53,7 @@ def own_sources(
     return sources
 
 
-def replica_sources(fragment: Fragment, site: str, replicas: Iterable[Replica]) -> Sources:
+def replica_sources(fragment: Fragment, site: str, replicas: Iterable[Replica]) -> list[FileSource]:
     return [
         FileSource(site, replica, replica.ranges if replica.trimmed else None)
         for replica in replicas

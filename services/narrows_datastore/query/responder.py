@@ -14,7 +14,7 @@ from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import CheckFragments, Input, Partial, RunFragment
 from narrows_datastore.messages import Answer, Ask, StreamAnswer, StreamAsk
 from narrows_datastore.query.account import Account
-from narrows_datastore.query.children import Children, SchemasChanged, Terms
+from narrows_datastore.query.children import Children, Terms, ViewOutdated
 from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.replication.fetcher import Tally
@@ -63,7 +63,7 @@ class Responder:
                 with self._holdings.view() as view:
                     try:
                         answer, payloads = await self._answer(ask, view, terms)
-                    except SchemasChanged:
+                    except ViewOutdated:
                         continue
                 return join_parts([messages.encode(answer), *payloads])
 
@@ -78,7 +78,7 @@ class Responder:
         files, answer, accounts = self._holdings.store.files, Answer(), {}
         for key, coverage in coverages.items():
             if key in view.streams:
-                about = (view.streams[key], coverage, ask.streams[key].threshold)
+                about = (view.streams[key], coverage, ask.streams[key].threshold, ask.room)
                 accounts[key] = await asyncio.to_thread(
                     Account, *about, files, self._ledger, self._outbox
                 )

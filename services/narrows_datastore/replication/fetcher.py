@@ -42,17 +42,16 @@ class Fetcher:
         self, folder: Path, settings: Settings, remote: Remote, replicas: Replicas, metrics: Metrics
     ) -> None:
         self._folder = folder / "incoming"
-        self._folder.mkdir(exist_ok=True)
         self._settings = settings
         self._remote = remote
         self._replicas = replicas
         self._metrics = metrics
         self._locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    def has_room(self, size: int = 0) -> bool:
+    def room(self) -> int:
         """Replicas are only a cache, so they stop well before the disk would refuse a write."""
-        free = shutil.disk_usage(self._folder).free - 2 * self._settings.min_free_bytes
-        return size < min(free, self._settings.max_replica_bytes - self._replicas.size)
+        free = shutil.disk_usage(self._folder.parent).free - 2 * self._settings.min_free_bytes
+        return min(free, self._settings.max_replica_bytes - self._replicas.size)
 
     async def fetch(
         self, origin: Origin, offer: Offer, verdict: Verdict, timeout_s: float, tally: Tally
@@ -64,7 +63,7 @@ class Fetcher:
                 if (replica.token, replica.ranges) == (offer.token, offer.ranges):
                     return replica  # Another query has just fetched it.
             try:
-                if not self.has_room(offer.size):
+                if offer.size > self.room():
                     raise Unavailable("There is no room for another replica.")
                 await self._download(origin[0], offer, path, timeout_s, tally)
                 replica = await _to_the_end(self._install, origin, offer, verdict, path)
@@ -78,7 +77,7 @@ class Fetcher:
         return replica
 
     def delete_abandoned(self) -> None:
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("*"):
             if path not in self._locks and path.stat().st_mtime < time.time() - _KEEP_UNFINISHED_S:
                 path.unlink(missing_ok=True)
 
@@ -118,6 +117,7 @@ class Fetcher:
 
 
 def _append(path: Path, content: bytes | bytearray) -> int:
+    path.parent.mkdir(exist_ok=True)
     with path.open("ab") as file:
         file.write(content)
         return file.tell()

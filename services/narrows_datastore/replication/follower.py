@@ -10,7 +10,7 @@ from narrows.model.errors import NarrowsError, Unavailable
 from narrows.runtime.http import MAX_WAIT_S
 from narrows.runtime.remote import Remote
 from narrows_datastore.holdings import Holdings
-from narrows_datastore.query.children import Children, SchemasChanged
+from narrows_datastore.query.children import Children, ViewOutdated
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +71,9 @@ class Follower:
                 done = {key: seq for key, seq in sealed.items() if await self._copy(child, key)}
                 copied |= done
                 failed = len(done) < len(sealed)
-            except NarrowsError as error:
-                log.debug("Cannot follow %r: %s", child, error)
+            except Exception as error:
+                level = logging.DEBUG if isinstance(error, Unavailable) else logging.ERROR
+                log.log(level, "Cannot follow %r, and will try again: %r", child, error)
                 failed = True
             await asyncio.sleep(retry_s if failed else _SETTLE_S)
             retry_s = min(2 * retry_s, _LAST_RETRY_S) if failed else _FIRST_RETRY_S
@@ -84,7 +85,7 @@ class Follower:
                 with self._holdings.view() as view:
                     if not await self._children.copy_some(view, child, key):
                         return True
-        except SchemasChanged:
+        except ViewOutdated:
             return False
         except NarrowsError as error:
             log.warning("Cannot copy %r from %r, and will try again. %s", key, child, error)

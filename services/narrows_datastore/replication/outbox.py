@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import logging
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,9 +25,9 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class Outbox:
-    def __init__(self, folder: Path, files: Files) -> None:
+    def __init__(self, folder: Path, files: Files, min_free_bytes: int) -> None:
         self._folder = folder / "outbox"
-        self._folder.mkdir(exist_ok=True)
+        self._min_free_bytes = min_free_bytes
         self._files = files
 
     def stage(self, stream: Stream, pieces: list[Piece]) -> list[Offer]:
@@ -41,8 +42,11 @@ class Outbox:
             staged[offer.token] = len(content)
             if len(staged) > 1 and sum(staged.values()) > MAX_OUTBOX_BYTES:
                 break
+            if shutil.disk_usage(self._folder.parent).free - len(content) < self._min_free_bytes:
+                break
             draft = self._folder / f"{secrets.token_hex(8)}.tmp"
             try:
+                self._folder.mkdir(exist_ok=True)
                 draft.write_bytes(content)
                 draft.replace(self._folder / offer.token)
             except OSError as error:
@@ -68,7 +72,7 @@ class Outbox:
         return chunks()
 
     def delete_expired(self) -> None:
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("*"):
             with contextlib.suppress(FileNotFoundError):
                 if path.stat().st_mtime < time.time() - _KEEP_S:
                     path.unlink()
@@ -77,7 +81,7 @@ class Outbox:
         content = encode_table(stream.live_rows(self._files, piece.partition, piece.ranges))
         sha256 = hashlib.sha256(content).hexdigest()
         offer = Offer(
-            token=messages.digest(f"{sha256} {stream.schema.name}".encode()),
+            token=messages.digest(f"{sha256} {piece.ranges} {stream.schema.name}".encode()),
             ranges=piece.ranges,
             tags=tuple(stream.schema.tags),
             size=len(content),
@@ -87,7 +91,7 @@ class Outbox:
 
     def _sizes(self) -> dict[str, int]:
         sizes = {}
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("*"):
             with contextlib.suppress(FileNotFoundError):
                 sizes[path.name] = path.stat().st_size
         return sizes

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 import pyarrow as pa
@@ -116,11 +116,10 @@ class Replicas:
     def judge(self, origin: Origin, files: Collection[str], verdict: Verdict) -> None:
         """Apply an origin's verdict to the replicas that it was asked about."""
 
-        def apply(held: Held) -> Held:
-            after = [judged(r, verdict) if r.file in files else r for r in held.replicas]
-            return replace(held, replicas=tuple(filter(None, after)))
+        self._change(origin, lambda held: _revised(held, files, partial(judged, verdict=verdict)))
 
-        self._change(origin, apply)
+    def discard(self, origin: Origin, files: Collection[str]) -> None:
+        self._change(origin, lambda held: _revised(held, files, lambda _: None))
 
     def mark_complete(self, origin: Origin, until: int) -> None:
         self._change(origin, lambda held: replace(held, complete_until=until))
@@ -194,6 +193,21 @@ class Replicas:
                 db.execute(
                     "REPLACE INTO completeness VALUES (?, ?, ?)", (*origin, after.complete_until)
                 )
+
+
+def _revised(
+    held: Held, files: Collection[str], revise: Callable[[Replica], Replica | None]
+) -> Held:
+    """Whatever loses rows also takes back the promise of completeness, from its earliest time."""
+    kept, until = [], held.complete_until
+    for replica in held.replicas:
+        after = revise(replica) if replica.file in files else replica
+        kept += [after] if after else []
+        if until is not None and (
+            after is None or after.orphaned or after.ranges != replica.ranges
+        ):
+            until = min([until, *(first for first, _ in replica.contents.spans)])
+    return Held(tuple(kept), until)
 
 
 def _cut(replica: Replica, ranges: Ranges) -> Replica:

@@ -23,6 +23,7 @@ M = TypeVar("M", bound=BaseModel)
 _CHUNK_BYTES = 256 * 1024
 # Every commit wakes a waiting parent's poll, which should not then compete with ingest.
 _PAUSE_S = 0.1
+_REFRESH_S = 10
 
 
 def router(holdings: Holdings, responder: Responder, outbox: Outbox) -> APIRouter:
@@ -48,6 +49,9 @@ def router(holdings: Holdings, responder: Responder, outbox: Outbox) -> APIRoute
             with holdings.view() as view:
                 news = CatalogAnswer(schemas={key: view.schemas(key) for key in ask.want})
         else:
+            if not ask.wait_s:  # A query is waiting, and needs the newest from further down too.
+                sites = await holdings.directory.sites()
+                await holdings.directory.refresh_all(sites, _REFRESH_S)
             news = await long_poll(request, _news(holdings, ask))
         return Response(messages.encode(news))
 

@@ -26,6 +26,7 @@ _BODY_TYPES = (
     "application/vnd.apache.parquet",
 )
 _BODY = {"requestBody": {"required": True, "content": {kind: {} for kind in _BODY_TYPES}}}
+_PARAMETERS = ("identity", "tags", "precision", "source", "offset", "checkpoint")
 
 SourceName = Annotated[str, Query(min_length=1, max_length=128)]
 
@@ -46,6 +47,9 @@ def router(store: Store, ingest: Ingest, maintenance: Maintenance) -> APIRouter:
         idempotency_key: Annotated[str | None, Header(min_length=1, max_length=256)] = None,
     ) -> Response:
         """Store rows durably. They can be queried as soon as this answers."""
+        if unknown := sorted(set(request.query_params) - set(_PARAMETERS)):
+            # A misspelt `tags` would merge the rows of different series.
+            raise BadInput(f"There is no parameter {unknown[0]!r}. Use {', '.join(_PARAMETERS)}.")
         name, arrival_ns = stream_name(request), time.time_ns()
         known = store.schema(name)
 

@@ -1,8 +1,10 @@
 """The folder of Parquet files. A file is deleted only once no reader can still want it."""
 
 import hashlib
+import logging
 import secrets
 import threading
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +15,10 @@ import pyarrow as pa
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.runtime.folder import write_durably
 from narrows_datastore.storage.partition import PARTITIONS, Partition, decode
+
+log = logging.getLogger(__name__)
+
+_KEEP_UNLISTED_S = 30 * 86_400
 
 
 class DamagedFile(NarrowsError):
@@ -27,6 +33,7 @@ class Files:
         self.folder = data_folder / PARTITIONS
         self.folder.mkdir(exist_ok=True)
         self._lock = threading.Lock()
+        self._verified: dict[str, int] = {}
         self._generation = 0
         self._readers: Counter[int] = Counter()
         self._retired: list[tuple[int, str]] = []
@@ -44,14 +51,27 @@ class Files:
 
     def read(self, partition: Partition, columns: Collection[str] | None = None) -> pa.Table:
         """Raises DamagedFile unless the file's bytes are still the ones that were written."""
+        return decode(pa.BufferReader(self._checked_bytes(partition)), columns)
+
+    def verify(self, partition: Partition) -> None:
+        """Check a file that DuckDB is about to read: once in each run, and again if it changes."""
+        try:
+            changed_ns = (self.folder / partition.file).stat().st_mtime_ns
+        except OSError as error:
+            raise DamagedFile(self.folder / partition.file, error.strerror) from error
+        if self._verified.get(partition.file) != changed_ns:
+            self._checked_bytes(partition)
+            self._verified[partition.file] = changed_ns
+
+    def _checked_bytes(self, partition: Partition) -> bytes:
         path = self.folder / partition.file
         try:
             content = path.read_bytes()
         except OSError as error:
-            raise DamagedFile(path, error) from error
+            raise DamagedFile(path, error.strerror) from error
         if hashlib.sha256(content).hexdigest() != partition.contents.sha256:
             raise DamagedFile(path, "its checksum has changed")
-        return decode(pa.BufferReader(content), columns)
+        return content
 
     @contextmanager
     def pinned(self) -> Iterator[None]:
@@ -77,10 +97,21 @@ class Files:
             free = [name for generation, name in self._retired if generation < oldest]
             del self._retired[: len(free)]
         for name in free:
+            self._verified.pop(name, None)
             (self.folder / name).unlink(missing_ok=True)
 
-    def delete_unlisted(self, listed: Collection[str]) -> None:
-        """Remove what a crash left between a file's writing and the catalog's commit."""
-        for path in self.folder.iterdir():
-            if path.name not in listed and path.name.endswith((".parquet", ".parquet.tmp")):
+    def set_aside_unlisted(self, listed: Collection[str]) -> None:
+        """A crash leaves such files, but so would an older catalog, so they are kept a while."""
+        aside = self.folder.with_name("unlisted")
+        for path in aside.glob("*.parquet"):
+            if path.stat().st_mtime < time.time() - _KEEP_UNLISTED_S:
                 path.unlink()
+        for path in self.folder.glob("*.parquet.tmp"):
+            path.unlink()
+        if unlisted := [path for path in self.folder.glob("*.parquet") if path.name not in listed]:
+            log.warning(
+                "Moving %d files that the catalog does not list to %s", len(unlisted), aside
+            )
+            aside.mkdir(exist_ok=True)
+            for path in unlisted:
+                path.replace(aside / path.name).touch()

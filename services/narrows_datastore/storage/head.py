@@ -17,8 +17,8 @@ _MAX_SMALL_CHUNKS = 32
 
 class Chunk(NamedTuple):
     table: pa.Table
-    segment: int
-    """The oldest log segment that holds any of these rows."""
+    segments: frozenset[int]
+    """The log segments that hold these rows."""
     since: float
     size: int
 
@@ -32,12 +32,13 @@ class Head:
     size: int = 0
 
     def plus(self, schema: StreamSchema, table: pa.Table, segment: int, now: float) -> "Head":
-        chunks = (*self.chunks, Chunk(table, segment, now, table.nbytes))
+        chunks = (*self.chunks, Chunk(table, frozenset([segment]), now, table.nbytes))
         tail = chunks[-_MAX_SMALL_CHUNKS:]
         if len(tail) < _MAX_SMALL_CHUNKS or any(len(c.table) >= _SMALL_ROWS for c in tail):
             return Head(chunks, self.rows + len(table), self.size + chunks[-1].size)
         joined = concat(schema, [c.table for c in tail]).unify_dictionaries().combine_chunks()
-        return _of((*chunks[: -len(tail)], tail[0]._replace(table=joined, size=joined.nbytes)))
+        segments = frozenset(segment for chunk in tail for segment in chunk.segments)
+        return _of((*chunks[: -len(tail)], Chunk(joined, segments, tail[0].since, joined.nbytes)))
 
     def table(self, schema: StreamSchema, upto: int | None = None) -> pa.Table:
         tables = [chunk.table for chunk in self.chunks]

@@ -21,6 +21,10 @@ from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.tables import Integers, concat, integers, key_order
 
 _MAX_VICTIM_RANGES = 256
+_MAX_ENTRIES = 8
+
+Overwrites = tuple[tuple[int, Ranges], ...]
+"""A commit, and the sealed commits that had lost rows by then."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,8 @@ class Resolved:
     table: pa.Table
     superseded: dict[str, Integers] = field(default_factory=dict)
     """For each partition's file, the numbers of its rows that `table` replaces."""
-    victims: Ranges = field(default_factory=Ranges)
-    """Includes every commit that those rows came from."""
-    overwrite_seq: int = 0
-    """The last commit that changed one of those rows."""
+    overwrites: Overwrites = ()
+    """Covers every commit that those rows came from."""
 
 
 def resolve(
@@ -57,7 +59,8 @@ def resolve(
 
     table, firsts = table.take(order), np.flatnonzero(starts)
     # The sort is stable, so a key's rows are in commit order, and a sealed one comes first.
-    last_change = np.maximum.reduceat(_numbers(starts | _changes(schema, table, starts)), firsts)
+    changes = _changes(schema, table, starts) & ~starts
+    last_change = np.maximum.reduceat(_numbers(starts | changes), firsts)
     merged = pa.table(
         {
             name: values.take(last_change) if name == SEQ else _last_value(values, firsts)
@@ -72,13 +75,22 @@ def resolve(
     lost = np.zeros(sealed_rows, bool)
     lost[order[firsts[replaced]]] = True
     by_file = np.split(lost, np.cumsum([len(numbers) for numbers in twins.values()])[:-1])
-    victims = np.unique(integers(table, SEQ)[firsts[replaced]]).tolist()
+    seqs = integers(table, SEQ)
+    first_change = np.minimum.reduceat(np.where(changes, seqs, seqs.max()), firsts)
     return Resolved(
         merged.filter(changed | ~is_sealed),
         {f: n[mask] for (f, n), mask in zip(twins.items(), by_file, strict=True) if mask.any()},
-        Ranges(zip(victims, victims, strict=True)).coarsened(_MAX_VICTIM_RANGES),
-        int(integers(merged, SEQ)[replaced].max(initial=0)),
+        _overwrites(first_change[replaced], seqs[firsts[replaced]]),
     )
+
+
+def _overwrites(at: Integers, victims: Integers) -> Overwrites:
+    """A row is lost to its commit once, so changing it again does not invalidate a new copy."""
+    commits = np.unique(at)[-_MAX_ENTRIES:]
+    entry = np.searchsorted(commits, at)
+    lost = (np.unique(victims[entry == number]).tolist() for number in range(len(commits)))
+    ranges = (Ranges((seq, seq) for seq in seqs).coarsened(_MAX_VICTIM_RANGES) for seqs in lost)
+    return tuple(zip(commits.tolist(), ranges, strict=True))
 
 
 def _spans_any(partition: Partition, sorted_times: Integers) -> bool:

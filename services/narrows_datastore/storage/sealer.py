@@ -43,7 +43,12 @@ class Sealer:
         for key, stream in sorted(waiting.items(), key=lambda item: -item[1].head.size):
             oldest = stream.head.chunks[0]
             full = stream.head.rows >= stream.partition_rows(settings.partition_rows)
-            if full or excess > 0 or oldest.since <= too_old or oldest.segment <= too_far_back:
+            if (
+                full
+                or excess > 0
+                or oldest.since <= too_old
+                or min(oldest.segments) <= too_far_back
+            ):
                 due.append(key)
                 excess -= stream.head.size
         return due

@@ -1,5 +1,6 @@
 """This site's own streams: committing writes, recovering them, and serving snapshots."""
 
+import logging
 import secrets
 import shutil
 import threading
@@ -9,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from narrows.model.errors import BadInput, Unavailable
+from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.names import fold
 from narrows.model.schema import StreamSchema
 from narrows.runtime.settings import Settings
@@ -21,7 +22,9 @@ from narrows_datastore.storage.group import Accepted, Group
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.receipts import Receipts
 from narrows_datastore.storage.stream import Sealed, Stream, numbered
-from narrows_datastore.storage.wal import Log
+from narrows_datastore.storage.wal import DamagedLog, Log
+
+log = logging.getLogger(__name__)
 
 
 class Store:
@@ -37,6 +40,7 @@ class Store:
         self.clock = clock
         self.files = Files(folder)
         self.catalog = Catalog(folder / "catalog.sqlite", exists=any(self.files.folder.iterdir()))
+        self._check_partitions()
         self.receipts = Receipts(self.catalog)
         self.streams: Mapping[str, Stream] = self._sealed_streams()
         """By folded name. Replaced on each change, and never changed in place."""
@@ -46,6 +50,8 @@ class Store:
         self._log_lock = threading.Lock()
         self._state_lock = threading.Lock()
         self._recover()
+        listed = self.catalog.rows("SELECT file FROM partitions UNION SELECT file FROM replicas")
+        self.files.set_aside_unlisted({file for (file,) in listed})
 
     def schema(self, name: str) -> StreamSchema | None:
         stream = self.streams.get(fold(name))
@@ -76,12 +82,12 @@ class Store:
     def trim_log(self) -> None:
         """Delete the log segments whose rows are all sealed."""
         with self._log_lock:
-            needed = [s.head.chunks[0].segment for s in self.streams.values() if s.head.rows]
-            self._log.keep_from(min(needed, default=None))
+            chunks = (chunk for stream in self.streams.values() for chunk in stream.head.chunks)
+            self._log.keep_only({segment for chunk in chunks for segment in chunk.segments})
 
     @property
     def newest_segment(self) -> int:
-        return max(self._log.segments, default=0)
+        return self._log.newest
 
     def close(self) -> None:
         with self._log_lock:
@@ -116,6 +122,20 @@ class Store:
         self.open_bytes += sum(stream.head.size for stream in changed.values()) - before
         self.streams = {**self.streams, **changed}
 
+    def _check_partitions(self) -> None:
+        listed = self.catalog.rows("SELECT file FROM partitions")
+        if not (missing := [row for row in listed if not (self.files.folder / row[0]).exists()]):
+            return
+        what = f"{len(missing)} partitions that the catalog lists are not in {self.files.folder}"
+        if not self.settings.salvage:
+            raise NarrowsError(
+                f"{what}, such as {missing[0][0]}. Restore them or the catalog that goes with this "
+                "folder, or set salvage to start without their rows."
+            )
+        log.error("%s. Going on without their rows.", what)
+        with self.catalog.transaction() as db:
+            db.executemany("DELETE FROM partitions WHERE file = ?", missing)
+
     def _sealed_streams(self) -> dict[str, Stream]:
         partitions = defaultdict(list)
         for key, entry in self.catalog.rows("SELECT stream, entry FROM partitions"):
@@ -135,15 +155,16 @@ class Store:
         return streams
 
     def _recover(self) -> None:
-        listed = self.catalog.rows("SELECT file FROM partitions UNION SELECT file FROM replicas")
-        self.files.delete_unlisted({file for (file,) in listed})
-        for segment, encoded in self._log.replay(salvage=self.settings.salvage_log):
+        for segment, encoded in self._log.replay(salvage=self.settings.salvage):
             record = Record.decode(encoded)
             header, key = record.header, fold(record.header.stream)
             empty = Stream(StreamSchema(name=header.stream, identity=header.identity))
             stream = self.streams.get(key, empty)
             if record.last_seq <= stream.sealed_seq:
                 continue
+            if header.first_seq > stream.seq + 1 and not self.settings.salvage:
+                lost = f"{stream.seq + 1} to {header.first_seq - 1}"
+                raise DamagedLog(f"and lacks the commits {lost} of stream {header.stream!r}")
             schema, inexact, table = fit(stream.schema, stream.inexact, record.table, header.tags)
             self._apply([Accepted(Record(header, table), schema, inexact)], segment)
             if header.first_seq <= stream.sealed_seq:

@@ -12,15 +12,13 @@ from narrows.model.names import SEQ
 from narrows.model.schema import StreamSchema
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.head import Head
-from narrows_datastore.storage.overwrites import Resolved, resolve
+from narrows_datastore.storage.overwrites import Overwrites, Resolved, resolve
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.tables import in_ranges
 
 _MAX_OVERWRITES = 64
 _MAX_OVERWRITTEN_RANGES = 1024
 _MAX_PARTITION_CELLS = 4_000_000
-
-Overwrites = tuple[tuple[int, Ranges], ...]
 
 
 class Sealed(BaseModel, frozen=True):
@@ -42,7 +40,6 @@ class Stream:
     seq: int = 0
     sealed_seq: int = 0
     overwrites: Overwrites = ()
-    """A commit, and the sealed commits that had lost rows by then."""
     partitions: tuple[Partition, ...] = ()
     head: Head = field(default_factory=Head)
     _resolved: list[Resolved] = field(default_factory=list, init=False, repr=False)
@@ -100,13 +97,12 @@ class Stream:
 
 def with_overwrite(overwrites: Overwrites, resolved: Resolved) -> Overwrites:
     """Record an overwrite. The oldest entries blur together, which only invalidates more."""
-    if not resolved.victims:
-        return overwrites
-    overwrites = (*overwrites, (resolved.overwrite_seq, resolved.victims))
+    overwrites = (*overwrites, *resolved.overwrites)
     if len(overwrites) <= _MAX_OVERWRITES:
         return overwrites
-    (_, older), (seq, newer), *rest = overwrites
-    return ((seq, Ranges.union([older, newer]).coarsened(_MAX_OVERWRITTEN_RANGES)), *rest)
+    oldest, rest = overwrites[: 1 - _MAX_OVERWRITES], overwrites[1 - _MAX_OVERWRITES :]
+    lost = Ranges.union(victims for _, victims in oldest).coarsened(_MAX_OVERWRITTEN_RANGES)
+    return ((max(seq for seq, _ in oldest), lost), *rest)
 
 
 def numbered(table: pa.Table, first_seq: int, rows_per_seq: int) -> pa.Table:

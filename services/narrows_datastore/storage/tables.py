@@ -31,11 +31,14 @@ def _align(table: pa.Table, target: pa.Schema) -> pa.Table:
     if table.schema == target:
         return table
     own = dict(zip(table.column_names, table.columns, strict=True))
+    # One array serves every absent column of a type, so a wide stream's gaps take no memory.
+    gaps = {
+        kind: pa.nulls(len(table), kind) for kind in {f.type for f in target if f.name not in own}
+    }
+    if NANOS_TYPE in gaps:
+        gaps[NANOS_TYPE] = gaps[NANOS_TYPE].fill_null(0)
     columns = [
-        own[field.name].cast(field.type, safe=False)
-        if field.name in own
-        else pa.repeat(pa.scalar(0 if field.name == NANOS else None, field.type), len(table))
-        for field in target
+        own[f.name].cast(f.type, safe=False) if f.name in own else gaps[f.type] for f in target
     ]
     return pa.table(columns, schema=target)
 

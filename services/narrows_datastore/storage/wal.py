@@ -1,10 +1,11 @@
 """The write-ahead log: numbered segments of checksummed groups of records."""
 
+import contextlib
 import logging
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from narrows.model.errors import NarrowsError
@@ -20,11 +21,10 @@ _LENGTH = struct.Struct("<I")
 
 
 class DamagedLog(NarrowsError):
-    def __init__(self, segment: Path, offset: int) -> None:
+    def __init__(self, where: str) -> None:
         super().__init__(
-            f"The write-ahead log is damaged in {segment} at byte {offset}, before its end, so "
-            "acknowledged rows may be unreadable. Restore the file, or set salvage_log to start "
-            "with the rows that can be read."
+            f"The write-ahead log is damaged {where}, so acknowledged rows may be unreadable. "
+            "Restore the folder, or set salvage to start with the rows that can be read."
         )
 
 
@@ -38,6 +38,10 @@ class Log:
         self._next = max(self.segments, default=0) + 1
         self._descriptor: int | None = None
         self._size = 0
+
+    @property
+    def newest(self) -> int:
+        return self._next - 1
 
     def replay(self, *, salvage: bool = False) -> Iterator[tuple[int, memoryview]]:
         """Yield each segment's number with each of its records, and cut off a torn last group.
@@ -55,12 +59,15 @@ class Log:
                 resume = _next_group(content, offset)
                 if resume == len(content) and number == self.segments[-1]:
                     log.warning("Dropping an unfinished write from %s at byte %d", path, offset)
+                    # Damage here cannot be told from a torn write, so the bytes are kept.
+                    with contextlib.suppress(OSError):
+                        write_durably(path.with_suffix(".torn"), content[offset:])
                     os.truncate(path, offset)
                 elif salvage:
                     log.error("Skipping damaged bytes %d to %d of %s", offset, resume, path)
                     write_durably(path.with_suffix(".damaged"), content)
                 else:
-                    raise DamagedLog(path, offset)
+                    raise DamagedLog(f"in {path} at byte {offset}")
                 offset = resume
             # The last run may have died before its sync, and these rows are about to be served.
             with path.open("rb") as file:
@@ -88,12 +95,13 @@ class Log:
         self._size += _GROUP.size + len(body)
         return self.segments[-1]
 
-    def keep_from(self, first: int | None) -> None:
-        """Delete the segments before `first`; all of them if it is None."""
-        if first is None:
+    def keep_only(self, needed: Collection[int]) -> None:
+        """Delete the other segments."""
+        if self.segments and self.segments[-1] not in needed:
             self.close()
-        while self.segments and (first is None or self.segments[0] < first):
-            self._path(self.segments.pop(0)).unlink(missing_ok=True)
+        for number in set(self.segments).difference(needed):
+            self._path(number).unlink(missing_ok=True)
+        self.segments = [number for number in self.segments if number in needed]
 
     def close(self) -> None:
         if self._descriptor is not None:

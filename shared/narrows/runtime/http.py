@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 import orjson
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 RETRY_AFTER_S = 2
 DRAIN_S = 2
+BODY_SILENCE_S = 60
 MAX_WAIT_S = 3600
 
 
@@ -74,7 +75,9 @@ def answer_errors_as_problems(app: FastAPI) -> None:
         return problem_response(NarrowsError("narrows failed here. The site's log has the cause."))
 
 
-async def read_body(request: Request, max_bytes: int) -> bytes:
+async def read_body(
+    request: Request, max_bytes: int, on_chunk: Callable[[int], None] | None = None
+) -> bytes:
     """The body, gunzipped if need be. Raises TooLarge as soon as it passes `max_bytes`."""
     encoding = request.headers.get("content-encoding", "").lower()
     if encoding not in ("", "identity", "gzip"):
@@ -82,11 +85,18 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise _too_large(max_bytes)
     chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        if size > max_bytes:
-            raise _too_large(max_bytes)
-        chunks.append(chunk)
+    try:
+        async with asyncio.timeout(BODY_SILENCE_S) as silence:
+            async for chunk in request.stream():
+                silence.reschedule(asyncio.get_running_loop().time() + BODY_SILENCE_S)
+                size += len(chunk)
+                if size > max_bytes:
+                    raise _too_large(max_bytes)
+                if on_chunk:
+                    on_chunk(len(chunk))
+                chunks.append(chunk)
+    except TimeoutError:
+        raise Unavailable(f"The body stopped for {BODY_SILENCE_S} s. Send it again.") from None
     body = b"".join(chunks)
     return await asyncio.to_thread(_gunzip, body, max_bytes) if encoding == "gzip" else body
 

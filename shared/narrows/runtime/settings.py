@@ -115,8 +115,8 @@ class Settings(BaseSettings):
     idempotency_window_s: PositiveFloat = Field(
         86_400, description="How long an `Idempotency-Key` is remembered."
     )
-    salvage_log: bool = Field(
-        False, description="Start despite a damaged write-ahead log, keeping what can be read."
+    salvage: bool = Field(
+        False, description="Start despite a damaged log or missing partitions, with the rest."
     )
 
     # The datastore: querying and replicating.

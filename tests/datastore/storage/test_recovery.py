@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
 from narrows.model.coverage import Coverage, Ranges
@@ -73,6 +74,7 @@ def test_a_torn_last_write_is_dropped_whole(box, tail):
     box.write({"v": [4]})
     box.reopen()
     assert box.values() == [1, 4]
+    assert list((box.folder / "wal").glob("*.torn"))
 
 
 def test_damage_before_the_end_stops_the_start_unless_salvaged(box):
@@ -81,9 +83,9 @@ def test_damage_before_the_end_stops_the_start_unless_salvaged(box):
     content = bytearray(segment(box).read_bytes())
     content[len(content) // 2] ^= 1
     segment(box).write_bytes(content)
-    with pytest.raises(wal.DamagedLog, match=f"at byte {len(content) // 3}.*salvage_log"):
+    with pytest.raises(wal.DamagedLog, match=f"at byte {len(content) // 3}.*salvage"):
         box.reopen()
-    box.reopen(salvage_log=True)
+    box.reopen(salvage=True)
     assert box.values() == [1, 3]
     assert segment(box).with_suffix(".damaged").read_bytes() == content
 
@@ -156,3 +158,45 @@ def test_partitions_are_not_swept_away_with_a_lost_catalog(box, loss):
         with pytest.raises(NarrowsError, match="Restore"):
             box.reopen()
     assert len(list((box.folder / "partitions").iterdir())) == 1
+
+
+def test_an_older_catalog_does_not_sweep_newer_partitions_away(box):
+    catalog = box.folder / "catalog.sqlite"
+    for number in range(6):
+        box.write({"v": [number]})
+        box.sealer.flush("s")
+        if number == 2:
+            box.reopen()
+            older = catalog.read_bytes()
+    assert box.sealer.compact("s")
+    box.store.files.delete_retired()
+    box.close()
+    (merged,) = (box.folder / "partitions").iterdir()
+    catalog.write_bytes(older)
+    with pytest.raises(NarrowsError, match=r"3 partitions .* salvage"):
+        box.reopen()
+    assert merged.exists()
+    box.reopen(salvage=True)
+    assert pq.read_table(box.folder / "unlisted" / merged.name)["v"].to_pylist() == list(range(6))
+
+
+def test_a_missing_segment_is_noticed(box):
+    for value in range(3):
+        box.write({"v": [value]})
+        box.reopen()
+    sorted((box.folder / "wal").iterdir())[1].unlink()
+    with pytest.raises(wal.DamagedLog, match="commits 2 to 2 of stream 's'"):
+        box.reopen()
+    box.reopen(salvage=True)
+    assert box.values() == [0, 2]
+
+
+def test_a_stream_that_is_not_sealed_keeps_only_its_own_segments(box, monkeypatch):
+    monkeypatch.setattr(wal, "SEGMENT_BYTES", 1)
+    box.write({"v": [1]})
+    for _ in range(5):
+        box.write({"v": [1]}, stream="busy")
+        box.sealer.seal("busy")
+    assert segment(box).name == "000000000001.wal"
+    box.reopen()
+    assert box.values() == [1]

@@ -97,6 +97,23 @@ def test_a_retry_leaves_sealed_rows_and_their_replicas_alone(box):
     assert box.stream.judge(box.store.files, coverage).stale == ((1, 1),)
 
 
+def test_changing_a_row_again_does_not_invalidate_the_copy_made_without_it(box):
+    box.write({"time": [1, 2], "v": [1, 1]}, identity="series")
+    box.sealer.flush("s")
+    position = box.write({"time": [2], "v": [2]}).position
+    coverage = Coverage(ranges=Ranges([(1, 1)]), positions=(position,), overwrite_version=2)
+    box.write({"time": [2], "v": [3]})
+    assert not box.stream.judge(box.store.files, coverage).stale
+    box.sealer.flush("s")
+    assert not box.stream.judge(box.store.files, coverage).stale
+
+
+def test_a_wide_row_does_not_widen_the_others_in_memory(box):
+    box.write({f"c{number}": [1.0] for number in range(900)})
+    box.write({"v": range(10_000)})
+    assert box.stream.resolved(box.store.files).table.get_total_buffer_size() < 1_000_000
+
+
 def test_partitions_are_sorted_and_a_wrong_clock_gets_a_span_of_its_own(box):
     box.write({"time": [5, 4 * 10**15, 3, 4], "m": ["b", "a", "b", "a"]}, tags=("m",))
     box.sealer.flush("s")
