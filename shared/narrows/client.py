@@ -1,6 +1,8 @@
 """The Python client of a site's REST API."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -8,7 +10,7 @@ import httpx
 import orjson
 
 from narrows.formats.problems import read_problem
-from narrows.model.errors import BadInput, NarrowsError, Unavailable
+from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
 
 __all__ = ["BadInput", "Client", "NarrowsError", "Unavailable"]
 
@@ -44,17 +46,42 @@ class Client:
         rows: Sequence[Mapping[str, Any]],
         *,
         idempotency_key: str | None = None,
-    ) -> None:
-        """Store all of `rows` durably, or none."""
-        headers = {"content-type": "application/json"}
+        precision: str | None = None,
+    ) -> dict[str, Any]:
+        """Store all of `rows` durably, or none. The answer's `rows`, `duplicate` and `position`.
+
+        A datetime without a zone is UTC. `precision` is the unit of times given as numbers.
+        """
+        headers = {b"content-type": b"application/json"}
         if idempotency_key:
-            headers["idempotency-key"] = idempotency_key
-        body = orjson.dumps(list(rows), option=orjson.OPT_NAIVE_UTC)
-        self._request("POST", f"{stream_path(stream)}/rows", content=body, headers=headers)
+            if not idempotency_key.isprintable() or idempotency_key != idempotency_key.strip():
+                raise BadInput(
+                    f"The idempotency key {idempotency_key!r} must be printable text with no "
+                    "space at either end."
+                )
+            headers[b"idempotency-key"] = idempotency_key.encode()
+        try:
+            body = orjson.dumps(
+                list(rows),
+                default=_to_json,
+                option=orjson.OPT_NAIVE_UTC | orjson.OPT_SERIALIZE_NUMPY,
+            )
+        except orjson.JSONEncodeError as error:
+            raise BadInput(
+                f"The rows cannot be written: {error}. Use text for names, and text, numbers, "
+                "booleans, datetimes or None for values."
+            ) from error
+        path, params = f"{stream_path(stream)}/rows", {"precision": precision} if precision else {}
+        return dict(
+            self._request("POST", path, content=body, headers=headers, params=params).json()
+        )
 
     def write_lines(self, lines: str | bytes, *, precision: str = "ns") -> None:
         """Store InfluxDB line protocol. If some lines are refused, the others are still stored."""
-        self._request("POST", "/api/v2/write", content=lines, params={"precision": precision})
+        try:
+            self._request("POST", "/api/v2/write", content=lines, params={"precision": precision})
+        except TooCostly as error:  # On this route, as in InfluxDB, 422 means refused lines.
+            raise BadInput(error.detail, **error.facts) from None
 
     def flush(self) -> None:
         """Seal the site's open rows into partitions."""
@@ -81,6 +108,8 @@ class Client:
         """Any route, for narrows's own commands."""
         try:
             response = self._http.request(method, path, **options)
+        except UnicodeEncodeError as error:
+            raise BadInput(f"The request has text that is not Unicode: {error}.") from error
         except httpx.TransportError as error:
             raise Unavailable(
                 f"Cannot reach {self._url}: {error}. Check the URL, and that the site is running."
@@ -93,6 +122,17 @@ class Client:
         return response
 
 
+def _to_json(value: object) -> object:
+    """What orjson does not write by itself."""
+    if isinstance(value, Decimal):
+        return orjson.Fragment(str(value))
+    if isinstance(value, datetime):  # A subclass, such as a pandas Timestamp.
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError
+
+
 def stream_path(stream: str) -> str:
     # Dots are escaped too, or a stream named ".." would be resolved as a path.
-    return "/v1/streams/" + quote(stream, safe="").replace(".", "%2E")
+    return "/v1/streams/" + quote(stream, safe="", errors="surrogatepass").replace(".", "%2E")

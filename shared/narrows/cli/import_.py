@@ -109,12 +109,14 @@ def command(
     """
     from narrows.client import Client
     from narrows.importer import Import, ImportOptions
+    from narrows.importer.run import Claims
     from narrows.importer.site import Site
     from narrows.model.names import printable
 
     names = tuple(name.strip() for name in columns.split(",")) if columns else ()
     options = ImportOptions(column_names=names, skip_lines=frozenset(skip_lines), **flags)
     refused = 0
+    claims: Claims = {}
     with Client(url, token) as client:
         for path in files:
             name = printable(_text(str(path)))
@@ -123,7 +125,7 @@ def command(
             try:
                 with (
                     _progress_bar() as progress,
-                    closing(Import(path, options, site, progress)) as file,
+                    closing(Import(path, options, site, progress, claims)) as file,
                 ):
                     _run(file, dry_run)
             except BadInput as error:

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 
 from narrows.cli import options
 from narrows.client import Client
+from narrows.model.errors import Unavailable
 from narrows.model.names import printable
 
 
@@ -26,7 +27,13 @@ def command(sql: str, url: str, token: str | None, form: str, allow_partial: boo
     body = {"sql": sys.stdin.read() if sql == "-" else sql, "allow_partial": allow_partial}
     accept = {"accept": "text/csv" if form == "csv" else "application/json"}
     with Client(url, token) as client:
-        response = client._request("POST", "/v1/query", content=json.dumps(body), headers=accept)
+        try:
+            response = client._request(
+                "POST", "/v1/query", content=json.dumps(body), headers=accept
+            )
+        except Unavailable as error:
+            detail = error.detail.replace("set allow_partial", "give --allow-partial")
+            raise type(error)(detail, **error.facts) from error
     if form == "csv":
         click.echo(response.content, nl=False)
         _warn_if_partial(json.loads(response.headers.get("narrows-complete-until", "{}")))

@@ -33,6 +33,8 @@ class Checkpoint(BaseModel, frozen=True):
     """The digest without the last row, if that row had no line end."""
     first_us: int
     span_us: tuple[int, int]
+    flags: dict[str, int] | None = None
+    """Those that the rows were read with, if known."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,13 @@ def _rows_kept(point: Checkpoint, file: Fingerprint, summary: Summary, notes: No
         notes.warn(
             "The rows imported earlier were given other times than these flags would give them, "
             "and keep those. To correct them, import the file into a new stream."
+        )
+    before = summary.flags if point.flags is None else point.flags
+    if changed := [flag for flag, value in summary.flags.items() if before.get(flag) != value]:
+        notes.warn(
+            f"The new {' and '.join(changed)} {'has' if len(changed) == 1 else 'have'} no effect "
+            "on the rows imported earlier, which stay as they were read. To correct them, import "
+            "the file into a new stream."
         )
     return kept
 

@@ -1,5 +1,6 @@
 """What the flags of `narrows import` settle."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -26,3 +27,21 @@ class ImportOptions(ReadOptions):
     """The rows have no time, and get that of the import."""
     as_new: bool = False
     """The file is not an edited or earlier copy of one imported before, however it looks."""
+
+    def value_flags(self) -> dict[str, int]:
+        """A checksum for each flag that is given and bears on how values are stored."""
+        given = {
+            "--null": sorted(set(self.nulls)),
+            "--decimal": self.decimal,
+            "--text": sorted(set(self.text_columns)),
+            "--number": sorted(set(self.number_columns)),
+            "--drop": sorted(set(self.drop)),
+            "--rename": sorted(self.rename.items()),
+            "--tag-column": sorted(set(self.tag_columns)),
+        }
+        # Short, since a checkpoint holds at most 1,024 characters.
+        return {
+            flag: zlib.crc32(ascii(value).encode()) % 10**6
+            for flag, value in given.items()
+            if value
+        }

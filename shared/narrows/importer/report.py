@@ -51,7 +51,8 @@ def _time(micros: int) -> str:
     return (_EPOCH + timedelta(microseconds=micros)).isoformat() + "Z"
 
 
-def _examples(values: pa.ChunkedArray) -> Iterator[str]:
-    is_time = pa.types.is_timestamp(values.type)
-    for value in (values.cast(pa.int64()) if is_time else values).to_pylist():
+def _examples(values: list[pa.Scalar]) -> Iterator[str]:
+    for scalar in values:
+        is_time = pa.types.is_timestamp(scalar.type)
+        value = scalar.value if is_time else scalar.as_py()
         yield "NULL" if value is None else _time(value) if is_time else show(value)

@@ -12,10 +12,11 @@ from narrows.client import Client, stream_path
 from narrows.importer.ledger import Checkpoint, History, Source
 from narrows.model.batch import Batch
 from narrows.model.errors import Conflict, Unavailable
-from narrows.model.names import fold
+from narrows.model.names import fold, sql_name, sql_text
 from narrows.model.schema import Column, Identity, StreamSchema
 
 RETRY_WAITS_S = (0.5, 1, 2, 4, 8, 15, 30)
+COUNT_TIMEOUT_S = 10
 
 _ARROW = "application/vnd.apache.arrow.stream"
 
@@ -49,6 +50,14 @@ class Site:
         sites = self._streams.get(fold(stream), {}).get("sites", [])
         identities: set[Identity] = {site["identity"] for site in sites}
         return identities.pop() if len(identities) == 1 else None
+
+    def count_own_rows(self, stream: str, conditions: Sequence[str]) -> int:
+        """Of the rows written to this site, those that meet the SQL conditions. Not retried."""
+        name = self._client._request("GET", "/readyz", timeout=COUNT_TIMEOUT_S).json()["site"]
+        where = " AND ".join([f"_site = {sql_text(name)}", *conditions])
+        body = {"sql": f"SELECT count(*) FROM {sql_name(stream)} WHERE {where}"}
+        answer = self._client._request("POST", "/v1/query", json=body, timeout=COUNT_TIMEOUT_S)
+        return int(answer.json()["rows"][0][0])
 
     def history(self, stream: str, path: str, first_row: str) -> History:
         by_path = self._source(stream, path)

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from narrows.formats.rows.cells import Notes, show, show_all
 from narrows.importer.pieces import Piece
 from narrows.model.batch import column_type
-from narrows.model.names import NANOS, TIME
+from narrows.model.names import NANOS, TIME, fold
 from narrows.model.schema import NUMBERS, ColumnType
 
 PREVIEW_ROWS = 3
+MAX_TAG_VALUES = 100
 
 # What loggers write for "no reading": rows of nines, and the ends of 16-bit integers.
 _NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 6999, 7999, 9999, 9999.9, 99999, 999999)
@@ -45,8 +46,25 @@ class _Numbers:
         }
 
 
+@dataclass
+class TagValues:
+    rows: int = 0
+    """How many have the tag."""
+    values: set[str] | None = field(default_factory=set)
+    """None once there are more than MAX_TAG_VALUES."""
+
+    def add(self, column: pa.ChunkedArray) -> None:
+        self.rows += len(column) - column.null_count
+        if self.values is not None:
+            self.values.update(column.unique().drop_null()[: MAX_TAG_VALUES + 1].to_pylist())
+            if len(self.values) > MAX_TAG_VALUES:
+                self.values = None
+
+
 class Summary:
-    def __init__(self, first: Piece, *, stamped: bool) -> None:
+    def __init__(self, first: Piece, *, stamped: bool, flags: dict[str, int]) -> None:
+        self.flags = flags
+        """As `ImportOptions.value_flags` gives them."""
         self.stamped = stamped
         """The rows have the time of the import."""
         self.stream = first.batch.stream
@@ -54,7 +72,9 @@ class Summary:
         self.first_us = self.earliest_us = self.latest_us = int(first.batch.table[TIME][0].value)
         self.types: dict[str, ColumnType] = {}
         self.tags: set[str] = set()
-        self.examples: dict[str, pa.ChunkedArray] = {}
+        self.tag_values: dict[str, TagValues] = {}
+        """By the tag's folded name."""
+        self.examples: dict[str, list[pa.Scalar]] = {}
         """Each column's first values."""
         self._numbers: dict[str, _Numbers] = {}
         self._previous: tuple[int, list[str | None]] | None = None
@@ -72,8 +92,11 @@ class Summary:
             if name == NANOS:
                 continue
             self.types[name] = column_type(column.type)
-            if name not in self.examples:
-                self.examples[name] = column.take(np.arange(min(PREVIEW_ROWS, len(column))))
+            examples = self.examples.setdefault(name, [])
+            if wanted := min(PREVIEW_ROWS - len(examples), len(column)):
+                examples.extend(column.take(np.arange(wanted)))
+            if name in piece.batch.tags:
+                self.tag_values.setdefault(fold(name), TagValues()).add(column.cast(pa.string()))
             if self.types[name] in NUMBERS:
                 self._numbers.setdefault(name, _Numbers()).add(column)
 

@@ -76,6 +76,7 @@ class Upload:
             before_last=before_last if is_open else None,
             first_us=self.summary.first_us,
             span_us=(self.summary.earliest_us, self.summary.latest_us),
+            flags=self.summary.flags,
         )
         batch = replace(piece.batch, table=piece.batch.table.slice(at, count))
         source = self._site.write(batch, self.identity, to, checkpoint)

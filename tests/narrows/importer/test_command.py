@@ -88,3 +88,14 @@ def test_a_terminal_shows_a_progress_bar(save):
         os.close(theirs)
     assert b"Would import 1 row" in done.stdout
     assert b"\x1b" not in done.stdout
+
+
+def test_the_sample_includes_a_last_line_without_a_line_end(save, preview):
+    assert "  11, 22\n" in preview(save("time,v\n2024-01-01,11\n2024-01-02,22")).output
+
+
+@pytest.mark.parametrize("times", [(1700000000000, 1700000001), (1700000000, 1700000001000)])
+def test_the_row_that_changes_the_unit_is_blamed(save, preview, times):
+    output = preview(save("time,v\n{},1\n{},2\n".format(*times))).output
+    assert "Line 3" in output
+    assert f"another unit than '{times[0]}' on line 2" in output

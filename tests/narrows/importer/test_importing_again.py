@@ -210,3 +210,12 @@ def test_two_imports_at_once_store_each_row_once(stream, save, at_write):
     with pytest.raises(Conflict, match="Another import"):
         load_through(overtake, stream, path)
     assert stream.values() == list(range(6))
+
+
+@pytest.mark.parametrize("flag", [("--null", "2"), ("--drop", "w"), ("--rename", "w=x")])
+def test_a_new_flag_is_said_to_leave_stored_rows_alone(stream, save, flag):
+    path = save("time,v,w\n2024-01-01,1,1\n2024-01-02,2,2\n")
+    stream.load(path, "--null", "7")
+    assert "Warning" not in stream.load(path, "--null", "7")
+    assert f"Warning: The new {flag[0]} has no effect" in stream.load(path, "--null", "7", *flag)
+    assert stream.select("v, w") == [[1, 1], [2, 2]]

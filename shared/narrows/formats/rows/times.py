@@ -170,7 +170,8 @@ class TimeReader:
                 raise self._unreadable(values.first(~times.valid))
             return times
         times = numbers.as_epoch(self._options.precision)
-        if check:
+        # A body's typed numbers are trusted unless they all fall before 1990.
+        if check or (not self._options.is_file and (times.seconds < EARLIEST_LIKELY_S).all()):
             self._check_epochs(values, numbers, times)
         return times
 
@@ -197,8 +198,8 @@ class TimeReader:
             first = values.first(early)
             suspect, flag = "a counter or elapsed time", "--time with another column"
         elif options.is_file and len(self._units) > 1:
-            *_, first = self._units.values()
-            suspect, flag = "another unit than the times before it", "--skip-line"
+            usual, first, *_ = sorted(self._units.values(), key=lambda spot: spot.line)
+            suspect, flag = f"another unit than {usual}", "--skip-line"
         else:
             return
         remedy = options.remedy(

@@ -117,3 +117,15 @@ def test_offsets_agree_with_walking_through_a_year_in_utc(name, year):
     before, after = utc_offsets(clocks, zone)
     found = {int(c): [int(b)] for c, b, a in zip(clocks, before, after, strict=True) if a == b}
     assert found == {c: offsets for c, offsets in seen.items() if len(offsets) == 1 and c < end}
+
+
+@pytest.mark.parametrize("time", ["20240313", '"20240313"', "20240313100000", "45364.5"])
+def test_json_refuses_the_numbers_that_csv_does(time):
+    body = f'{{"time":{time}}}'
+    assert "looks like" in refusal(body, "application/json").detail
+    assert len(decode(body, "application/json", precision="us").table) == 1
+
+
+@pytest.mark.parametrize("seconds", [0, 12, 1901010100])
+def test_other_json_numbers_count_from_1970(seconds):
+    assert times_ns(decode(f'{{"time":{seconds}}}', "application/json").table) == [seconds * 10**9]
