@@ -4,7 +4,9 @@ import itertools
 import shutil
 
 import pytest
+from click.testing import CliRunner
 
+from narrows.cli import main
 from narrows_loadgen.plant import Plant, line_protocol
 from narrows_loadgen.wire import Wire
 from tests.support.live import ask, eventually, metric, replicas, set_policy
@@ -247,6 +249,12 @@ def test_replicas_answer_for_a_site_that_is_down_and_say_how_far(fleet):
         assert (answer["rows"], answer["missing_sites"]) == ([[11]], ["plant"])
         assert answer["complete_until"] == {"plant": "1970-01-01T00:00:30Z"}
         assert cloud.client.query(f"{sql} WHERE _site = 'other'")["rows"] == [[8]]
+
+    command = ["query", sql, "--url", cloud.url, "--format", "csv"]
+    assert "--allow-partial" in CliRunner().invoke(main, command).stderr
+    run = CliRunner().invoke(main, [*command, "--allow-partial"])
+    assert run.stdout == "sum(v)\n11.0\n"
+    assert "plant is out of reach. Its rows are complete up to 1970-01-01T00:00:30Z" in run.stderr
 
 
 def test_replicas_of_a_lost_history_are_kept_but_not_used(fleet, tmp_path):
