@@ -15,6 +15,11 @@ Connection = duckdb.DuckDBPyConnection
 # DuckDB does not count all that it allocates, so it is given only part of the worker's limit.
 _MEMORY_SHARE = 0.7
 
+_TOO_DEEP = (
+    "The query is nested too deeply: the limit is about 80 levels, and each operator in a chain "
+    "such as a + b + c is one. Group the terms with parentheses, or use list_sum([a, b, c])."
+)
+
 
 def connect(memory_bytes: int, readable_folder: str | None = None) -> Connection:
     """A database with no network, no extensions to load, and no files but `readable_folder`'s."""
@@ -63,12 +68,14 @@ def translated_errors(memory_bytes: int) -> Iterator[None]:
     except (duckdb.OutOfMemoryException, MemoryError) as error:
         raise _out_of_memory(memory_bytes) from error
     except RecursionError as error:
-        raise BadInput("The query is nested too deeply. Simplify it.") from error
+        raise BadInput(_TOO_DEEP) from error
     except (duckdb.Error, OSError) as error:
         # Where the error points into SQL, that is the planner's SQL and not the user's.
         message = str(error).partition("\n\nLINE ")[0]
         if any(sign in message for sign in ("bad_alloc", "Out of Memory", "Allocation failure")):
             raise _out_of_memory(memory_bytes) from error
+        if isinstance(error, duckdb.SerializationException) and "nesting depth" in message:
+            raise BadInput(_TOO_DEEP) from error
         if ".parquet" in message and "partitions/" in message:
             raise NarrowsError(f"A partition cannot be read. Restore it. {message}") from error
         raise BadInput(message) from error

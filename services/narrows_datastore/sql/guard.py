@@ -52,7 +52,10 @@ def check_query(query: Node, functions: Functions) -> None:
 
 def _check_table(table: Node) -> None:
     if table["type"] not in _TABLES:
-        raise BadInput(f"SHOW, DESCRIBE and SUMMARIZE are not supported. {ONE_QUERY}")
+        raise BadInput(
+            "SHOW, DESCRIBE and SUMMARIZE are not supported. GET /v1/streams lists the streams "
+            "and their columns."
+        )
     if table["type"] == "TABLE_FUNCTION":
         name = table["function"].get("function_name", "")
         if identifier(name) not in _GENERATORS:

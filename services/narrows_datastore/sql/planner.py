@@ -22,7 +22,7 @@ from narrows_datastore.sql.rules.grouping import push_grouping
 from narrows_datastore.sql.rules.limit import push_limit, top_rows
 from narrows_datastore.sql.rules.projection import project
 from narrows_datastore.sql.rules.pruning import bounds, skipped_sites
-from narrows_datastore.sql.scan import Scan, result_view, stream_columns
+from narrows_datastore.sql.scan import Scan, references, result_view, stream_columns
 from narrows_datastore.sql.statements import empty_result, over_rows
 from narrows_datastore.sql.syntax import Node, identifier
 
@@ -74,6 +74,15 @@ class Planner:
                     return Plan(fragments, final, tuple(original.columns), explained)
             except (duckdb.ProgrammingError, duckdb.NotSupportedError) as error:
                 log.debug("Pushing down less: %s", error)
+            except duckdb.SerializationException:  # Rewriting can make a tree too deep.
+                if level == _NOTHING:
+                    raise
+        for names in (reference["column_names"] for reference in references(query)):
+            if len(names) > 2 and identifier(names[0]) in ("main", "temp"):
+                raise BadInput(
+                    f"The column {'.'.join(names)} names a schema, and streams are in none. "
+                    "Write it as stream.column."
+                )
         raise BadInput("DuckDB cannot write this query out again as it read it. Rephrase it.")
 
     def _open(self, node: Node) -> Scan:

@@ -25,6 +25,8 @@ _AS_THEY_ARE = _INTEGERS | {
     "null",
 }
 _NAIVE_TIMES = {"timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"}
+# In Arrow these would wrap around, or lose their offset.
+_TEXT_IN_ARROW = {"uhugeint", "time with time zone"}
 
 # What a spreadsheet would run as a formula, and what it would read as a plain number.
 _FORMULA = sql_text(r"^[=+\-@\t\r]")
@@ -53,6 +55,9 @@ def render(
         sql = f"SELECT CAST(json_array({values}) AS VARCHAR) FROM ({sql}) t({', '.join(columns)})"
     elif form == "csv":
         sql = f"SELECT {_csv_line(columns, types)} FROM ({sql}) t({', '.join(columns)})"
+    elif any(kind.id in _TEXT_IN_ARROW for kind in types):
+        values = ", ".join(map(_for_arrow, columns, types))
+        sql = f"SELECT {values} FROM ({sql}) t({', '.join(columns)})"
     table, overflowed = fetch(db.sql(sql), max_bytes)
     if overflowed:
         raise TooCostly(
@@ -77,6 +82,10 @@ def render(
 def _joined(lines: pa.ChunkedArray, separator: str) -> bytes:
     whole = pa.ListArray.from_arrays([0, len(lines)], lines.combine_chunks())
     return bytes(pc.binary_join(whole, separator)[0].as_buffer())
+
+
+def _for_arrow(value: str, kind: DuckDBPyType) -> str:
+    return _text(value, kind) if kind.id in _TEXT_IN_ARROW else value
 
 
 def _for_json(value: str, kind: DuckDBPyType, depth: int = 0) -> str:
@@ -114,13 +123,22 @@ def _text(value: str, kind: DuckDBPyType) -> str:
     if kind.id in ("float", "double"):
         infinite = f"WHEN isinf({value}) THEN if({value} > 0, 'Infinity', '-Infinity')"
         return f"CASE WHEN isnan({value}) THEN 'NaN' {infinite} ELSE {plain} END"
+    if str(kind.id) == "timestamptz_ns":
+        return f"replace(replace({plain}, ' ', 'T'), '+00', 'Z')"
     if kind.id == "timestamp with time zone":
-        utc = f"CAST(make_timestamp(epoch_us({value})) AS VARCHAR)"
+        utc = f"make_timestamp(epoch_us({value}))"
     elif kind.id in _NAIVE_TIMES:
-        utc = plain
+        utc = value
     else:
         return plain
-    return f"CASE WHEN isfinite({value}) THEN replace({utc}, ' ', 'T') || 'Z' ELSE {plain} END"
+    text = f"replace(CAST({utc} AS VARCHAR), ' ', 'T')"
+    # ISO 8601 has 1 BC as the year 0000, and 2 BC as -0001.
+    year = f"printf(if(year({utc}) < 0, '%05d', '%04d'), year({utc}))"
+    before_christ = rf"{year} || regexp_replace({text}, '^\d+(.*)T\(BC\)', '\1')"
+    return (
+        f"CASE WHEN NOT isfinite({value}) THEN {plain} "
+        f"WHEN year({utc}) < 1 THEN {before_christ} || 'Z' ELSE {text} || 'Z' END"
+    )
 
 
 def _csv_line(values: Sequence[str], types: Sequence[DuckDBPyType]) -> str:

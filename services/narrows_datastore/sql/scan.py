@@ -1,7 +1,7 @@
 """One place where a query reads a stream, and what the rules have decided to do there."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import duckdb
@@ -85,9 +85,21 @@ class Scan:
             syntax.become(reference, copy.deepcopy(self.columns[name]))
         return expression
 
+    def without_aliases(self, expression: Node) -> Node:
+        """`expression` with each name that can only be a select item's alias written out."""
+        expression = copy.deepcopy(expression)
+        items = self.select["select_list"] if self.select and not self.path else []
+        for reference in references(expression):
+            name = syntax.bare_name(reference)
+            named = [item for item in items if identifier(item["alias"]) == name]
+            hidden = name in self.columns or name == identifier(self.alias)
+            if len(named) == 1 and not hidden and references(named[0]):
+                syntax.become(reference, copy.deepcopy(named[0]))
+        return expression
+
     def sql(self, pushed: Node) -> str:
         """The text of a pushed expression. Its columns will be read."""
-        self.reads.update(reference["column_names"][0] for reference in references(pushed))
+        self.reads.update(_columns_read(pushed))
         return syntax.unparse_expression(self.db, pushed)
 
     def key(self, pushed: Node) -> int:
@@ -101,17 +113,39 @@ class Scan:
         expression = self.columns[name]
         self.exposed[expression["alias"]] = key_column(self.key(expression))
 
-    def types(self, expressions: Iterable[str]) -> list[DuckDBPyType]:
-        rows = no_rows(self.table.columns)
+    def expose_inputs(self, name: str) -> None:
+        """Ship what one of `columns` is computed from, and compute it at the asker.
+
+        A filter or join that stayed behind can then drop the rows on which it would fail.
+        """
+        expression = copy.deepcopy(self.columns[name])
+        if is_a(expression, "COLUMN_REF"):
+            self.expose(name)
+            return
+        for reference in references(expression):
+            reference["column_names"] = [key_column(self.key(reference))]
+        self.exposed[expression["alias"]] = syntax.unparse_expression(self.db, expression)
+
+    def types(self, expressions: Iterable[str], reads: Collection[str] = ()) -> list[DuckDBPyType]:
+        """The types of expressions over the stream's columns in `reads`."""
+        rows = no_rows({name: self.table.columns[name] for name in reads})
         return types_of(self.db, f"SELECT {', '.join(expressions)} FROM ({rows})")
 
     def can_ship(self, pushed: Node) -> bool:
         if is_a(pushed, "COLUMN_REF"):
             return True
         try:
-            return is_portable(self.types([syntax.unparse_expression(self.db, pushed)])[0])
+            (kind,) = self.types(
+                [syntax.unparse_expression(self.db, pushed)], _columns_read(pushed)
+            )
         except duckdb.ProgrammingError:
             return False
+        # Arrow holds 38 of a HUGEINT's 39 digits: enough for a stream's integers and their sums.
+        return is_portable(kind) and kind.id != "hugeint"
+
+
+def _columns_read(pushed: Node) -> set[str]:
+    return {reference["column_names"][0] for reference in references(pushed)}
 
 
 def stream_columns(table: Table) -> dict[str, Node]:

@@ -24,7 +24,8 @@ from narrows_datastore.sql.guard import checked_fragment
 from narrows_datastore.sql.planner import Planner, find_streams
 from narrows_datastore.storage.partition import PARTITIONS
 
-# DuckDB allows expressions 1,000 deep, and each level takes several frames here.
+# DuckDB parses expressions 1,000 deep, and each level takes several frames here. It writes out
+# only trees of up to 256 JSON levels, about 80 of an expression, so deeper ones are then refused.
 _RECURSION_LIMIT = 8000
 
 

@@ -123,3 +123,34 @@ SELECT count(*) FROM readings WHERE time NOT BETWEEN '2025-01-01' AND '2026-01-0
 SELECT count(*) FROM readings WHERE time > ago(INTERVAL 1 HOUR) AND time::DATE >= current_date
 SELECT now() = current_timestamp, today() = current_date, count(*) FROM readings
 SELECT log2(n), 1 / 0, 1e0, 'a''b', time_bucket(INTERVAL 1 DAY, time, 'Asia/Kolkata') FROM events WHERE n > 18
+
+-- What only looks like a grouping key.
+SELECT n+10 AS n, count(*) FROM events GROUP BY 1 HAVING n+10 > 25
+SELECT n+10 AS n, count(*) FROM events GROUP BY ALL HAVING n+10 > 25
+SELECT n+10 AS n, count(*) FROM events GROUP BY n+10 HAVING n+10 > 25
+SELECT n+10 AS n, count(*) FROM events GROUP BY 1 HAVING n > 15
+SELECT n+10 AS n, count(*) FROM events GROUP BY n HAVING n > 15
+SELECT n+10 AS n, count(*) FROM events GROUP BY 1 QUALIFY rank() OVER (ORDER BY n+10) > 1 AND n+10 > 25
+SELECT -n AS n, count(*) FROM events GROUP BY 1 ORDER BY -n -- ordered
+SELECT -n AS n, count(*) FROM events GROUP BY 1 ORDER BY (-n) + 1 -- ordered
+SELECT DISTINCT -n AS n FROM events ORDER BY -n LIMIT 3 -- ordered
+SELECT 'x' AS k FROM events WHERE n=1 GROUP BY ALL
+SELECT 'x' AS k, count(*) FROM events WHERE n=1 GROUP BY ALL
+SELECT a+1, b+1, count(*) FROM (SELECT n a, n b FROM events WHERE n=1) GROUP BY ROLLUP(a+1,b+1)
+
+-- An expression must not meet rows that the query keeps from it.
+SELECT count(*) FROM (SELECT note FROM events WHERE note IN ('9', '10')) o JOIN readings s ON o.note = s.note WHERE o.note::INT > 9
+WITH c AS (SELECT note::INT x, note FROM events) SELECT sum(x) FROM c WHERE note = ANY(['9','10'])
+SELECT date_trunc('hour',time) AS h, avg(v) FROM events WHERE h > '2025-03-30' GROUP BY 1
+SELECT -n AS n, v * 2 AS d FROM events WHERE n > 15 AND d > 0
+SELECT note, sum(note::INT) FROM events GROUP BY note HAVING note IN ('9','10')
+SELECT note AS k, sum(note::INT) FROM events GROUP BY ALL HAVING k IN ('9','10') AND count(*) > 1
+SELECT line, count(*) FROM events GROUP BY ROLLUP (line) HAVING line IS NULL
+
+-- Names and values survive the trip.
+SELECT t FROM (SELECT now() > time, id FROM events WHERE id=61) t
+SELECT * FROM (SELECT COLUMNS('time') < now() FROM events WHERE id=61)
+SELECT (id::HUGEINT * 2000000000000000000000000000000000000 + 1) x FROM events WHERE id=61 GROUP BY 1
+SELECT max(id::HUGEINT * 2000000000000000000000000000000000000 + 1) FROM events WHERE id=61
+SELECT arg_max(id, id::HUGEINT * 2000000000000000000000000000000000000 + 1) FROM events WHERE id IN (60, 61)
+SELECT arg_max(id, '101'::BIT), arg_min(id, id::UHUGEINT) FROM events WHERE id=61

@@ -89,3 +89,23 @@ def test_a_time_before_now_becomes_a_bound(sites):
 def test_files_are_pruned_by_their_statistics(sites, condition, files):
     sites.query(f"SELECT count(*) FROM events WHERE {condition}")
     assert sites.files_read == files
+
+
+@pytest.mark.parametrize("step", ["CASE WHEN v > 0 THEN v ELSE -v END", "v + 1 + 1 + 1 + 1"])
+def test_a_chain_of_ctes_stays_small(sites, oracle, step):
+    links = "".join(f", c{i + 1} AS (SELECT {step} AS v FROM c{i})" for i in range(25))
+    sql = f"WITH c0 AS (SELECT v FROM events){links} SELECT sum(v) FROM c25"
+    assert len(sites.plan(sql).final) < 10_000
+    oracle.check(sql, sites.query(sql))
+
+
+def test_a_comparison_copied_across_a_join_still_prunes_files(sites):
+    sql = "SELECT a.v, b.v FROM events a JOIN readings b USING (time) WHERE time > '2025-03-30'"
+    assert [len(fragment.bounds) for fragment in sites.plan(sql).fragments] == [1, 1]
+
+
+@pytest.mark.parametrize("condition", ["h > '2025-03-30'", "machine = ANY(['m1', 'm2'])"])
+def test_an_alias_or_a_list_in_where_is_pushed(sites, condition):
+    sql = f"SELECT date_trunc('hour', time) AS h, avg(v) FROM events WHERE {condition} GROUP BY 1"
+    (fragment,) = sites.plan(sql).fragments
+    assert (fragment.grouped, len(fragment.filters)) == (True, 1)

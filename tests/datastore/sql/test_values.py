@@ -24,6 +24,11 @@ def table(**columns):
         ("TIMESTAMP '2025-01-02 03:04:05'", "2025-01-02T03:04:05Z"),
         ("TIMESTAMP_NS '2025-01-02 03:04:05.000000001'", "2025-01-02T03:04:05.000000001Z"),
         ("'infinity'::TIMESTAMPTZ", "infinity"),
+        ("TIMESTAMP '0001-01-01 (BC) 00:00:00'", "0000-01-01T00:00:00Z"),
+        ("TIMESTAMPTZ '0044-03-15 (BC) 12:00:00.5'", "-0043-03-15T12:00:00.5Z"),
+        ("'2025-01-02 03:04:05.000000001+01'::TIMESTAMPTZ_NS", "2025-01-02T02:04:05.000000001Z"),
+        ("TIMESTAMP_S '2025-01-02 03:04:05'", "2025-01-02T03:04:05Z"),
+        ("NULL::TIMESTAMPTZ", None),
         ("DATE '2025-01-02'", "2025-01-02"),
         ("INTERVAL 90 MINUTE", "01:30:00"),
         ("170141183460469231731687303715884105727::HUGEINT", 2**127 - 1),
@@ -67,6 +72,20 @@ def test_arrow(sites):
     answer = pa.ipc.open_stream(body).read_all()
     assert answer.column_names == ["t", "ok", "t"]
     assert [c[0].as_py() for c in answer.columns] == [datetime(2025, 1, 2, tzinfo=UTC), True, "=1"]
+
+
+def test_arrow_has_as_text_what_it_cannot_hold(sites):
+    sql = f"SELECT '{2**128 - 1}'::UHUGEINT u, '01:00:00+02'::TIMETZ t, 1 n"
+    answer = pa.ipc.open_stream(sites.render(sql, "arrow").body).read_all()
+    assert answer.to_pylist() == [{"u": str(2**128 - 1), "t": "01:00:00+02", "n": 1}]
+
+
+@pytest.mark.parametrize("condition", ["o.code::INT > 9", "o.code = 10"])
+def test_a_filter_copied_across_a_join_cannot_fail_there(sites, condition):
+    sites.write("plant-a", "orders", table(code=["9", "10"]))
+    sites.write("plant-a", "stock", table(code=["10", "n/a"]))
+    sql = f"SELECT DISTINCT s.code FROM orders o JOIN stock s ON o.code = s.code WHERE {condition}"
+    assert sites.query(sql)["rows"] == [["10"]]
 
 
 @pytest.mark.parametrize(("form", "body"), [("json", b""), ("csv", b"a\n")])
@@ -119,6 +138,7 @@ class TestTypeConflict:
         "sql",
         [
             "FROM mixed",
+            "WITH c AS (SELECT * FROM mixed WHERE n > 0) SELECT sum(n) FROM c",
             "SELECT avg(v) FROM mixed",
             "SELECT max(v) AS v FROM mixed",
             "SELECT n FROM mixed WHERE v > '1'",

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from narrows_datastore.sql import syntax
 from narrows_datastore.sql.engine import Connection
-from narrows_datastore.sql.syntax import Node, identifier, is_a, walk
+from narrows_datastore.sql.syntax import Node, identifier, is_a, is_query, walk
 
 _CALLS = {
     ("now", 0): "{now}",
@@ -31,20 +31,26 @@ def fix_clock(db: Connection, query: Node, now: datetime, columns: Collection[st
     """A column or an alias that is named like one of the keywords hides it, and is left alone."""
     nodes = list(walk(query))
     hidden = {identifier(name) for node in nodes for name in _names_given(node)} | set(columns)
-    items = {id(item) for node in nodes for item in node.get("select_list", ())}
+    # An item without an alias is named by its text, which is about to change.
+    for item in (item for node in nodes for item in node.get("select_list", ())):
+        named = item["alias"] or any(is_a(node, "STAR") for node in walk(item, is_query))
+        if not named and any(_template(node, hidden) for node in walk(item)):
+            item["alias"] = syntax.unparse_expression(db, item)
     literal = f"CAST('{now.isoformat()}' AS TIMESTAMPTZ)"
     for node in reversed(nodes):
-        template, given = None, []
-        if is_a(node, "FUNCTION") and node["schema"] in ("", "main"):
-            given = syntax.arguments(node)
-            template = _CALLS.get((identifier(node["function_name"]), len(given)))
-        elif (name := syntax.bare_name(node)) in _KEYWORDS and name not in hidden:
-            template = _CALLS[_KEYWORDS[name], 0]
-        if template:
-            if id(node) in items and not node["alias"]:
-                node["alias"] = syntax.unparse_expression(db, node)
+        if template := _template(node, hidden):
+            given = syntax.arguments(node) if is_a(node, "FUNCTION") else []
             texts = [syntax.unparse_expression(db, argument) for argument in given]
             syntax.become(node, syntax.parse_expression(db, template.format(*texts, now=literal)))
+
+
+def _template(node: Node, hidden: Collection[str]) -> str | None:
+    """What replaces `node`, if it reads the clock."""
+    if is_a(node, "FUNCTION") and node["schema"] in ("", "main"):
+        return _CALLS.get((identifier(node["function_name"]), len(node["arguments"])))
+    if (name := syntax.bare_name(node)) in _KEYWORDS and name not in hidden:
+        return _CALLS[_KEYWORDS[name], 0]
+    return None
 
 
 def _names_given(node: Node) -> list[str]:

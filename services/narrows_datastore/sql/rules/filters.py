@@ -3,7 +3,9 @@
 import copy
 from collections.abc import Iterator, Sequence
 
+from narrows.model.names import sql_text
 from narrows_datastore.sql import syntax
+from narrows_datastore.sql.rules.pruning import comparisons
 from narrows_datastore.sql.scan import Scan, references
 from narrows_datastore.sql.syntax import Node, conjunction, conjuncts, identifier, is_a
 
@@ -69,11 +71,30 @@ def _take(scan: Scan, condition: Node | None, joins: Sequence[Node]) -> Node | N
     kept = []
     for part in conjuncts(condition):
         names = {name for r in references(part) if (name := syntax.bare_name(r))}
-        if not _may_mean_another(scan, names, joins) and (pushed := scan.pushed(part)):
+        plain = _any_as_in(scan, scan.without_aliases(part))
+        if not _may_mean_another(scan, names, joins) and (pushed := scan.pushed(plain)):
             scan.filters.append(pushed)
         else:
             kept.append(part)
     return conjunction(kept)
+
+
+def _any_as_in(scan: Scan, part: Node) -> Node:
+    """`text = ANY(['a', 'b'])` is parsed as a subquery, but means `text IN ('a', 'b')`."""
+    if part.get("subquery_type") != "ANY" or part["comparison_type"] != "COMPARE_EQUAL":
+        return part
+    query, subject = part["subquery"]["node"], scan.pushed(part["child"])
+    values = [node for node in syntax.walk(query) if is_a(node, "CONSTANT")]
+    if not subject or not is_a(subject, "COLUMN_REF") or not values:
+        return part
+    is_text = scan.table.columns[subject["column_names"][0]] == "VARCHAR"
+    if not is_text or any(value["literal"]["kind"] != "STRING" for value in values):
+        return part
+    listed = ", ".join(sql_text(value["literal"]["text"]) for value in values)
+    if query != syntax.parse_expression(scan.db, f"x = ANY([{listed}])")["subquery"]["node"]:
+        return part
+    children = [part["child"], *values]
+    return {"class": "OPERATOR", "type": "COMPARE_IN", "alias": "", "children": children}
 
 
 def _may_mean_another(scan: Scan, names: set[str], joins: Sequence[Node]) -> bool:
@@ -109,8 +130,25 @@ def _copy_across(source: Scan, target: Scan) -> None:
         if used and all(reference["column_names"][0] in equal for reference in used):
             for reference in used:
                 reference["column_names"] = [equal[reference["column_names"][0]]]
-            if condition not in target.filters:
-                target.filters.append(condition)
+            _add_copy(target, condition)
+
+
+def _add_copy(scan: Scan, condition: Node) -> None:
+    """The query never applied `condition` to these rows, so it must not fail on them."""
+    tried = {"class": "OPERATOR", "type": "OPERATOR_TRY", "alias": "", "children": [condition]}
+    if condition not in scan.filters and tried not in scan.filters:
+        scan.filters.append(condition if _cannot_fail(scan, condition) else tried)
+
+
+def _cannot_fail(scan: Scan, condition: Node) -> bool:
+    for subject, constants, _, _ in comparisons(condition):
+        if is_a(subject, "COLUMN_REF") and not references(constants):
+            if scan.table.columns[subject["column_names"][0]] != "VARCHAR":
+                return True
+            # Against another type it is the text that is cast.
+            texts = [syntax.unparse_expression(scan.db, constant) for constant in constants]
+            return all(kind.id == "varchar" for kind in scan.types(texts))
+    return bool(condition["type"] == "OPERATOR_TRY")
 
 
 def _equal_columns(join: Node, source: Scan, target: Scan) -> Iterator[tuple[str, str]]:

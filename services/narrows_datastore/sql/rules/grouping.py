@@ -41,6 +41,7 @@ def push_grouping(scan: Scan) -> bool:
         split.prepare()
     except (_Unsplittable, duckdb.ProgrammingError):
         return False
+    draft.filters = scan.filters + _filters_on_keys(scan, query)
     split.apply()
     vars(scan).update(vars(draft), grouped=True)
     return True
@@ -61,11 +62,33 @@ def _outputs(query: Node) -> list[Node]:
     return [clause for clause in clauses if clause]
 
 
+def _has_aggregate(scan: Scan, item: Node) -> bool:
+    return any(is_aggregate(scan, node) for node in walk(item, is_query))
+
+
+def _may_name_an_alias(query: Node, expression: Node) -> bool:
+    """Whether it has a bare name that the select list gives to something else."""
+    names = {syntax.bare_name(reference) for reference in references(expression)}
+    aliases = ((identifier(item["alias"]), item) for item in query["select_list"])
+    return any(alias in names and alias != syntax.bare_name(item) for alias, item in aliases)
+
+
+def _filters_on_keys(scan: Scan, query: Node) -> list[Node]:
+    """The parts of HAVING that drop whole groups by their keys, and so can drop their rows."""
+    if len(query["group_sets"]) > 1:
+        return []
+    parts = map(scan.without_aliases, syntax.conjuncts(query["having"]))
+    plain = [part for part in parts if references(part) and not _may_name_an_alias(query, part)]
+    return [pushed for part in plain if (pushed := scan.pushed(part))]
+
+
 def _keys(scan: Scan, query: Node) -> list[Node]:
     """The expressions that sites group by, over the stream's columns."""
     items = query["select_list"]
     if query["aggregate_handling"] == "FORCE_AGGREGATES":
-        grouping = [i for i in items if not any(is_aggregate(scan, n) for n in walk(i, is_query))]
+        grouping = [item for item in items if not _has_aggregate(scan, item)]
+        if len(grouping) == len(items) and not references(grouping):
+            raise _Unsplittable  # DuckDB does not group by constants alone.
     elif aggregates(scan, query):
         grouping = [_grouped_by(scan, items, key) for key in query["group_expressions"]]
     elif (distinct := syntax.modifier(query, "DISTINCT")) and not distinct["distinct_on_targets"]:
@@ -74,7 +97,10 @@ def _keys(scan: Scan, query: Node) -> list[Node]:
         grouping = [part for item in items for part in _expanded(scan, item)]
     else:
         raise _Unsplittable
-    return [key for key in (_shippable(scan, part) for part in grouping) if references(key)]
+    keys = [key for key in (_shippable(scan, part) for part in grouping) if references(key)]
+    if len(query["group_sets"]) > 1 and any(keys.count(key) > 1 for key in keys):
+        raise _Unsplittable  # They would become one key, which a grouping set has or lacks.
+    return keys
 
 
 def _grouped_by(scan: Scan, items: list[Node], key: Node) -> Node:
@@ -144,10 +170,15 @@ class _Split:
             # It binds alone only if it uses nothing of this query, which is about to change.
             scan.db.sql(syntax.unparse(scan.db, node))
         elif "class" in node and (pushed := scan.pushed(node)) in self.keys:
+            if _may_name_an_alias(self.query, node) and self._filters_groups(node):
+                raise _Unsplittable  # It looks like the key, but may be over the alias.
             self.replacements.append((node, self._shipped(pushed)))
         else:
             for child in syntax.children(node):
                 self._visit(child, strict=strict)
+
+    def _filters_groups(self, node: Node) -> bool:
+        return any(part is node for part in walk([self.query["having"], self.query["qualify"]]))
 
     def _reads_all(self, node: Node) -> bool:
         """Whether `node` is a star over columns of which some are not keys."""
@@ -177,13 +208,17 @@ class _Split:
             return call
 
         aggregate = AGGREGATES.get(identifier(call["function_name"]))
-        given = tuple(scan.sql(_shippable(scan, part)) for part in syntax.arguments(call))
+        parts = [_shippable(scan, part) for part in syntax.arguments(call)]
+        # A state can hold any argument, even a constant one.
+        if not all(references(part) or scan.can_ship(part) for part in parts):
+            raise _Unsplittable
+        given = tuple(map(scan.sql, parts))
         if aggregate is None or len(given) != STATES[aggregate.states[0]].arity:
             raise _Unsplittable
         condition = call["filter"] and scan.sql(_shippable(scan, call["filter"]))
         states = [State(kind=kind, arguments=given, filter=condition) for kind in aggregate.states]
         whole = f"{call['function_name']}({', '.join(given)})"
-        kind, *_ = scan.types([whole, *map(partial_sql, states)])
+        kind, *_ = scan.types([whole, *map(partial_sql, states)], scan.reads)
         if not is_portable(kind) or (aggregate.numeric and kind.id not in _NUMBERS):
             raise _Unsplittable
 

@@ -6,9 +6,12 @@ In `SELECT avg(f) FROM (SELECT c * 1.8 AS f FROM s WHERE ok)` the other rules th
 from dataclasses import replace
 
 from narrows_datastore.sql.scan import Scan, is_plain_star, references
-from narrows_datastore.sql.syntax import Node, conjuncts, identifier, is_a
+from narrows_datastore.sql.syntax import Node, conjuncts, identifier, is_a, walk
 
 _CLAUSES = ("modifiers", "group_expressions", "group_sets", "having", "qualify", "sample")
+
+# A chain of CTEs that each name a column twice would otherwise double it at every link.
+_MAX_NODES = 200
 
 
 def look_through(inner: Scan, query: Node, node: Node, alias: str) -> Scan | None:
@@ -32,8 +35,10 @@ def _outputs(inner: Scan, item: Node) -> list[Node]:
         excluded = set(map(identifier, item["exclude_list"]))
         return [output for name, output in inner.columns.items() if name not in excluded]
     pushed = inner.pushed(item)
+    if pushed is None or sum("class" in node for node in walk(pushed)) > _MAX_NODES:
+        return []
     # A literal put in a column's place would be cast by other rules than the column is.
-    if pushed is None or not references(pushed) or not inner.can_ship(pushed):
+    if not references(pushed) or not inner.can_ship(pushed):
         return []
     name = item["alias"]
     if not name and is_a(item, "COLUMN_REF"):

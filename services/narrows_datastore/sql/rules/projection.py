@@ -10,7 +10,7 @@ def project(scan: Scan) -> None:
     needed, dropped = needed_columns(scan)
     for name, expression in scan.columns.items():
         if name in needed:
-            scan.expose(name)
+            scan.expose_inputs(name)
         elif name in dropped:
             scan.exposed[expression["alias"]] = "NULL"
 

@@ -48,7 +48,7 @@ def skipped_sites(scan: Scan, sites: Sequence[str]) -> tuple[str, ...]:
 def bounds(scan: Scan) -> tuple[Bound, ...]:
     found = []
     for condition in scan.filters:
-        for subject, constants, is_low, is_high in _comparisons(condition):
+        for subject, constants, is_low, is_high in comparisons(condition):
             if not is_a(subject, "COLUMN_REF") or references(constants):
                 continue
             (name,) = subject["column_names"]
@@ -58,7 +58,7 @@ def bounds(scan: Scan) -> tuple[Bound, ...]:
     return tuple(found)
 
 
-def _comparisons(condition: Node) -> Iterator[tuple[Node, list[Node], bool, bool]]:
+def comparisons(condition: Node) -> Iterator[tuple[Node, list[Node], bool, bool]]:
     """What is compared, to what, and whether that bounds it from below and from above."""
     kind = condition["type"]
     if kind in _ABOVE + _BELOW:
