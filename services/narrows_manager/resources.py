@@ -10,12 +10,12 @@ import orjson
 from prometheus_client import Gauge
 from pydantic import BaseModel
 
+from narrows.backends.state import StateStore
 from narrows.model.errors import Conflict, NotFound, StaleVersion, TooLarge
 from narrows.model.names import check_name, fold
 from narrows.model.resources import Report, Resource, ResourceSet
 from narrows.runtime.service import Signal
 from narrows_manager.kinds import Kind
-from narrows_manager.state import StateStore
 
 MAX_RESOURCES = 1000
 APPLY_WAIT_S = 2

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from prometheus_client import Gauge
 from pydantic import ValidationError
 
+from narrows.backends.state.sqlite import SqliteStore
 from narrows.model.errors import BadInput
 from narrows.model.resources import Report, ResourceSet
 from narrows.runtime.http import MAX_WAIT_S, describe_faults, long_poll, read_body
@@ -16,7 +17,6 @@ from narrows.runtime.service import Context, Service
 from narrows_manager.kinds import KINDS, find_kind
 from narrows_manager.resources import Resources, ResourceView
 from narrows_manager.specs import MAX_SPEC_BYTES, read_spec
-from narrows_manager.state import SqliteStore
 
 IfMatch = Annotated[str | None, Header(description="The version that the change is meant for.")]
 

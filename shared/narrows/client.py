@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ import orjson
 
 from narrows.formats.problems import read_problem
 from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
+from narrows.runtime.tls import trusting
 
 __all__ = ["BadInput", "Client", "NarrowsError", "Unavailable"]
 
@@ -21,12 +23,23 @@ class Client:
     Raises BadInput where the request must change, and Unavailable where a retry may succeed.
     """
 
-    def __init__(self, url: str, token: str | None = None, *, timeout_s: float = 300) -> None:
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        *,
+        ca: Path | str | None = None,
+        timeout_s: float = 300,
+    ) -> None:
+        """`ca` is the PEM file of a private authority that has signed the site's certificate."""
         self._url = url if "://" in url else f"http://{url}"
         headers = {b"authorization": f"Bearer {token}".encode()} if token else {}
         try:
             self._http = httpx.Client(
-                base_url=self._url, headers=headers, timeout=httpx.Timeout(timeout_s, connect=10)
+                base_url=self._url,
+                headers=headers,
+                timeout=httpx.Timeout(timeout_s, connect=10),
+                verify=trusting(ca),
             )
         except httpx.InvalidURL as error:
             raise BadInput(f"{url!r} is not a URL: {error}") from error
@@ -111,6 +124,11 @@ class Client:
         except UnicodeEncodeError as error:
             raise BadInput(f"The request has text that is not Unicode: {error}.") from error
         except httpx.TransportError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise BadInput(
+                    f"The certificate of {self._url} is not trusted: {error}. If a private "
+                    "authority has signed it, give that with --ca."
+                ) from error
             raise Unavailable(
                 f"Cannot reach {self._url}: {error}. Check the URL, and that the site is running."
             ) from error

@@ -64,6 +64,7 @@ def _choice(name: str, choices: Iterable[str], help: str) -> _Decorator:
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=Path)
 @shared.url
 @shared.token
+@shared.ca
 @_one("--stream", metavar="NAME", help="Default: the file's name, or each line's measurement.")
 @click.option("--dry-run", is_flag=True, help="Check and preview the files. Needs no site.")
 @_many("--time", "time_columns", metavar="COLUMN", help="The time column, or DATE,CLOCK.")
@@ -97,6 +98,7 @@ def command(
     files: tuple[Path, ...],
     url: str,
     token: str | None,
+    ca: str | None,
     dry_run: bool,
     columns: str | None,
     skip_lines: tuple[int, ...],
@@ -117,7 +119,7 @@ def command(
     options = ImportOptions(column_names=names, skip_lines=frozenset(skip_lines), **flags)
     refused = 0
     claims: Claims = {}
-    with Client(url, token) as client:
+    with Client(url, token, ca=ca) as client:
         for path in files:
             name = printable(_text(str(path)))
             site = None if dry_run else Site(client)

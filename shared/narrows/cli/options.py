@@ -10,5 +10,11 @@ url = click.option(
     help="The site's base URL. Also NARROWS_URL.",
 )
 token = click.option(
-    "--token", envvar="NARROWS_TOKEN", help="The site's token, if it has one. Also NARROWS_TOKEN."
+    "--token", envvar="NARROWS_TOKEN", help="A token, if the site needs one. Also NARROWS_TOKEN."
+)
+ca = click.option(
+    "--ca",
+    envvar="NARROWS_TLS_CA",
+    metavar="FILE",
+    help="The certificate of a private authority to trust. Also NARROWS_TLS_CA.",
 )

@@ -18,15 +18,18 @@ from narrows.model.names import printable
 @click.argument("sql")
 @options.url
 @options.token
+@options.ca
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table")
 @click.option(
     "--allow-partial", is_flag=True, help="Answer without the sites that are out of reach."
 )
-def command(sql: str, url: str, token: str | None, form: str, allow_partial: bool) -> None:
+def command(
+    sql: str, url: str, token: str | None, ca: str | None, form: str, allow_partial: bool
+) -> None:
     """Run SQL over a site and every site below it. With - as SQL, read it from standard input."""
     body = {"sql": sys.stdin.read() if sql == "-" else sql, "allow_partial": allow_partial}
     accept = {"accept": "text/csv" if form == "csv" else "application/json"}
-    with Client(url, token) as client:
+    with Client(url, token, ca=ca) as client:
         try:
             response = client._request(
                 "POST", "/v1/query", content=json.dumps(body), headers=accept

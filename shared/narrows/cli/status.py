@@ -26,10 +26,11 @@ _ROUTES = {
 @click.command("status")
 @options.url
 @options.token
+@options.ca
 @click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
-def command(url: str, token: str | None, as_json: bool) -> None:
+def command(url: str, token: str | None, ca: str | None, as_json: bool) -> None:
     """Show a site's links, the sites below it, and what it stores."""
-    with Client(url, token, timeout_s=30) as client:
+    with Client(url, token, ca=ca, timeout_s=30) as client:
         status = _gather(client, url)
     if as_json:
         click.echo(orjson.dumps(status, option=orjson.OPT_INDENT_2))

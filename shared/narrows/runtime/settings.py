@@ -2,7 +2,7 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import (
@@ -11,8 +11,10 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
+    FilePath,
     PositiveFloat,
     PositiveInt,
+    RedisDsn,
     SecretStr,
     ValidationError,
     model_validator,
@@ -52,6 +54,18 @@ def _checked_site(name: str) -> str:
         raise ValueError(error.detail) from None
 
 
+def _checked_secret(secret: SecretStr) -> SecretStr:
+    text = secret.get_secret_value()
+    if not text or not text.isprintable() or text != text.strip():
+        raise ValueError("a token is printable text, with no space at either end")
+    return secret
+
+
+Address = Annotated[str, AfterValidator(_checked_listen)]
+Secret = Annotated[SecretStr, AfterValidator(_checked_secret)]
+_ANY_CASE = BeforeValidator(lambda value: str(value).lower())
+
+
 def _size(default: int, description: str) -> Any:
     return Field(ByteSize(default), gt=0, description=description)
 
@@ -65,17 +79,28 @@ class Settings(BaseSettings):
         description="This site's name, unique in the fleet."
     )
     data: Path = Field(description="The data folder. Each service keeps a subfolder of its own.")
-    listen: Annotated[str, AfterValidator(_checked_listen)] = Field(
-        "127.0.0.1:8420", description="The address to listen on."
-    )
+    listen: Address = Field("127.0.0.1:8420", description="The address to listen on.")
     services: Annotated[list[str], NoDecode, BeforeValidator(_split)] = Field(
         [], description="The services to run in this process; all of them when empty."
     )
-    token: SecretStr | None = Field(
-        None, description="The secret that callers must present. Required off loopback."
+    token: Secret | None = Field(
+        None, description="The root token, which turns on access control. Required off loopback."
     )
-    log_level: str = Field(
-        "info", pattern="^(debug|info|warning|error)$", description="The least level to log."
+    tls_cert: FilePath | None = Field(
+        None, description="A PEM certificate chain. With `tls_key`, the port serves only TLS."
+    )
+    tls_key: FilePath | None = Field(None, description="The certificate's PEM key, not encrypted.")
+    tls_ca: FilePath | None = Field(
+        None, description="The authority to trust in outgoing TLS, in place of the system's."
+    )
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _ANY_CASE] = Field(
+        "info", description="The least level to log: `debug`, `info`, `warning` or `error`."
+    )
+    log_format: Annotated[Literal["json", "text"], _ANY_CASE] | None = Field(
+        None, description="`json` or `text`. When unset, text on a terminal and JSON elsewhere."
+    )
+    drain_s: float = Field(
+        8, ge=0, le=3600, description="How long requests under way may go on after SIGTERM."
     )
     datastore_url: AnyHttpUrl | None = Field(
         None, description="Where this site's datastore runs, if in another process."
@@ -87,9 +112,41 @@ class Settings(BaseSettings):
         None, description="Where this site's manager runs, if in another process."
     )
 
+    # The scaled-out backends.
+    kafka_brokers: Annotated[list[Address], NoDecode, BeforeValidator(_split)] = Field(
+        [], description="Kafka's bootstrap servers, as `HOST:PORT`. With any, Kafka is the bus."
+    )
+    kafka_prefix: str | None = Field(
+        None,
+        pattern="^[A-Za-z0-9._-]{1,200}$",
+        description="What this site's topics begin with. When unset, `narrows.SITE`.",
+    )
+    kafka_tls: bool = Field(False, description="Whether to reach Kafka over TLS.")
+    kafka_username: str | None = Field(None, description="The user, where Kafka needs SASL.")
+    kafka_password: SecretStr | None = Field(None, description="That user's password.")
+    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = Field(
+        "PLAIN", description="The SASL mechanism: `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."
+    )
+    kafka_changes: bool = Field(True, description="Whether the change feed goes to Kafka.")
+    redis_url: RedisDsn | None = Field(
+        None, description="Where the manager keeps its state, in place of SQLite."
+    )
+    redis_password: SecretStr | None = Field(None, description="If `redis_url` does not hold it.")
+    prometheus_url: AnyHttpUrl | None = Field(
+        None, description="Where the manager reads this site's metrics, in place of scraping them."
+    )
+
+    # The manager.
+    report_interval_s: float = Field(
+        60, ge=0.1, le=3600, description="How often each child is asked for its key metrics."
+    )
+
     # The broker.
     parent: AnyHttpUrl | None = Field(None, description="The parent site's base URL.")
-    parent_token: SecretStr | None = Field(None, description="The parent site's `token`.")
+    parent_token: Secret | None = Field(None, description="A link token of the parent's.")
+    parent_proxy: AnyHttpUrl | None = Field(
+        None, description="An HTTP proxy to dial the parent through. When unset, `https_proxy`."
+    )
     heartbeat_s: float = Field(
         10,
         ge=MIN_HEARTBEAT_S,

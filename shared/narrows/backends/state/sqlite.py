@@ -1,11 +1,11 @@
-"""Where the manager keeps resources: the interface, and its embedded implementation."""
+"""The embedded state store."""
 
 import asyncio
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import orjson
 
@@ -14,24 +14,6 @@ from narrows.model.names import fold
 from narrows.model.resources import Resource
 
 T = TypeVar("T")
-
-
-class StateStore(Protocol):
-    """Has one writer. A change is durable on return, and a failure raises Unavailable.
-
-    Names that differ only in case are one name.
-    """
-
-    async def resources(self, kind: str) -> list[Resource]:
-        """In order of name."""
-
-    async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
-        """Store under a version higher than any that was given before, deleted or not."""
-
-    async def delete(self, kind: str, name: str) -> None: ...
-
-    async def close(self) -> None: ...
-
 
 # AUTOINCREMENT is what keeps a deleted row's version from being given again.
 _SCHEMA = """
@@ -78,6 +60,9 @@ class SqliteStore:
     async def delete(self, kind: str, name: str) -> None:
         sql = "DELETE FROM resources WHERE kind = ? AND folded_name = ?"
         await self._run(lambda: self._database.execute(sql, [kind, fold(name)]).close())
+
+    async def check(self) -> None:
+        await self.resources("")
 
     async def close(self) -> None:
         await self._run(self._database.close)
