@@ -1,0 +1,1 @@
+"""`narrows loadgen`: paced writes and queries against running sites."""

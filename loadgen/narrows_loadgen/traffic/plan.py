@@ -1,0 +1,33 @@
+"""What one run is asked to do."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    token: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Plan:
+    workload: str
+    stream: str
+    writes: list[Target]
+    reads: Target | None
+    ca: str | None
+    seed: int
+    rate: int
+    """Rows a second, to each site."""
+    query_rate: float
+    duration_s: int | None
+    rows: int | None
+    backfill_s: int
+    start_s: int | None
+    """The time of the first paced row; None for the wall clock's."""
+
+    @property
+    def paced_rows(self) -> int | None:
+        """What each site is to get after its history; None if the run has no end."""
+        by_time = None if self.duration_s is None else self.duration_s * self.rate
+        return min((rows for rows in (by_time, self.rows) if rows is not None), default=None)
