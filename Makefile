@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+KAFKA_LIBS ?= .ci/kafka/libs
 
-.PHONY: demo test lint install pins
+.PHONY: demo test lint install pins kafka
 
 demo: $(VENV)/.installed
 	$(BIN)/narrows demo
@@ -17,6 +18,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 install: $(VENV)/.installed
+
+# The broker that tests run. Needs Maven and Java 17.
+kafka: $(KAFKA_LIBS)/.fetched
 
 # Needs uv. Add ARGS=--upgrade to move to newer versions.
 pins:
@@ -34,4 +38,9 @@ $(VENV)/.installed: pyproject.toml requirements/run.txt
 
 $(VENV)/.installed-dev: $(VENV)/.installed requirements/dev.txt
 	$(BIN)/pip install -q -r requirements/dev.txt
+	touch $@
+
+$(KAFKA_LIBS)/.fetched: .ci/kafka/pom.xml
+	test ! -e $@ || rm -f $(KAFKA_LIBS)/*.jar
+	mvn -B -q -f $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(KAFKA_LIBS))
 	touch $@

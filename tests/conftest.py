@@ -1,8 +1,11 @@
 import os
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.support.servers import Kafka, Prometheus, Redis
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,3 +32,45 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent: set PUBLIC_DATA to their folder")
     return folder
+
+
+def _require(server):
+    if reason := server.absent():
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """Shared, so a test takes a topic prefix of its own, and starts again what it has stopped."""
+    _require(Kafka)
+    with closing(Kafka(tmp_path_factory.mktemp("kafka"))) as server:
+        yield server.start()
+
+
+@pytest.fixture
+def start_redis(tmp_path_factory):
+    _require(Redis)
+    with ExitStack() as stack:
+
+        def start(*options):
+            server = Redis(tmp_path_factory.mktemp("redis"), *options)
+            return stack.enter_context(closing(server)).start()
+
+        yield start
+
+
+@pytest.fixture
+def redis_server(start_redis):
+    return start_redis()
+
+
+@pytest.fixture
+def start_prometheus(tmp_path_factory):
+    _require(Prometheus)
+    with ExitStack() as stack:
+
+        def start(targets, token=None, rules=None):
+            server = Prometheus(tmp_path_factory.mktemp("prometheus"), targets, token, rules)
+            return stack.enter_context(closing(server)).start()
+
+        yield start

@@ -5,6 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from narrows.model.errors import TooLarge
+
 Topic = Literal["changes", "accesses", "resources"]
 
 MAX_RECORD_BYTES = 900_000
@@ -21,6 +23,15 @@ class Record:
     def size(self) -> int:
         texts = [self.key, *self.headers, *self.headers.values()]
         return len(self.value) + sum(len(text.encode()) for text in texts)
+
+
+def check_sizes(records: Sequence[Record]) -> None:
+    for record in records:
+        if record.size > MAX_RECORD_BYTES:
+            raise TooLarge(
+                f"A record of {record.size} bytes is past the bus's limit of {MAX_RECORD_BYTES}. "
+                "Split it."
+            )
 
 
 class Subscription(Protocol):

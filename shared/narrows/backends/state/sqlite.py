@@ -39,7 +39,8 @@ class SqliteStore:
             raise NarrowsError(
                 f"Cannot open {path}: {error}. Restore it, or delete it to start with none."
             ) from error
-        self._thread = ThreadPoolExecutor(1, "manager-state")
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, "state")
 
     async def resources(self, kind: str) -> list[Resource]:
         sql = "SELECT name, version, spec FROM resources WHERE kind = ? ORDER BY folded_name"
@@ -73,5 +74,5 @@ class SqliteStore:
             return await asyncio.wrap_future(self._thread.submit(work))
         except sqlite3.OperationalError as error:
             raise Unavailable(
-                f"The manager cannot use its database: {error}. Check its disk, then try again."
+                f"Cannot use {self._path}: {error}. Check its disk, then try again."
             ) from error

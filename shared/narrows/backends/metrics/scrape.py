@@ -1,0 +1,101 @@
+"""The embedded metric source, which reads each process's `/metrics` when asked."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from narrows.backends.metrics import Figures
+from narrows.backends.metrics.history import History, Series
+from narrows.model.errors import Unavailable
+
+DEADLINE_S = 5.0
+FRESH_S = 1.0
+
+Target = Callable[[], Awaitable[str]]
+"""Gives one process's metrics in Prometheus's text format, or raises Unavailable."""
+
+_COUNTERS = ("_total", "_count", "_sum", "_bucket")
+_STARTED: Series = ("process_start_time_seconds", frozenset())
+
+
+class _Process:
+    def __init__(self, target: Target, clock: Callable[[], float]) -> None:
+        self._target = target
+        self._clock = clock
+        self.samples: dict[Series, float] = {}
+        self.history = History()
+        self.fault: str | None = None
+
+    async def scrape(self) -> None:
+        try:
+            async with asyncio.timeout(DEADLINE_S):
+                text = await self._target()
+            now = self._clock()
+            samples = await asyncio.to_thread(_parse, text)
+        except TimeoutError:
+            self.fault = f"No answer came in {DEADLINE_S:g} s. Check that the services run."
+        except Unavailable as error:
+            self.fault = error.detail
+        else:
+            counters = {key: value for key, value in samples.items() if key[0].endswith(_COUNTERS)}
+            restarted = samples.get(_STARTED) != self.samples.get(_STARTED)
+            self.history.add(now, counters, restarted=restarted)
+            self.samples, self.fault = samples, None
+
+
+class Scraper:
+    def __init__(
+        self, targets: Sequence[Target], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._processes = [_Process(target, clock) for target in targets]
+        self._clock = clock
+        self._scraping = asyncio.Lock()
+        self._scraped_at = -math.inf
+
+    async def values(self, metric: str, by: Sequence[str] = ()) -> Figures:
+        samples = (item for each in await self._answering() for item in each.samples.items())
+        return _summed(((key, value) for key, value in samples if key[0] == metric), by)
+
+    async def rates(self, metric: str, window_s: float, by: Sequence[str] = ()) -> Figures:
+        rates = [each.history.rates(metric, window_s) for each in await self._answering()]
+        return _summed((item for each in rates for item in each.items()), by)
+
+    async def check(self) -> None:
+        if not await self._answering():
+            faults = dict.fromkeys(each.fault or "" for each in self._processes)
+            raise Unavailable(" ".join(["No process of this site gives its metrics.", *faults]))
+
+    async def close(self) -> None:
+        pass
+
+    async def _answering(self) -> list[_Process]:
+        async with self._scraping:
+            if self._clock() - self._scraped_at >= FRESH_S:
+                await asyncio.gather(*(each.scrape() for each in self._processes))
+                self._scraped_at = self._clock()
+        return [each for each in self._processes if each.fault is None]
+
+
+def _parse(text: str) -> dict[Series, float]:
+    try:
+        return {
+            (sample.name, frozenset(sample.labels.items())): float(sample.value)
+            for family in text_string_to_metric_families(text)
+            for sample in family.samples
+        }
+    except (ValueError, IndexError) as error:
+        raise Unavailable(
+            "A service's answer is not in Prometheus's text format. Check the services' URLs."
+        ) from error
+
+
+def _summed(samples: Iterable[tuple[Series, float]], by: Sequence[str]) -> Figures:
+    figures: Figures = {}
+    for (_, labels), value in samples:
+        named = dict(labels)
+        key = tuple(named.get(label, "") for label in by)
+        figures[key] = figures.get(key, 0) + value
+    return figures

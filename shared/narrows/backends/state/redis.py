@@ -1,0 +1,129 @@
+"""The scaled-out state store: one Redis hash for each kind, and one counter of versions."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import orjson
+import structlog
+from redis import exceptions
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from narrows.model.errors import Unavailable
+from narrows.model.names import fold
+from narrows.model.resources import Resource
+
+DEADLINE_S = 5.0
+
+log = structlog.get_logger()
+
+# The version is spliced in as text, since Lua's JSON codec would round large integers.
+_PUT = """
+local version = redis.call('INCR', KEYS[1])
+local head = string.format('{"version":%d,', version)
+redis.call('HSET', KEYS[2], ARGV[1], head .. string.sub(ARGV[2], 2))
+return version
+"""
+
+_REMEDIES: list[tuple[type[Exception], str]] = [
+    (exceptions.AuthenticationError, "Check redis_password, or the user in redis_url."),
+    (exceptions.NoPermissionError, "Let this user read, write and run scripts on narrows:*."),
+    (exceptions.ReadOnlyError, "Point redis_url at the primary."),
+    (exceptions.OutOfMemoryError, "Raise its maxmemory."),
+    (exceptions.ResponseError, "See its log."),
+    (Exception, "Check that it runs, and that redis_url is right."),
+]
+
+
+class RedisStore:
+    """A password in `url` goes before `password`. `ca` is trusted for `rediss://`."""
+
+    def __init__(
+        self, url: str, site: str, *, password: str | None = None, ca: Path | None = None
+    ) -> None:
+        parts = urlsplit(url)
+        self._address = parts.netloc.rpartition("@")[2] or parts.path
+        self._prefix = f"narrows:{quote(fold(site), safe='')}"
+        tls = {"ssl_check_hostname": True, "ssl_ca_certs": ca and str(ca)}
+        self._redis: Any = Redis.from_url(
+            url,
+            password=password,
+            protocol=2,
+            socket_timeout=None,
+            # The one retry replaces a pooled connection that has died unnoticed.
+            retry=Retry(NoBackoff(), 1, (exceptions.ConnectionError,)),
+            **(tls if parts.scheme == "rediss" else {}),
+        )
+        self._inspected = False
+
+    async def resources(self, kind: str) -> list[Resource]:
+        async with self._bounded():
+            documents = await self._redis.hgetall(self._key(kind))
+        try:
+            return [
+                Resource(kind=kind, **orjson.loads(documents[name])) for name in sorted(documents)
+            ]
+        except (ValueError, TypeError) as error:
+            raise Unavailable(
+                f"Redis at {self._address} holds something in {self._key(kind)} that narrows did "
+                "not write. Remove it, or restore the key."
+            ) from error
+
+    async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
+        document = orjson.dumps({"name": name, "spec": spec})
+        keys = [f"{self._prefix}:version", self._key(kind)]
+        async with self._bounded():
+            version = await self._redis.eval(_PUT, len(keys), *keys, fold(name), document)
+        return Resource(kind=kind, name=name, version=version, spec=spec)
+
+    async def delete(self, kind: str, name: str) -> None:
+        async with self._bounded():
+            await self._redis.hdel(self._key(kind), fold(name))
+
+    async def check(self) -> None:
+        async with self._bounded():
+            # It changes nothing, yet a replica or a full server refuses it as it would a put.
+            await self._redis.set(f"{self._prefix}:absent", "", xx=True)
+
+    async def close(self) -> None:
+        with suppress(exceptions.RedisError, OSError):
+            async with asyncio.timeout(DEADLINE_S):
+                await self._redis.aclose()
+
+    def _key(self, kind: str) -> str:
+        return f"{self._prefix}:resources:{kind}"
+
+    @asynccontextmanager
+    async def _bounded(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(DEADLINE_S):
+                if not self._inspected:
+                    await self._warn_of_risks()
+                yield
+        except (exceptions.RedisError, OSError) as error:
+            cause = str(error).rstrip(". ") or f"no answer in {DEADLINE_S:g} s"
+            remedy = next(remedy for kind, remedy in _REMEDIES if isinstance(error, kind))
+            raise Unavailable(f"Cannot use Redis at {self._address}: {cause}. {remedy}") from error
+
+    async def _warn_of_risks(self) -> None:
+        info: dict[str, Any] = {}
+        with suppress(exceptions.ResponseError):  # An operator may have forbidden INFO.
+            info = await self._redis.info()
+        remedies = []
+        if info.get("aof_enabled") == 0:
+            remedies.append("appendonly yes")
+        # The volatile policies evict only keys that expire, and ours never do.
+        if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
+            remedies.append("maxmemory-policy noeviction")
+        if remedies and not self._inspected:
+            log.warning(
+                "Redis may lose this site's state",
+                address=self._address,
+                remedy=f"Set {' and '.join(remedies)}.",
+            )
+        self._inspected = True

@@ -1,0 +1,252 @@
+"""Real Kafka, Redis and Prometheus, on loopback ports and in a folder of their own."""
+
+import os
+import shutil
+import signal
+import ssl
+import subprocess
+from pathlib import Path
+
+import httpx
+import trustme
+import yaml
+
+from narrows_loadgen.ports import HOST, Port
+from narrows_loadgen.processes import Process, wait_until
+
+KAFKA_LIBS = Path(os.environ.get("KAFKA_LIBS", Path(__file__).parents[2] / ".ci/kafka/libs"))
+
+_START_S = 120
+
+
+class Server:
+    """Keeps its ports and its data from one start to the next."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.log = self.folder / "server.log"
+        self._ports = []
+        self._process = None
+
+    def start(self):
+        """Returns once it is ready. One that is running or paused is left running."""
+        if self._process and self._process.running:
+            self.resume()
+        else:
+            self.log.write_bytes(b"")
+            self._process = Process(self._command(), self.log)
+        wait_until(lambda: not self._process.running or self._ready(), _START_S, self._failure)
+        assert self._process.running, self._failure()
+        return self
+
+    def kill(self):
+        if self._process:
+            self._process.kill()
+            self._process = None
+
+    def pause(self):
+        os.kill(self._process.pid, signal.SIGSTOP)
+        # The signal is only queued: until it has landed, the server may still answer.
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOWAIT)
+
+    def resume(self):
+        os.kill(self._process.pid, signal.SIGCONT)
+
+    def close(self):
+        self.kill()
+        for port in self._ports:
+            port.release()
+
+    def _address(self):
+        self._ports.append(Port())
+        return self._ports[-1].address
+
+    def _failure(self):
+        return f"{type(self).__name__} did not start:\n{self.log.read_text()[-4000:]}"
+
+
+class Kafka(Server):
+    """One KRaft node.
+
+    `address` needs no credentials. `tls_address` needs `tls`. `sasl_address`, and with `tls`
+    `sasl_tls_address`, need a user with PASSWORD: USER may do anything, and GUEST only what an ACL
+    allows.
+    """
+
+    USER, GUEST, PASSWORD = "narrows", "guest", "open-sesame"
+
+    @staticmethod
+    def absent():
+        if not shutil.which("java") or not any(KAFKA_LIBS.glob("kafka_2.13-*.jar")):
+            return "Kafka is absent: install Java 17 and Maven, then run `make kafka`"
+        return None
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.address = self._address()
+        self.tls_address = self._address()
+        self.sasl_address = self._address()
+        self.sasl_tls_address = self._address()
+        authority = trustme.CA()
+        self.tls = ssl.create_default_context()
+        authority.configure_trust(self.tls)
+        self._data = self.folder / "data"
+        self._empty = self.folder / "empty"
+        self._config = self.folder / "server.properties"
+        settings = self._listeners() | self._security(authority.issue_cert(HOST)) | self._sizes()
+        self._config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+
+    def wipe(self):
+        """Kill it and lose its disk."""
+        self.kill()
+        shutil.rmtree(self._data)
+
+    def _listeners(self):
+        controller = self._address()
+        served = {
+            "PLAINTEXT": self.address,
+            "SSL": self.tls_address,
+            "SASL_PLAINTEXT": self.sasl_address,
+            "SASL_SSL": self.sasl_tls_address,
+        }
+        listeners = ",".join(f"{name}://{address}" for name, address in served.items())
+        protocols = ",".join(f"{name}:{name}" for name in served)
+        return {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "log.dirs": self._data,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "advertised.listeners": listeners,
+            "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
+        }
+
+    def _security(self, certificate):
+        users = " ".join(f'user_{user}="{self.PASSWORD}"' for user in (self.USER, self.GUEST))
+        plain = f"org.apache.kafka.common.security.plain.PlainLoginModule required {users};"
+        scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+        key = subprocess.check_output(
+            ["openssl", "pkcs8", "-topk8", "-nocrypt"], input=certificate.private_key_pem.bytes()
+        )
+        keystore = self.folder / "server.pem"
+        keystore.write_bytes(key + certificate.cert_chain_pems[0].bytes())
+        logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+        return {
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": keystore,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{self.USER}",
+            "sasl.enabled.mechanisms": ",".join(logins).upper(),
+            **{
+                f"listener.name.{listener}.{mechanism}.sasl.jaas.config": login
+                for listener in ("sasl_plaintext", "sasl_ssl")
+                for mechanism, login in logins.items()
+            },
+        }
+
+    def _sizes(self):
+        return {
+            "num.network.threads": 1,
+            "num.io.threads": 2,
+            "background.threads": 2,
+            "log.cleaner.dedupe.buffer.size": 2**21,
+            "log.index.size.max.bytes": 2**16,
+            "offsets.topic.replication.factor": 1,
+            # After a kill, the broker cannot register until its old session has run out.
+            "broker.session.timeout.ms": 3000,
+            "broker.heartbeat.interval.ms": 250,
+        }
+
+    def _command(self):
+        java = [
+            *("java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
+            *("-XX:-UsePerfData", f"-Djava.io.tmpdir={self.folder}", "-cp", f"{KAFKA_LIBS}/*"),
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+            "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+        ]
+        if not self._empty.exists():
+            formatting = [*java, "kafka.tools.StorageTool", "format", "-c", self._config]
+            formatting += ["-t", "bmFycm93cy10ZXN0LWJ1cw"]
+            for bits in (256, 512):
+                formatting += [
+                    "-S",
+                    f"SCRAM-SHA-{bits}=[name={self.USER},password={self.PASSWORD}]",
+                ]
+            done = subprocess.run(formatting, capture_output=True, text=True, timeout=_START_S)
+            assert done.returncode == 0, done.stdout + done.stderr
+            self._data.rename(self._empty)
+        if not self._data.exists():
+            shutil.copytree(self._empty, self._data)
+        return [*java, "kafka.Kafka", str(self._config)]
+
+    def _ready(self):
+        return b"Kafka Server started" in self.log.read_bytes()
+
+
+class Redis(Server):
+    """Syncs every write, unless `options`, which are redis-server's own, say otherwise."""
+
+    @staticmethod
+    def absent():
+        return None if shutil.which("redis-server") else "redis-server is not installed"
+
+    def __init__(self, folder, *options):
+        super().__init__(folder)
+        self.address = self._address()
+        self.url = f"redis://{self.address}"
+        self._options = [str(option) for option in options]
+
+    def _command(self):
+        return [
+            *("redis-server", "--bind", HOST, "--port", self.address.rpartition(":")[2]),
+            *("--dir", str(self.folder), "--save", ""),
+            *("--appendonly", "yes", "--appendfsync", "always", *self._options),
+        ]
+
+    def _ready(self):
+        return b"Ready to accept connections" in self.log.read_bytes()
+
+
+class Prometheus(Server):
+    """Scrapes `targets`, each a HOST:PORT, every second, with `token` as the bearer.
+
+    It takes up its targets about five seconds after it is ready. `job` adds to the job's settings.
+    """
+
+    @staticmethod
+    def absent():
+        return None if shutil.which("prometheus") else "prometheus is not installed"
+
+    def __init__(self, folder, targets, token=None, rules=None, job=None):
+        super().__init__(folder)
+        self.address = self._address()
+        self.url = f"http://{self.address}"
+        job = {
+            "job_name": "narrows",
+            "honor_labels": True,
+            "static_configs": [{"targets": list(targets)}],
+            **({"authorization": {"credentials": token}} if token else {}),
+            **(job or {}),
+        }
+        config = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [str(Path(rules).resolve())] if rules else [],
+            "scrape_configs": [job],
+        }
+        (self.folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+
+    def _command(self):
+        return [
+            "prometheus",
+            f"--config.file={self.folder / 'prometheus.yml'}",
+            f"--storage.tsdb.path={self.folder / 'data'}",
+            f"--web.listen-address={self.address}",
+        ]
+
+    def _ready(self):
+        try:
+            return httpx.get(f"{self.url}/-/ready", verify=False, trust_env=False).is_success
+        except httpx.TransportError:
+            return False
