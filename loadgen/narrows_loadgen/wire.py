@@ -1,17 +1,17 @@
-"""A TCP proxy to put between a site and its parent: it counts bytes, and fails on demand."""
+"""A relay in a thread of its own, for blocking code to put between a site and its parent."""
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Coroutine
 from typing import Any, Protocol, Self, TypeVar
 from urllib.parse import urlsplit
 
 from narrows_loadgen.ports import HOST
+from narrows_loadgen.wan.clock import Clock
+from narrows_loadgen.wan.line import Line
+from narrows_loadgen.wan.relay import Relay
 
 T = TypeVar("T")
-
-_CHUNK_BYTES = 64 * 1024
 
 
 class Target(Protocol):
@@ -26,17 +26,14 @@ class Wire:
 
     def __init__(self, target: Target | str) -> None:
         self.target_url = target if isinstance(target, str) else target.url_of("broker")
-        self.up = 0
-        self.down = 0
         self.stalled = threading.Event()
-        self._is_cut = False
-        self._stall_at: int | None = None
-        self._limit_changed = asyncio.Event()
-        self._connections: set[asyncio.Task[None]] = set()
+        parts = urlsplit(self.target_url)
+        address = (parts.hostname or HOST, parts.port or 80)
+        self._relay = Relay(address, Line(), Line(), Clock(), on_stall=self.stalled.set)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="wire", daemon=True)
         self._thread.start()
-        self._server = self._run(asyncio.start_server(self._accept, HOST, 0))
+        self._server = self._run(asyncio.start_server(self._relay.accept, HOST, 0))
         self.url = f"http://{HOST}:{self._server.sockets[0].getsockname()[1]}"
 
     def __enter__(self) -> Self:
@@ -46,20 +43,28 @@ class Wire:
         self.close()
 
     @property
+    def up(self) -> int:
+        return self._relay.up.passed
+
+    @property
+    def down(self) -> int:
+        return self._relay.down.passed
+
+    @property
     def passable(self) -> bool:
-        return not (self._is_cut or self.stalled.is_set() or self._loop.is_closed())
+        return not (self._relay.is_cut or self.stalled.is_set() or self._loop.is_closed())
 
     def cut(self) -> None:
         """Drop every connection, with what a stall holds back, and drop new ones until `mend`."""
-        self._run(self._cut())
+        self._run(self._relay.cut())
 
     def mend(self) -> None:
         """End a cut or a stall. What a stall held back is delivered."""
-        self._run(self._limit(None))
+        self._run(self._mend())
 
     def stall_after(self, more_bytes: int) -> None:
         """Pass on exactly this many more upward bytes, then hold the rest and set `stalled`."""
-        self._run(self._limit(more_bytes))
+        self._run(self._stall_after(more_bytes))
 
     def close(self) -> None:
         if self._loop.is_closed():
@@ -73,71 +78,10 @@ class Wire:
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _cut(self) -> None:
-        self._is_cut = True
-        # Let a connection that has only just been accepted start, so that it can clean up.
-        await asyncio.sleep(0)
-        for connection in self._connections:
-            connection.cancel()
-        await asyncio.gather(*self._connections, return_exceptions=True)
-
-    async def _limit(self, more_bytes: int | None) -> None:
-        if more_bytes is None:
-            self._is_cut, self._stall_at = False, None
-        else:
-            self._stall_at = self.up + more_bytes
+    async def _mend(self) -> None:
         self.stalled.clear()
-        self._limit_changed.set()
+        self._relay.mend()
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if self._is_cut:
-            writer.transport.abort()
-            return
-        connection = asyncio.create_task(self._connect(reader, writer))
-        self._connections.add(connection)
-        connection.add_done_callback(self._connections.discard)
-
-    async def _connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Carry one connection until either end closes it."""
-        target = urlsplit(self.target_url)
-        writers, pumps = [writer], []
-        try:
-            with suppress(OSError):
-                answers, requests = await asyncio.open_connection(target.hostname, target.port)
-                writers.append(requests)
-                pumps.append(asyncio.create_task(_pump(reader, requests, self._admit_up)))
-                pumps.append(asyncio.create_task(_pump(answers, writer, self._admit_down)))
-                await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for pump in pumps:
-                pump.cancel()
-            for end in writers:
-                (end.transport.abort if self._is_cut else end.close)()
-            await asyncio.gather(*pumps, return_exceptions=True)
-
-    async def _admit_up(self, size: int) -> int:
-        while self._stall_at is not None and self.up >= self._stall_at:
-            self.stalled.set()
-            self._limit_changed.clear()
-            await self._limit_changed.wait()
-        if self._stall_at is not None:
-            size = min(size, self._stall_at - self.up)
-        self.up += size
-        return size
-
-    async def _admit_down(self, size: int) -> int:
-        self.down += size
-        return size
-
-
-async def _pump(
-    source: asyncio.StreamReader,
-    sink: asyncio.StreamWriter,
-    admit: Callable[[int], Coroutine[Any, Any, int]],
-) -> None:
-    while chunk := await source.read(_CHUNK_BYTES):
-        while chunk:
-            size = await admit(len(chunk))
-            sink.write(chunk[:size])
-            chunk = chunk[size:]
-            await sink.drain()
+    async def _stall_after(self, more_bytes: int) -> None:
+        self.stalled.clear()
+        self._relay.stall_after(more_bytes)

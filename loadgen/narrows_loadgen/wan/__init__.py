@@ -1,0 +1,1 @@
+"""An emulated wide-area link: a TCP relay with bandwidth, delay and outages."""
