@@ -49,7 +49,7 @@ class RedisStore:
         parts = urlsplit(url)
         self._address = parts.netloc.rpartition("@")[2] or parts.path
         self._prefix = f"narrows:{quote(fold(site), safe='')}"
-        tls = {"ssl_check_hostname": True, "ssl_ca_certs": ca and str(ca)}
+        tls: dict[str, Any] = {"ssl_check_hostname": True, "ssl_ca_certs": ca and str(ca)}
         self._redis: Any = Redis.from_url(
             url,
             password=password,
