@@ -1,0 +1,14 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files: [rules.yml]
+
+scrape_configs:
+  # The edges are out of reach: the cloud's manager exposes their key metrics.
+  # Give targets no label named `site` or `service`. Those are narrows' own.
+  - job_name: narrows
+    authorization:
+      credentials_file: /secrets/prometheus/token
+    static_configs:
+      - targets: [cloud-datastore:8420, cloud-broker:8420, cloud-manager:8420]

@@ -1,0 +1,298 @@
+# A cloud site and two edge sites, with a container for each service. See docs/compose.md.
+#
+#   edge-a-broker --uplink-a-- wan-a --+
+#                                      +--internet-- cloud-proxy
+#   edge-b-broker --uplink-b-- wan-b --+
+#
+# Nothing else joins the networks cloud, edge-a and edge-b.
+name: narrows
+
+x-after-secrets: &after-secrets
+  secrets: {condition: service_completed_successfully}
+x-after-enrol: &after-enrol
+  enrol: {condition: service_completed_successfully}
+
+services:
+  # These two run at each `up`, and keep what they have made before.
+  secrets:
+    extends: {file: deploy/roles.yml, service: builder}
+    restart: "no"
+    healthcheck: {disable: true}
+    network_mode: none
+    entrypoint: [sh, /setup/secrets.sh, /secrets, cloud, edge-a, edge-b]
+    environment: {STACK_HOST: "${STACK_HOST:-localhost}"}
+    volumes:
+      - ./deploy/setup:/setup:ro
+      - authority:/secrets/authority
+      - cloud-secrets:/secrets/cloud
+      - edge-a-secrets:/secrets/edge-a
+      - edge-b-secrets:/secrets/edge-b
+      - kafka-secrets:/secrets/kafka
+      - redis-secrets:/secrets/redis
+      - grafana-secrets:/secrets/grafana
+
+  enrol:
+    extends: {file: deploy/roles.yml, service: narrows}
+    restart: "no"
+    healthcheck: {disable: true}
+    networks: [cloud]
+    entrypoint: [sh, /setup/enrol.sh, /secrets, edge-a, edge-b]
+    environment:
+      NARROWS_URL: https://proxy:8443
+      NARROWS_TOKEN_FILE: /secrets/cloud/token
+      NARROWS_TLS_CA: /secrets/cloud/ca.pem
+    volumes:
+      - ./deploy/setup:/setup:ro
+      - cloud-secrets:/secrets/cloud:ro
+      - edge-a-secrets:/secrets/edge-a
+      - edge-b-secrets:/secrets/edge-b
+      - prometheus-secrets:/secrets/prometheus
+    depends_on:
+      cloud-proxy: {condition: service_healthy}
+      cloud-datastore: {condition: service_healthy}
+      cloud-manager: {condition: service_healthy}
+      redis: {condition: service_healthy}
+
+  # The cloud, on Kafka, Redis and Prometheus.
+  cloud-proxy:
+    extends: {file: deploy/roles.yml, service: proxy}
+    networks: {cloud: {aliases: [proxy]}, internet: {}}
+    ports: ["${STACK_BIND:-127.0.0.1}:${CLOUD_PORT:-8420}:8443"]
+    volumes: [cloud-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  cloud-datastore:
+    extends: {file: deploy/roles.yml, service: datastore}
+    networks: {cloud: {aliases: [datastore]}}
+    environment: &cloud
+      NARROWS_SITE: cloud
+      NARROWS_KAFKA_BROKERS: kafka:9092
+      NARROWS_KAFKA_USERNAME: narrows
+      NARROWS_KAFKA_PASSWORD_FILE: /secrets/kafka/password
+    volumes: [cloud-datastore:/data, cloud-secrets:/secrets/site:ro, kafka-secrets:/secrets/kafka:ro]
+    depends_on: *after-secrets
+
+  cloud-broker:
+    extends: {file: deploy/roles.yml, service: broker}
+    networks: {cloud: {aliases: [broker]}}
+    environment: *cloud
+    volumes: [cloud-broker:/data, cloud-secrets:/secrets/site:ro, kafka-secrets:/secrets/kafka:ro]
+    depends_on: *after-secrets
+
+  cloud-manager:
+    extends: {file: deploy/roles.yml, service: manager}
+    networks: {cloud: {aliases: [manager]}}
+    environment:
+      <<: *cloud
+      NARROWS_REDIS_URL: redis://redis:6379
+      NARROWS_REDIS_PASSWORD_FILE: /secrets/redis/password
+      NARROWS_PROMETHEUS_URL: http://prometheus:9090
+    volumes:
+      - cloud-manager:/data
+      - cloud-secrets:/secrets/site:ro
+      - kafka-secrets:/secrets/kafka:ro
+      - redis-secrets:/secrets/redis:ro
+    depends_on: *after-secrets
+
+  kafka:
+    extends: {file: deploy/roles.yml, service: confined}
+    image: ${KAFKA_IMAGE:-apache/kafka:4.3.2}
+    user: "1000:1000"
+    networks: [cloud]
+    entrypoint: [sh, /etc/narrows/start.sh]
+    stop_grace_period: 30s
+    volumes:
+      - ./deploy/kafka:/etc/narrows:ro
+      - kafka:/var/lib/kafka/data
+      - kafka-secrets:/secrets/kafka:ro
+    healthcheck:
+      test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/9092"]
+      interval: 10s
+      start_period: 5m
+    depends_on: *after-secrets
+
+  redis:
+    extends: {file: deploy/roles.yml, service: confined}
+    image: ${REDIS_IMAGE:-redis:8.2.3-alpine}
+    user: "999:1000"
+    networks: [cloud]
+    entrypoint: [redis-server, /secrets/redis/redis.conf]
+    command: [--dir, /data, --appendonly, "yes", --appendfsync, always]
+    volumes: [redis:/data, redis-secrets:/secrets/redis:ro]
+    healthcheck:
+      test: REDISCLI_AUTH=$$(cat /secrets/redis/password) redis-cli ping | grep -q PONG
+      interval: 10s
+    depends_on: *after-secrets
+
+  prometheus:
+    extends: {file: deploy/roles.yml, service: confined}
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    user: "65534:65534"
+    networks: [cloud]
+    command:
+      - --config.file=/etc/narrows/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.size=2GB
+    volumes:
+      - ./deploy/prometheus:/etc/narrows:ro
+      - prometheus:/prometheus
+      - prometheus-secrets:/secrets/prometheus:ro
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      interval: 10s
+      start_period: 5m
+    depends_on: *after-enrol
+
+  grafana:
+    extends: {file: deploy/roles.yml, service: confined}
+    image: ${GRAFANA_IMAGE:-grafana/grafana:12.1.1}
+    user: "472"
+    networks: [cloud]
+    # It speaks plain HTTP, so it stays on loopback.
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /secrets/grafana/password
+      GF_SECURITY_SECRET_KEY__FILE: /secrets/grafana/key
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/fleet.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+    volumes:
+      - ./deploy/grafana/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - grafana:/var/lib/grafana
+      - grafana-secrets:/secrets/grafana:ro
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      interval: 10s
+      start_period: 5m
+    depends_on: *after-secrets
+
+  cloud-traffic:
+    extends: {file: deploy/roles.yml, service: traffic}
+    networks: [cloud]
+    command: ["--query-url=https://proxy:8443"]
+    volumes: [cloud-secrets:/secrets/site:ro]
+    depends_on: [edge-a-traffic, edge-b-traffic]
+
+  # Edge A, on the embedded backends.
+  edge-a-proxy:
+    extends: {file: deploy/roles.yml, service: proxy}
+    networks: {edge-a: {aliases: [proxy]}}
+    ports: ["${STACK_BIND:-127.0.0.1}:${EDGE_A_PORT:-8421}:8443"]
+    volumes: [edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-a-datastore:
+    extends: {file: deploy/roles.yml, service: datastore}
+    networks: {edge-a: {aliases: [datastore]}}
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-datastore:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-a-broker:
+    extends: {file: deploy/roles.yml, service: broker}
+    networks: {edge-a: {aliases: [broker]}, uplink-a: {}}
+    environment:
+      NARROWS_SITE: edge-a
+      NARROWS_PARENT: https://cloud:8443
+      NARROWS_PARENT_TOKEN_FILE: /secrets/site/link-token
+    volumes: [edge-a-broker:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-enrol
+
+  edge-a-manager:
+    extends: {file: deploy/roles.yml, service: manager}
+    networks: {edge-a: {aliases: [manager]}}
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-manager:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  wan-a:
+    extends: {file: deploy/roles.yml, service: wan}
+    networks: {uplink-a: {aliases: [cloud]}, internet: {}}
+    depends_on: *after-secrets
+
+  edge-a-traffic:
+    extends: {file: deploy/roles.yml, service: traffic}
+    networks: [edge-a]
+    command: ["--url=https://proxy:8443", "--rate=${TRAFFIC_RATE:-200}"]
+    volumes: [edge-a-secrets:/secrets/site:ro]
+    depends_on:
+      edge-a-proxy: {condition: service_healthy}
+      edge-a-datastore: {condition: service_healthy}
+
+  # Edge B, on the embedded backends.
+  edge-b-proxy:
+    extends: {file: deploy/roles.yml, service: proxy}
+    networks: {edge-b: {aliases: [proxy]}}
+    ports: ["${STACK_BIND:-127.0.0.1}:${EDGE_B_PORT:-8422}:8443"]
+    volumes: [edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-b-datastore:
+    extends: {file: deploy/roles.yml, service: datastore}
+    networks: {edge-b: {aliases: [datastore]}}
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-datastore:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-b-broker:
+    extends: {file: deploy/roles.yml, service: broker}
+    networks: {edge-b: {aliases: [broker]}, uplink-b: {}}
+    environment:
+      NARROWS_SITE: edge-b
+      NARROWS_PARENT: https://cloud:8443
+      NARROWS_PARENT_TOKEN_FILE: /secrets/site/link-token
+    volumes: [edge-b-broker:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-enrol
+
+  edge-b-manager:
+    extends: {file: deploy/roles.yml, service: manager}
+    networks: {edge-b: {aliases: [manager]}}
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-manager:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  wan-b:
+    extends: {file: deploy/roles.yml, service: wan}
+    networks: {uplink-b: {aliases: [cloud]}, internet: {}}
+    depends_on: *after-secrets
+
+  edge-b-traffic:
+    extends: {file: deploy/roles.yml, service: traffic}
+    networks: [edge-b]
+    command: ["--url=https://proxy:8443", "--rate=${TRAFFIC_RATE:-200}"]
+    volumes: [edge-b-secrets:/secrets/site:ro]
+    depends_on:
+      edge-b-proxy: {condition: service_healthy}
+      edge-b-datastore: {condition: service_healthy}
+
+networks:
+  cloud:
+  edge-a:
+  edge-b:
+  uplink-a: {internal: true}
+  uplink-b: {internal: true}
+  internet: {internal: true}
+
+volumes:
+  authority:
+  cloud-secrets:
+  cloud-datastore:
+  cloud-broker:
+  cloud-manager:
+  edge-a-secrets:
+  edge-a-datastore:
+  edge-a-broker:
+  edge-a-manager:
+  edge-b-secrets:
+  edge-b-datastore:
+  edge-b-broker:
+  edge-b-manager:
+  kafka:
+  kafka-secrets:
+  redis:
+  redis-secrets:
+  prometheus:
+  prometheus-secrets:
+  grafana:
+  grafana-secrets:
