@@ -34,22 +34,17 @@ def public_data():
     return folder
 
 
-def _require(server):
-    if reason := server.absent():
-        pytest.skip(reason)
-
-
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     """Shared, so a test takes a topic prefix of its own, and starts again what it has stopped."""
-    _require(Kafka)
+    Kafka.require()
     with closing(Kafka(tmp_path_factory.mktemp("kafka"))) as server:
         yield server.start()
 
 
 @pytest.fixture
 def start_redis(tmp_path_factory):
-    _require(Redis)
+    Redis.require()
     with ExitStack() as stack:
 
         def start(*options):
@@ -66,11 +61,12 @@ def redis_server(start_redis):
 
 @pytest.fixture
 def start_prometheus(tmp_path_factory):
-    _require(Prometheus)
+    Prometheus.require()
     with ExitStack() as stack:
 
-        def start(targets, token=None, rules=None):
-            server = Prometheus(tmp_path_factory.mktemp("prometheus"), targets, token, rules)
+        def start(targets, token=None, rules=None, **options):
+            folder = tmp_path_factory.mktemp("prometheus")
+            server = Prometheus(folder, targets, token, rules, **options)
             return stack.enter_context(closing(server)).start()
 
         yield start

@@ -7,7 +7,7 @@ import ssl
 import subprocess
 from pathlib import Path
 
-import httpx
+import pytest
 import trustme
 import yaml
 
@@ -21,6 +21,11 @@ _START_S = 120
 
 class Server:
     """Keeps its ports and its data from one start to the next."""
+
+    @classmethod
+    def require(cls):
+        if reason := cls.absent():
+            pytest.skip(reason)
 
     def __init__(self, folder):
         self.folder = Path(folder)
@@ -80,7 +85,7 @@ class Kafka(Server):
     def absent():
         if not shutil.which("java") or not any(KAFKA_LIBS.glob("kafka_2.13-*.jar")):
             return "Kafka is absent: install Java 17 and Maven, then run `make kafka`"
-        return None
+        return None if shutil.which("openssl") else "Kafka's key needs openssl, which is absent"
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -213,16 +218,19 @@ class Prometheus(Server):
     """Scrapes `targets`, each a HOST:PORT, every second, with `token` as the bearer.
 
     It takes up its targets about five seconds after it is ready. `job` adds to the job's settings.
+    `web` is its web configuration, and `options` are its own flags.
     """
 
     @staticmethod
     def absent():
         return None if shutil.which("prometheus") else "prometheus is not installed"
 
-    def __init__(self, folder, targets, token=None, rules=None, job=None):
+    def __init__(self, folder, targets, token=None, rules=None, job=None, web=None, options=()):
         super().__init__(folder)
         self.address = self._address()
-        self.url = f"http://{self.address}"
+        self.url = f"{'https' if 'tls_server_config' in (web or {}) else 'http'}://{self.address}"
+        self._options = options
+        (self.folder / "web.yml").write_text(yaml.safe_dump(web or {}))
         job = {
             "job_name": "narrows",
             "honor_labels": True,
@@ -243,10 +251,9 @@ class Prometheus(Server):
             f"--config.file={self.folder / 'prometheus.yml'}",
             f"--storage.tsdb.path={self.folder / 'data'}",
             f"--web.listen-address={self.address}",
+            f"--web.config.file={self.folder / 'web.yml'}",
+            *self._options,
         ]
 
     def _ready(self):
-        try:
-            return httpx.get(f"{self.url}/-/ready", verify=False, trust_env=False).is_success
-        except httpx.TransportError:
-            return False
+        return b"Server is ready to receive web requests" in self.log.read_bytes()

@@ -1,6 +1,7 @@
 """The scaled-out metric source: Prometheus's query API, held to one site's processes."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from narrows.backends.metrics import Figures
 from narrows.model.errors import Unavailable
 
 DEADLINE_S = 5.0
+
+_LABEL = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 
 
 class Prometheus:
@@ -52,7 +55,9 @@ class Prometheus:
 
     async def _sum(self, series: str, by: Sequence[str]) -> Figures:
         ours = f"{series} and on (job, instance) narrows_info{{site={_text(self._site)}}}"
-        return await self._query(f"sum by ({', '.join(by)}) ({ours})", by)
+        # A label's name cannot be quoted. No series has an illegal one, so it parts no sums.
+        labels = ", ".join(filter(_LABEL.fullmatch, by))
+        return await self._query(f"sum by ({labels}) ({ours})", by)
 
     async def _query(self, query: str, by: Sequence[str]) -> Figures:
         try:
@@ -64,7 +69,7 @@ class Prometheus:
             cause = f"no answer in {DEADLINE_S:g} s" if silent else str(error) or repr(error)
             raise Unavailable(
                 f"Cannot reach Prometheus at {self._url}: {cause.rstrip('.')}. "
-                "Check that it runs, and that prometheus_url is right."
+                "Check that it runs, and that prometheus_url is right (with TLS, also tls_ca)."
             ) from error
         try:
             return {

@@ -9,13 +9,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from narrows.backends.metrics import Figures
 from narrows.backends.metrics.history import History, Series
-from narrows.model.errors import Unavailable
+from narrows.model.errors import NarrowsError, Unavailable
 
 DEADLINE_S = 5.0
 FRESH_S = 1.0
 
 Target = Callable[[], Awaitable[str]]
-"""Gives one process's metrics in Prometheus's text format, or raises Unavailable."""
+"""Gives one process's metrics in Prometheus's text format, or raises NarrowsError."""
 
 _COUNTERS = ("_total", "_count", "_sum", "_bucket")
 _STARTED: Series = ("process_start_time_seconds", frozenset())
@@ -37,7 +37,7 @@ class _Process:
             samples = await asyncio.to_thread(_parse, text)
         except TimeoutError:
             self.fault = f"No answer came in {DEADLINE_S:g} s. Check that the services run."
-        except Unavailable as error:
+        except NarrowsError as error:
             self.fault = error.detail
         else:
             counters = {key: value for key, value in samples.items() if key[0].endswith(_COUNTERS)}

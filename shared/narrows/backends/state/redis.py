@@ -1,6 +1,7 @@
 """The scaled-out state store: one Redis hash for each kind, and one counter of versions."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import orjson
 import structlog
 from redis import exceptions
-from redis.asyncio import Redis
+from redis.asyncio import Redis, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -36,12 +37,20 @@ _REMEDIES: list[tuple[type[Exception], str]] = [
     (exceptions.ReadOnlyError, "Point redis_url at the primary."),
     (exceptions.OutOfMemoryError, "Raise its maxmemory."),
     (exceptions.ResponseError, "See its log."),
-    (Exception, "Check that it runs, and that redis_url is right."),
+    (Exception, "Check that it runs, and that redis_url is right (with TLS, also tls_ca)."),
 ]
 
 
+class _TlsConnection(SSLConnection):
+    """redis-py's own context is built on the event loop, and always trusts the system's too."""
+
+    def __init__(self, *, context: ssl.SSLContext, **options: Any) -> None:
+        super().__init__(**options)
+        self.ssl_context.context = context
+
+
 class RedisStore:
-    """A password in `url` goes before `password`. `ca` is trusted for `rediss://`."""
+    """A password in `url` goes before `password`. `rediss://` trusts `ca` alone, if given."""
 
     def __init__(
         self, url: str, site: str, *, password: str | None = None, ca: Path | None = None
@@ -49,7 +58,10 @@ class RedisStore:
         parts = urlsplit(url)
         self._address = parts.netloc.rpartition("@")[2] or parts.path
         self._prefix = f"narrows:{quote(fold(site), safe='')}"
-        tls: dict[str, Any] = {"ssl_check_hostname": True, "ssl_ca_certs": ca and str(ca)}
+        tls: dict[str, Any] = {}
+        if parts.scheme == "rediss":
+            context = ssl.create_default_context(cafile=ca)
+            tls = {"connection_class": _TlsConnection, "context": context}
         self._redis: Any = Redis.from_url(
             url,
             password=password,
@@ -57,7 +69,7 @@ class RedisStore:
             socket_timeout=None,
             # The one retry replaces a pooled connection that has died unnoticed.
             retry=Retry(NoBackoff(), 1, (exceptions.ConnectionError,)),
-            **(tls if parts.scheme == "rediss" else {}),
+            **tls,
         )
         self._inspected = False
 

@@ -72,7 +72,7 @@ class SqliteStore:
     async def _run(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.wrap_future(self._thread.submit(work))
-        except sqlite3.OperationalError as error:
+        except sqlite3.DatabaseError as error:
             raise Unavailable(
-                f"Cannot use {self._path}: {error}. Check its disk, then try again."
+                f"Cannot use {self._path}: {error}. Check its disk, or restore the file."
             ) from error

@@ -1,0 +1,336 @@
+"""What is particular to Kafka."""
+
+import asyncio
+import logging
+import re
+import socket
+import ssl
+from contextlib import closing
+
+import psutil
+import pytest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.conn import create_conn
+from aiokafka.protocol.admin import CreateAclsRequest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from narrows.backends.bus import Record
+from narrows.backends.bus.kafka import KafkaBus, Sasl, default_prefix
+from narrows.model.errors import Unavailable
+from narrows_loadgen.ports import HOST, Port
+from tests.narrows.backends.feeds import numbered, take
+from tests.support.servers import Kafka
+
+LOGIN = Sasl("PLAIN", Kafka.USER, Kafka.PASSWORD)
+GUEST = Sasl("PLAIN", Kafka.GUEST, Kafka.PASSWORD)
+
+
+async def administer(kafka, method, *arguments):
+    admin = AIOKafkaAdminClient(bootstrap_servers=kafka.address)
+    await admin.start()
+    try:
+        return await getattr(admin, method)(*arguments)
+    finally:
+        await admin.close()
+
+
+async def retention(kafka, topic):
+    resource = ConfigResource(ConfigResourceType.TOPIC, topic)
+    [answer] = await administer(kafka, "describe_configs", [resource])
+    settings = {name: value for name, value, *_ in answer.resources[0][-1]}
+    return int(settings["retention.ms"]), int(settings["retention.bytes"])
+
+
+async def create(kafka, topic, partitions=1, config=None):
+    await administer(kafka, "create_topics", [NewTopic(topic, partitions, 1, None, config)])
+    while topic not in await administer(kafka, "list_topics"):
+        await asyncio.sleep(0.05)
+
+
+async def allow_guest(kafka, prefix, operation):
+    topic, prefixed, allow = 2, 4, 3
+    code = {"Read": 3, "Write": 4, "Create": 5}[operation]
+    request = CreateAclsRequest(topic, prefix, prefixed, f"User:{Kafka.GUEST}", "*", code, allow)
+    with closing(await create_conn(HOST, port_of(kafka.address))) as connection:
+        assert (await connection.send(request)).creation_responses[0][0] == 0
+
+
+async def once_allowed(call):
+    """An ACL takes effect a moment after it is stored."""
+    while True:
+        try:
+            return await call()
+        except Unavailable as error:
+            assert "denies access" in error.detail
+            await asyncio.sleep(0.05)
+
+
+async def round_trip(bus):
+    async with bus.subscribe("changes") as subscription:
+        await bus.publish("changes", numbered([1]))
+        return await take(subscription, 1) == numbered([1])
+
+
+async def enter(bus):
+    async with bus.subscribe("changes"):
+        pass
+
+
+async def assert_all_fail(bus, subscription, text):
+    calls = [bus.check(), bus.publish("changes", numbered([-1])), enter(bus), subscription.read(60)]
+    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+        assert isinstance(outcome, Unavailable)
+        assert text in outcome.detail
+
+
+def port_of(address):
+    return int(address.rpartition(":")[2])
+
+
+def connections_to(address):
+    held = psutil.Process().net_connections("tcp")
+    return [each for each in held if each.raddr and each.raddr.port == port_of(address)]
+
+
+@pytest.mark.parametrize(
+    ("site", "expected"),
+    [
+        ("Plant-A", r"narrows\.plant-a"),
+        ("line_7", r"narrows\.line_7"),
+        ("Werk Köln", r"narrows\.werk-k-ln--[0-9a-f]{16}"),
+    ],
+)
+def test_the_default_prefix_shows_the_site(site, expected):
+    assert re.fullmatch(expected, default_prefix(site))
+
+
+@given(st.lists(st.text("aA._-é ", min_size=1, max_size=4) | st.text(min_size=1), max_size=50))
+@example(["x" * 254 + "a", "x" * 254 + "b", "a.b", "a_b", "a-b", "a--b"])
+@example(["a b", default_prefix("a b").removeprefix("narrows.")])
+def test_default_prefixes_are_legal_and_distinct_to_kafka(sites):
+    prefixes = {default_prefix(site) for site in sites}
+    assert all(re.fullmatch(r"narrows\.[a-z0-9_-]{1,190}", prefix) for prefix in prefixes)
+    assert len(prefixes) == len({site.lower() for site in sites})
+
+
+def test_a_password_is_not_shown():
+    assert Kafka.PASSWORD not in repr(LOGIN)
+
+
+def test_making_a_bus_needs_no_event_loop_and_dials_nobody():
+    with socket.create_server((HOST, 0)) as listener:
+        listener.setblocking(False)
+        KafkaBus([f"{HOST}:{listener.getsockname()[1]}"], "quiet")
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+async def test_missing_topics_are_created_with_their_retention(kafka, kafka_bus, prefix):
+    await asyncio.gather(*(kafka_bus().check() for _ in range(3)))
+    for topic in ("changes", "accesses", "resources"):
+        assert await retention(kafka, f"{prefix}.{topic}") == (86_400_000, 2**30)
+
+
+async def test_sites_are_apart(kafka_bus, prefix):
+    ours, theirs = (kafka_bus(prefix=default_prefix(prefix + name)) for name in (".工", "_工"))
+    async with ours.subscribe("changes") as subscription:
+        await theirs.publish("changes", numbered([1]))
+        await ours.publish("changes", numbered([2]))
+        assert await take(subscription, 1) == numbered([2])
+
+
+async def test_an_operators_topic_is_used_as_it_is_and_other_clients_agree(
+    kafka, kafka_bus, prefix
+):
+    topic = f"{prefix}.changes"
+    await create(kafka, topic, partitions=4, config={"retention.ms": "7200000"})
+    bus = kafka_bus()
+    ours = [Record(f"key-{n}", b"ours", {"n": str(n)}) for n in range(20)]
+    async with bus.subscribe("changes") as subscription:
+        await bus.publish("changes", ours)
+        options = {"bootstrap_servers": kafka.address}
+        async with AIOKafkaProducer(compression_type="gzip", **options) as producer:
+            for record in ours:
+                await producer.send(topic, b"theirs", record.key.encode())
+        records = await take(subscription, 40)
+    for record in ours:
+        same_key = [each for each in records if each.key == record.key]
+        assert same_key == [record, Record(record.key, b"theirs")]
+
+    async with AIOKafkaConsumer(topic, auto_offset_reset="earliest", **options) as consumer:
+        messages = [await consumer.getone() for _ in range(40)]
+    assert len({message.partition for message in messages}) == 4
+    assert len({(message.key, message.partition) for message in messages}) == 20
+    seen = {(message.key, message.value, tuple(message.headers)) for message in messages}
+    assert (b"key-7", b"ours", (("n", b"7"),)) in seen
+    assert await retention(kafka, topic) == (7_200_000, -1)
+
+
+async def test_a_foreign_record_does_not_stop_a_subscriber(kafka, kafka_bus, prefix):
+    async with kafka_bus().subscribe("changes") as subscription:
+        async with AIOKafkaProducer(bootstrap_servers=kafka.address) as producer:
+            await producer.send(f"{prefix}.changes", None, b"\xff", headers=[("h", None)])
+            await producer.send(f"{prefix}.changes", b"keyless")
+        assert await take(subscription, 2) == [
+            Record("\ufffd", b"", {"h": ""}),
+            Record("", b"keyless"),
+        ]
+
+
+async def test_a_subscriber_behind_the_retention_goes_on_from_the_oldest(kafka, kafka_bus, prefix):
+    bus = kafka_bus()
+    async with bus.subscribe("changes") as subscription:
+        await bus.publish("changes", numbered(range(5)))
+        trimmed = {TopicPartition(f"{prefix}.changes", 0): RecordsToDelete(3)}
+        await administer(kafka, "delete_records", trimmed)
+        assert await take(subscription, 2) == numbered([3, 4])
+
+
+async def test_a_topic_with_a_low_size_limit_is_named(kafka, kafka_bus, prefix):
+    await create(kafka, f"{prefix}.changes", config={"max.message.bytes": "1000"})
+    with pytest.raises(Unavailable, match=rf"{prefix}\.changes refuses .* max\.message\.bytes"):
+        await kafka_bus().publish("changes", numbered([1], padding=2000))
+
+
+async def test_a_dead_bootstrap_server_is_passed_over(kafka, kafka_bus):
+    dead = Port()
+    assert await round_trip(kafka_bus(dead.address, kafka.address))
+    dead.release()
+
+
+async def test_a_silent_bootstrap_server_is_passed_over(kafka, kafka_bus, impatient):
+    with socket.create_server((HOST, 0)) as silent:
+        bus = kafka_bus(f"{HOST}:{silent.getsockname()[1]}", kafka.address)
+        for _ in range(200):
+            with impatient():
+                [fault] = await asyncio.gather(bus.check(), return_exceptions=True)
+            if not fault:
+                break
+        assert fault is None
+
+
+@pytest.mark.parametrize(
+    ("listener", "mechanism"),
+    [
+        ("tls", None),
+        ("sasl", "PLAIN"),
+        ("sasl", "SCRAM-SHA-256"),
+        ("sasl_tls", "PLAIN"),
+        ("sasl_tls", "SCRAM-SHA-512"),
+    ],
+)
+async def test_secured_listeners_work_and_nothing_is_logged(
+    kafka, kafka_bus, caplog, listener, mechanism
+):
+    caplog.set_level(logging.DEBUG)
+    bus = kafka_bus(
+        getattr(kafka, f"{listener}_address"),
+        tls=kafka.tls if "tls" in listener else None,
+        sasl=mechanism and Sasl(mechanism, Kafka.USER, Kafka.PASSWORD),
+    )
+    assert await round_trip(bus)
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("listener", "tls", "sasl", "remedy"),
+    [
+        ("tls_address", None, None, "kafka_tls"),
+        ("address", "trusting", None, "kafka_tls"),
+        ("tls_address", "doubting", None, "certificate verify failed.* tls_ca"),
+        ("sasl_address", None, None, "kafka_username"),
+        ("address", None, LOGIN, "Unset kafka_username"),
+        ("sasl_address", None, Sasl("PLAIN", Kafka.USER, "wrong"), "kafka_password"),
+        ("sasl_address", None, Sasl("SCRAM-SHA-512", Kafka.USER, "wrong"), "kafka_password"),
+        ("sasl_address", None, GUEST, "denies access to test-.* ACLs"),
+    ],
+)
+async def test_a_wrong_setting_is_named(kafka, kafka_bus, listener, tls, sasl, remedy):
+    contexts = {"trusting": kafka.tls, "doubting": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+    address = getattr(kafka, listener)
+    bus = kafka_bus(address, tls=contexts.get(tls), sasl=sasl)
+    for call in (bus.check(), bus.publish("changes", numbered([1])), enter(bus)):
+        with pytest.raises(Unavailable, match=f"Kafka at {address}: .*{remedy}"):
+            await call
+
+
+async def test_the_documented_acls_are_each_needed_and_together_enough(kafka, kafka_bus, prefix):
+    bus = kafka_bus(kafka.sasl_address, sasl=GUEST)
+    await allow_guest(kafka, prefix, "Write")
+    with pytest.raises(Unavailable, match="denies access"):
+        await bus.publish("changes", numbered([0]))
+    await allow_guest(kafka, prefix, "Create")
+    await once_allowed(lambda: bus.publish("changes", numbered([0])))
+    with pytest.raises(Unavailable, match="denies access"):
+        await enter(bus)
+    await allow_guest(kafka, prefix, "Read")
+    assert await once_allowed(lambda: round_trip(bus))
+
+
+async def test_a_frozen_kafka_fails_every_call_and_leaves_nothing_behind(
+    kafka, kafka_bus, impatient, caplog
+):
+    bus = kafka_bus()
+    async with bus.subscribe("changes") as subscription:
+        await bus.check()
+        kafka.pause()
+        with impatient():
+            await assert_all_fail(bus, subscription, "no answer in 0.2 s")
+            await asyncio.sleep(0.05)
+            held = len(asyncio.all_tasks()), len(connections_to(kafka.address))
+            for _ in range(5):
+                await assert_all_fail(bus, subscription, "no answer in 0.2 s")
+            await asyncio.sleep(0.05)
+        assert (len(asyncio.all_tasks()), len(connections_to(kafka.address))) == held
+        kafka.resume()
+        await bus.publish("changes", numbered([1]))
+        while numbered([1])[0] not in await take(subscription, 1):
+            pass  # A publish that failed may have landed.
+    assert caplog.messages == []
+
+
+async def test_a_restart_loses_and_repeats_nothing(kafka, kafka_bus, caplog):
+    bus, idle = kafka_bus(), kafka_bus()
+    async with bus.subscribe("changes") as subscription:
+        await idle.publish("changes", numbered([1]))
+        assert await take(subscription, 1) == numbered([1])
+        await bus.publish("changes", numbered([2]))
+        kafka.kill()
+        await assert_all_fail(bus, subscription, "nothing listens there. Check that it runs")
+        await asyncio.to_thread(kafka.start)
+        await bus.publish("changes", numbered([3]))
+        await idle.publish("changes", numbered([4]))
+        assert await take(subscription, 3) == numbered([2, 3, 4])
+    assert caplog.messages == []
+
+
+async def test_after_a_wiped_disk_subscribers_get_all_that_is_new(kafka, kafka_bus, prefix):
+    bus = kafka_bus()
+    async with bus.subscribe("changes") as overtaken, bus.subscribe("changes") as ahead:
+        await bus.publish("changes", numbered(range(3)))
+        for subscription in (overtaken, ahead):
+            await take(subscription, 3)
+        kafka.wipe()
+        await asyncio.to_thread(kafka.start)
+        await bus.publish("changes", numbered([10]))
+        assert await take(ahead, 1) == numbered([10])
+        await bus.publish("changes", numbered(range(11, 15)))
+        assert await take(overtaken, 5) == numbered(range(10, 15))
+    assert await retention(kafka, f"{prefix}.changes") == (86_400_000, 2**30)
+
+
+async def test_closing_ends_every_connection_even_during_a_call(kafka, kafka_bus):
+    bus = kafka_bus()
+    await bus.check()
+    assert await round_trip(bus)
+    publishing = asyncio.create_task(bus.publish("changes", numbered([1])))
+    await asyncio.sleep(0)
+    await bus.close()
+    await publishing
+    with pytest.raises(Unavailable, match="stopping"):
+        await bus.check()
+    await asyncio.sleep(0)
+    assert connections_to(kafka.address) == []
