@@ -18,20 +18,30 @@ esac
 
 random() { openssl rand -hex 32; }
 key() { openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256; }
-certificate() { openssl req -x509 -config /dev/null -addext subjectKeyIdentifier=hash "$@"; }
+request() { openssl req -config /dev/null "$@"; }
+
+authority() {
+    request -x509 -key authority/key.pem -days 3650 -subj "/CN=narrows authority" \
+        -addext subjectKeyIdentifier=hash -addext keyUsage=critical,keyCertSign \
+        -addext basicConstraints=critical,CA:TRUE,pathlen:0
+}
+
+certificate() {
+    request -new -key "$1/key.pem" -subj "/CN=$1" |
+        request -in - -copy_extensions none -CA authority/ca.pem -CAkey authority/key.pem \
+            -days 825 -addext subjectKeyIdentifier=hash -addext authorityKeyIdentifier=keyid \
+            -addext basicConstraints=critical,CA:FALSE -addext extendedKeyUsage=serverAuth \
+            -addext "subjectAltName=DNS:$1,DNS:proxy,DNS:localhost,IP:127.0.0.1,$host"
+}
 
 keep authority/key.pem key
-keep authority/ca.pem certificate -key authority/key.pem -days 3650 -subj "/CN=narrows authority" \
-    -addext basicConstraints=critical,CA:TRUE,pathlen:0 -addext keyUsage=critical,keyCertSign
+keep authority/ca.pem authority
 
 for site; do
     keep "$site/token" random
     keep "$site/key.pem" key
     write "$site/ca.pem" cat authority/ca.pem
-    write "$site/cert.pem" certificate -key "$site/key.pem" -days 825 -subj "/CN=$site" \
-        -CA authority/ca.pem -CAkey authority/key.pem -addext authorityKeyIdentifier=keyid \
-        -addext basicConstraints=critical,CA:FALSE -addext extendedKeyUsage=serverAuth \
-        -addext "subjectAltName=DNS:$site,DNS:proxy,DNS:localhost,IP:127.0.0.1,$host"
+    write "$site/cert.pem" certificate "$site"
 done
 
 for secret in kafka/password redis/password grafana/password grafana/key; do
