@@ -45,14 +45,19 @@ from narrows_loadgen.traffic.plan import Plan, Target
     help="For --query-url, in place of --token. Also NARROWS_QUERY_TOKEN.",
 )
 @options.ca
-@click.option("--stream", metavar="NAME", help="The stream. Default: the workload's name.")
+@click.option(
+    "--stream",
+    type=flags.stream_name,
+    metavar="NAME",
+    help="The stream. Default: the workload's name.",
+)
 @click.option(
     "--seed",
     type=click.IntRange(0),
     metavar="N",
     default=0,
     show_default=True,
-    help="With a site's name and --rate, it fixes the site's values.",
+    help="With a site's name, --rate and --start, it fixes the site's rows.",
 )
 @click.option(
     "--rate",
@@ -88,6 +93,12 @@ from narrows_loadgen.traffic.plan import Plan, Target
     metavar="TIME",
     help="The time at which history ends and paced rows begin, in ISO 8601. Default: now.",
 )
+@click.option(
+    "--wait",
+    type=flags.span_s,
+    metavar="SPAN",
+    help="At the start, wait this long for a URL that does not answer. Default: fail at once.",
+)
 @click.option("--print-sql", is_flag=True, help="Print the workload's queries, and call no site.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 def command(
@@ -105,6 +116,7 @@ def command(
     rows: int | None,
     backfill: int | None,
     start: int | None,
+    wait: int | None,
     print_sql: bool,
     as_json: bool,
 ) -> None:
@@ -113,8 +125,6 @@ def command(
     Without --duration or --rows, it runs until Ctrl-C or SIGTERM. Then it prints a summary.
     """
     stream = workload if stream is None else stream
-    if not stream or not stream.isprintable():
-        raise click.UsageError("--stream must be printable text.")
     if print_sql:
         _print_sql(workload, stream, int(time.time()) if start is None else start)
         return
@@ -140,6 +150,7 @@ def command(
         rows=rows,
         backfill_s=backfill or 0,
         start_s=start,
+        wait_s=wait or 0,
     )
 
     from narrows_loadgen.traffic.run import run

@@ -3,11 +3,16 @@
 import re
 from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import urlsplit
+
+import httpx
+
+from narrows.model.errors import BadInput
+from narrows.model.names import check_name
 
 _UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _MAX_SPAN_S = 3650 * _UNITS_S["d"]
-# With the longest span on either side, every time still fits line protocol's nanoseconds.
+_PORTS = range(1, 2**16)
+# Rows are numbered from 1970, so the longest history must begin after that.
 _YEARS = range(1980, 2201)
 
 
@@ -31,12 +36,25 @@ def instant_s(text: str) -> int:
 
 def base_url(text: str) -> str:
     url = text if "://" in text else f"http://{text}"
-    parts = urlsplit(url)
-    if parts.username is not None:
+    refusal = ValueError(f"{text!r} is not a base URL such as https://plant-a.example.com.")
+    try:
+        parts = httpx.URL(url)
+    except (httpx.InvalidURL, UnicodeError):
+        raise refusal from None
+    if parts.userinfo:
         raise ValueError("A URL is printed in the summary, so give its secret with --token.")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError(f"{text!r} is not a URL such as https://plant-a.example.com.")
+    if parts.scheme not in ("http", "https") or not parts.raw_host or re.search(r"[?#\s]", url):
+        raise refusal
+    if parts.port is not None and parts.port not in _PORTS:
+        raise refusal
     return url.rstrip("/")
+
+
+def stream_name(text: str) -> str:
+    try:
+        return check_name("stream", text)
+    except BadInput as error:
+        raise ValueError(error.detail) from error
 
 
 def secret(text: str) -> str:
