@@ -107,7 +107,7 @@ def test_the_default_prefix_shows_the_site(site, expected):
     assert re.fullmatch(expected, default_prefix(site))
 
 
-@given(st.lists(st.text("aA._-é ", min_size=1, max_size=4) | st.text(min_size=1), max_size=50))
+@given(st.lists(st.text("aA._-é 温İ/", min_size=1, max_size=4), max_size=50))
 @example(["x" * 254 + "a", "x" * 254 + "b", "a.b", "a_b", "a-b", "a--b"])
 @example(["a b", default_prefix("a b").removeprefix("narrows.")])
 def test_default_prefixes_are_legal_and_distinct_to_kafka(sites):

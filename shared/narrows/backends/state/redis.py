@@ -72,6 +72,8 @@ class RedisStore:
             **tls,
         )
         self._inspected = False
+        # Calls keep their order, and a burst of them cannot exhaust the pool.
+        self._turn = asyncio.Lock()
 
     async def resources(self, kind: str) -> list[Resource]:
         async with self._bounded():
@@ -81,10 +83,7 @@ class RedisStore:
                 Resource(kind=kind, **orjson.loads(documents[name])) for name in sorted(documents)
             ]
         except (ValueError, TypeError) as error:
-            raise Unavailable(
-                f"Redis at {self._address} holds something in {self._key(kind)} that narrows did "
-                "not write. Remove it, or restore the key."
-            ) from error
+            raise self._foreign(self._key(kind)) from error
 
     async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
         document = orjson.dumps({"name": name, "spec": spec})
@@ -110,32 +109,43 @@ class RedisStore:
     def _key(self, kind: str) -> str:
         return f"{self._prefix}:resources:{kind}"
 
+    def _foreign(self, key: str) -> Unavailable:
+        return Unavailable(
+            f"Redis at {self._address} holds something in {key} that narrows did not write. "
+            "Remove it, or restore the key."
+        )
+
     @asynccontextmanager
     async def _bounded(self) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(DEADLINE_S):
+            async with asyncio.timeout(DEADLINE_S), self._turn:
                 if not self._inspected:
                     await self._warn_of_risks()
+                    self._inspected = True
                 yield
         except (exceptions.RedisError, OSError) as error:
+            if "WRONGTYPE" in str(error):
+                raise self._foreign(f"{self._prefix}:*") from error
             cause = str(error).rstrip(". ") or f"no answer in {DEADLINE_S:g} s"
             remedy = next(remedy for kind, remedy in _REMEDIES if isinstance(error, kind))
             raise Unavailable(f"Cannot use Redis at {self._address}: {cause}. {remedy}") from error
 
     async def _warn_of_risks(self) -> None:
         info: dict[str, Any] = {}
-        with suppress(exceptions.ResponseError):  # An operator may have forbidden INFO.
+        with suppress(exceptions.ResponseError):  # An operator may have forbidden either.
             info = await self._redis.info()
+            info |= await self._redis.config_get("appendfsync")
         remedies = []
         if info.get("aof_enabled") == 0:
             remedies.append("appendonly yes")
+        if info.get("appendfsync", "always") != "always":
+            remedies.append("appendfsync always")
         # The volatile policies evict only keys that expire, and ours never do.
         if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
             remedies.append("maxmemory-policy noeviction")
-        if remedies and not self._inspected:
+        if remedies:
             log.warning(
                 "Redis may lose this site's state",
                 address=self._address,
                 remedy=f"Set {' and '.join(remedies)}.",
             )
-        self._inspected = True
