@@ -72,7 +72,7 @@ class Server:
 
 
 class Kafka(Server):
-    """One KRaft node.
+    """One KRaft node, or with `joining` a second broker in that node's cluster.
 
     `address` needs no credentials. `tls_address` needs `tls`. `sasl_address`, and with `tls`
     `sasl_tls_address`, need a user with PASSWORD: USER may do anything, and GUEST only what an ACL
@@ -87,8 +87,10 @@ class Kafka(Server):
             return "Kafka is absent: install Java 17 and Maven, then run `make kafka`"
         return None if shutil.which("openssl") else "Kafka's key needs openssl, which is absent"
 
-    def __init__(self, folder):
+    def __init__(self, folder, joining=None):
         super().__init__(folder)
+        self._joining = joining
+        self._controller = joining._controller if joining else self._address()
         self.address = self._address()
         self.tls_address = self._address()
         self.sasl_address = self._address()
@@ -108,7 +110,6 @@ class Kafka(Server):
         shutil.rmtree(self._data)
 
     def _listeners(self):
-        controller = self._address()
         served = {
             "PLAINTEXT": self.address,
             "SSL": self.tls_address,
@@ -117,13 +118,14 @@ class Kafka(Server):
         }
         listeners = ",".join(f"{name}://{address}" for name, address in served.items())
         protocols = ",".join(f"{name}:{name}" for name in served)
+        controlling = "" if self._joining else f",CONTROLLER://{self._controller}"
         return {
-            "process.roles": "broker,controller",
-            "node.id": 1,
+            "process.roles": "broker,controller" if controlling else "broker",
+            "node.id": 1 if controlling else 2,
             "log.dirs": self._data,
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{self._controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "listeners": listeners + controlling,
             "advertised.listeners": listeners,
             "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
         }
@@ -174,7 +176,7 @@ class Kafka(Server):
         if not self._empty.exists():
             formatting = [*java, "kafka.tools.StorageTool", "format", "-c", self._config]
             formatting += ["-t", "bmFycm93cy10ZXN0LWJ1cw"]
-            for bits in (256, 512):
+            for bits in () if self._joining else (256, 512):
                 formatting += [
                     "-S",
                     f"SCRAM-SHA-{bits}=[name={self.USER},password={self.PASSWORD}]",

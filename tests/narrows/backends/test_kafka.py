@@ -44,8 +44,11 @@ async def retention(kafka, topic):
     return int(settings["retention.ms"]), int(settings["retention.bytes"])
 
 
-async def create(kafka, topic, partitions=1, config=None):
-    await administer(kafka, "create_topics", [NewTopic(topic, partitions, 1, None, config)])
+async def create(kafka, topic, replicas=([1],), config=None):
+    """`replicas` has the brokers of each partition, its leader first."""
+    new = NewTopic(topic, -1, -1, dict(enumerate(replicas)), config)
+    [(_, code, message)] = (await administer(kafka, "create_topics", [new])).topic_errors
+    assert code == 0, message
     while topic not in await administer(kafka, "list_topics"):
         await asyncio.sleep(0.05)
 
@@ -58,13 +61,13 @@ async def allow_guest(kafka, prefix, operation):
         assert (await connection.send(request)).creation_responses[0][0] == 0
 
 
-async def once_allowed(call):
-    """An ACL takes effect a moment after it is stored."""
+async def despite(passing_fault, call):
+    """Retries `call`, since an ACL or a new leader takes a moment to come into effect."""
     while True:
         try:
             return await call()
         except Unavailable as error:
-            assert "denies access" in error.detail
+            assert re.search(passing_fault, error.detail)
             await asyncio.sleep(0.05)
 
 
@@ -146,7 +149,7 @@ async def test_an_operators_topic_is_used_as_it_is_and_other_clients_agree(
     kafka, kafka_bus, prefix
 ):
     topic = f"{prefix}.changes"
-    await create(kafka, topic, partitions=4, config={"retention.ms": "7200000"})
+    await create(kafka, topic, [[1]] * 4, config={"retention.ms": "7200000"})
     bus = kafka_bus()
     ours = [Record(f"key-{n}", b"ours", {"n": str(n)}) for n in range(20)]
     async with bus.subscribe("changes") as subscription:
@@ -263,11 +266,11 @@ async def test_the_documented_acls_are_each_needed_and_together_enough(kafka, ka
     with pytest.raises(Unavailable, match="denies access"):
         await bus.publish("changes", numbered([0]))
     await allow_guest(kafka, prefix, "Create")
-    await once_allowed(lambda: bus.publish("changes", numbered([0])))
+    await despite("denies access", lambda: bus.publish("changes", numbered([0])))
     with pytest.raises(Unavailable, match="denies access"):
         await enter(bus)
     await allow_guest(kafka, prefix, "Read")
-    assert await once_allowed(lambda: round_trip(bus))
+    assert await despite("denies access", lambda: round_trip(bus))
 
 
 async def test_a_frozen_kafka_fails_every_call_and_leaves_nothing_behind(
@@ -320,6 +323,26 @@ async def test_after_a_wiped_disk_subscribers_get_all_that_is_new(kafka, kafka_b
         await bus.publish("changes", numbered(range(11, 15)))
         assert await take(overtaken, 5) == numbered(range(10, 15))
     assert await retention(kafka, f"{prefix}.changes") == (86_400_000, 2**30)
+
+
+async def test_a_cluster_is_followed_when_a_leader_dies(tmp_path, closed):
+    Kafka.require()
+    with closing(Kafka(tmp_path / "1")) as first, closing(Kafka(tmp_path / "2", first)) as second:
+        for node in (first, second):
+            await asyncio.to_thread(node.start)
+        await create(first, "site.changes", [[1, 2], [2, 1]])
+        bus = closed(KafkaBus([second.address, first.address], "site"))
+        before, after = ([Record(key, value) for key in "abcdefgh"] for value in (b"1", b"2"))
+        async with bus.subscribe("changes") as subscription:
+            await bus.publish("changes", before)
+            second.kill()
+            gone = f"{second.address}: (nothing listens|it closed)"
+            await despite(gone, lambda: bus.publish("changes", after))
+            seen = []
+            while any(record not in seen for record in after):
+                seen += await despite(gone, lambda: take(subscription, 1))
+    for earlier, later in zip(before, after, strict=True):
+        assert seen.index(earlier) < seen.index(later)
 
 
 async def test_closing_ends_every_connection_even_during_a_call(kafka, kafka_bus):

@@ -1,11 +1,12 @@
 """The scaled-out bus: three Kafka topics for each site."""
 
+import asyncio
 import hashlib
 import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, get_args
@@ -83,7 +84,7 @@ class KafkaBus:
     @asynccontextmanager
     async def subscribe(self, topic: Topic) -> AsyncIterator[Subscription]:
         # Connections of its own, since a fetch that waits holds up all behind it.
-        with closing(self._topic(topic)) as source:
+        async with aclosing(self._topic(topic)) as source:
             reader = _Reader(source)
             await source.run(reader.start)
             yield reader
@@ -93,8 +94,7 @@ class KafkaBus:
             await topic.run(partial(_offsets, _END))
 
     async def close(self) -> None:
-        for topic in self._topics.values():
-            topic.close()
+        await asyncio.gather(*(topic.aclose() for topic in self._topics.values()))
 
     def _topic(self, topic: Topic) -> KafkaTopic:
         return KafkaTopic(f"{self._prefix}.{topic}", self._brokers, self._options)

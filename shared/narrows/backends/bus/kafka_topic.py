@@ -35,6 +35,7 @@ _CONFIG = {
 }
 _CLUSTER_DEFAULT = -1
 _RETRY_S = 0.1
+_FAREWELL_S = 1.0
 _MAX_ROUTE_AGE_S = 300
 _FAULTS = (errors.KafkaError, OSError)
 
@@ -98,10 +99,10 @@ class Route:
             raise errors.LeaderNotAvailableError
         return answers
 
-    def close(self) -> None:
-        self.leaders = {}
-        while self._connections:
-            self._connections.popitem()[1].close()
+    def close(self) -> list[asyncio.Future[None]]:
+        """Gives a future for the end of each connection, which nobody has to await."""
+        connections, self._connections, self.leaders = self._connections, {}, {}
+        return [connection.close() for connection in connections.values()]
 
     async def _create(self, controller: str) -> None:
         config = [(key, str(value)) for key, value in _CONFIG.items()]
@@ -156,10 +157,11 @@ class KafkaTopic:
             raise explain(cause, address, self._name, listed, DEADLINE_S) from error
         raise Unavailable("This service is stopping, and has left Kafka. Try again.")
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
+        """A call under way goes on, and closes the connections as it ends."""
         self._closed = True
-        if not self._turn.locked():
-            self._route.close()
+        if not self._turn.locked() and (ends := self._route.close()):
+            await asyncio.wait(ends, timeout=_FAREWELL_S)
 
     async def _attempt(self, work: Callable[[Route], Awaitable[T]]) -> T:
         try:
