@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 
 import click
@@ -34,8 +35,9 @@ from narrows_loadgen.traffic.plan import Plan, Target
     metavar="TOKEN|@FILE",
     multiple=True,
     envvar="NARROWS_TOKEN",
+    default=lambda: [f"@{path}"] if (path := os.environ.get("NARROWS_TOKEN_FILE")) else [],
     help="One for all sites, or one for each --url, in their order. Also NARROWS_TOKEN, with "
-    "spaces between.",
+    "spaces between, or one in NARROWS_TOKEN_FILE.",
 )
 @click.option(
     "--query-token",
