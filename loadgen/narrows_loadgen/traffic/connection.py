@@ -18,7 +18,6 @@ ARROW = "application/vnd.apache.arrow.stream"
 
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _TRY_AGAIN = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-_DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _LONGEST_RETRY_AFTER_S = 3600
 
 
@@ -72,8 +71,10 @@ class Connection:
         status = answer.status_code
         problem = read_problem(status, answer.content)
         detail = printable(problem.detail)
-        if status in _DENIED:
-            detail += f" Give the right token with {self._token_flag}."
+        if status == HTTPStatus.UNAUTHORIZED:
+            detail = f"The token is missing or wrong. Give it with {self._token_flag}."
+        elif status == HTTPStatus.FORBIDDEN:
+            detail += f" The flag for this URL's token is {self._token_flag}."
         elif answer.has_redirect_location:
             detail = f"It redirects to {printable(answer.headers['location'])}. Check the URL."
         elif status == HTTPStatus.NOT_FOUND:

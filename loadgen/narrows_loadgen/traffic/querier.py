@@ -111,6 +111,11 @@ class Querier:
             raise
         except NarrowsError as error:
             self._fail(error.detail)
+            if error.status == BadInput.status:
+                raise BadInput(
+                    f"The query {name!r} was refused. Check that the stream {self._plan.stream!r} "
+                    f"holds the workload {self._plan.workload}. {error.detail}"
+                ) from error
             if isinstance(error, BadInput) and not isinstance(error, TooCostly):
                 raise
         else:

@@ -119,7 +119,7 @@ class Run:
         work = [self._until_stopped(w.keep_pace(began), GRACE_S) for w in self._writers]
         if self._writers:
             sites = ", ".join(repr(self._sites[connection]) for connection in self._writing)
-            self._say(f"Writing {plan.rate:,} rows a second to {plan.stream!r} at {sites}.")
+            self._say(f"Writing to {plan.stream!r} at {sites}, {plan.rate:,} a second.")
         if self._querier and self._reading:
             work.append(self._until_stopped(self._querier.keep_pace(began)))
             self._say(f"Querying {self._sites[self._reading]!r}, {plan.query_rate:g} a second.")

@@ -99,6 +99,8 @@ def test_a_stream_of_another_kind_fails_the_run(site, stream):
     summary = summary_of("factory", "--url", site.url, stream, *HISTORY, exit_code=1)
     assert (summary["rows"], summary["writes"][0]["unconfirmed_rows"]) == (0, 0)
     assert "409" in summary["failure"]
+    summary = summary_of("factory", "--query-url", site.url, TOKEN, stream, exit_code=1)
+    assert "holds the workload factory" in summary["failure"]
 
 
 def test_a_signal_during_an_outage_reports_the_rows_in_doubt(site, stream, tmp_path):
