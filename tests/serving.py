@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import hashlib
 import inspect
+import json
 import os
 import socket
 import subprocess
@@ -32,6 +34,15 @@ async def eventually(check):
                 if result := await result if inspect.isawaitable(result) else result:
                     return result
             await asyncio.sleep(0.02)
+
+
+def events(log):
+    """Each line of a site's log, all of which must be JSON."""
+    return [json.loads(line) for line in log.splitlines()]
+
+
+def errors(log):
+    return [event for event in events(log) if event["level"] in ("error", "critical")]
 
 
 class _ServerWithoutSignals(Server):
@@ -86,6 +97,12 @@ class Node:
 
     async def stop(self):
         await self._running.aclose()
+
+    async def create_token(self, name, *scopes, **limits):
+        secret = f"{name}-sécret"
+        spec = {"sha256": hashlib.sha256(secret.encode()).hexdigest(), "scopes": scopes, **limits}
+        (await self.http.put(f"/v1/resources/token/{name}", json=spec)).raise_for_status()
+        return secret
 
     async def get(self, path, **params):
         return (await self.http.get(path, params=params)).raise_for_status().json()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 import pyarrow as pa
@@ -14,6 +15,8 @@ from narrows.client import Client, stream_path
 from narrows.formats.problems import read_problem
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import Sites
+from narrows.model.tokens import Scope, Token, hashed, new_secret
+from narrows.runtime.tls import trusting
 from narrows_loadgen.ports import Port
 from narrows_loadgen.processes import Process, wait_until
 from narrows_loadgen.wire import Wire
@@ -61,17 +64,19 @@ class Site:
             for part in (SERVICES if split else [None])
         ]
         self.url = self.url_of("datastore")
-        token = settings.get("token")
-        self.client = Client(self.url, token)
+        token, ca = settings.get("token"), settings.get("tls_ca")
+        self.client = Client(self.url, token, ca=ca)
         self.http = httpx.Client(
-            headers={"authorization": f"Bearer {token}"} if token else {},
+            headers={b"authorization": f"Bearer {token}".encode()} if token else {},
             timeout=_WAIT_S,
+            verify=trusting(ca),
             trust_env=False,
         )
         """For routes that `client` lacks. It presents the site's token."""
 
     def url_of(self, service: str) -> str:
-        return self._server(service).port.url
+        scheme = "https" if self._settings.get("tls_cert") else "http"
+        return f"{scheme}://{self._server(service).port.address}"
 
     def folder_of(self, service: str) -> Path:
         """The `--data` folder of the process that runs `service`."""
@@ -86,6 +91,14 @@ class Site:
         """What this site's broker knows of its links."""
         answer = self.http.get(f"{self.url_of('broker')}/v1/sites")
         return Sites.model_validate_json(answer.raise_for_status().content)
+
+    def create_token(self, name: str, *scopes: Scope, **limits: Any) -> str:
+        """Replaces any of that name. `limits` are `streams` or `site`."""
+        secret = new_secret()
+        spec = Token(sha256=hashed(secret.encode()), scopes=scopes, **limits)
+        url = f"{self.url_of('manager')}/v1/resources/token/{quote(name, safe='')}"
+        self.http.put(url, json=spec.model_dump()).raise_for_status()
+        return secret
 
     def query_table(self, sql: str) -> pa.Table:
         """The answer with its exact types, which JSON does not keep."""
@@ -123,6 +136,9 @@ class Site:
             process.ask_to_stop()
         for process in processes:
             process.await_stop()
+
+    def exit_codes(self) -> list[int | None]:
+        return [server.process.exit_code for server in self._servers if server.process]
 
     def restart(self, *, wait: bool = True, **settings: Any) -> None:
         """Start whatever is not running, with `settings` laid over the earlier ones."""
@@ -184,7 +200,9 @@ class Site:
             if server.process and not server.running:
                 raise NarrowsError(self._failure(f"ended with code {server.process.exit_code}"))
             try:
-                self.http.get(f"{server.port.url}/readyz").raise_for_status()
+                self.http.get(
+                    f"{self.url_of(server.services or 'datastore')}/readyz"
+                ).raise_for_status()
             except httpx.HTTPError:
                 return False
         return True

@@ -8,11 +8,16 @@ from functools import partial
 from fastapi import WebSocket, WebSocketDisconnect
 from prometheus_client import Counter
 
-from narrows.runtime.peers import Peers
+from narrows.model.names import fold
+from narrows.runtime.auth import grant_of
+from narrows.runtime.keyring import Grant
+from narrows.runtime.service import Context
+from narrows.runtime.tasks import background
 from narrows_broker.forward import forward
 from narrows_broker.greeting import (
     GREETING_TIMEOUT_S,
     PROTOCOL,
+    Descendant,
     Hello,
     Refused,
     Subtree,
@@ -37,20 +42,22 @@ _UPGRADE_RESPONSE_BYTES = 166
 
 
 class Downlinks:
-    def __init__(self, tree: Tree, peers: Peers, refusals: Counter) -> None:
+    def __init__(self, context: Context, tree: Tree, refusals: Counter) -> None:
         self._tree = tree
-        self._answer = partial(forward, peers, "child")
+        self._answer = partial(forward, context, "child")
+        self._keyring = context.keyring
         self._refusals = refusals
 
     async def serve(self, websocket: WebSocket) -> None:
         """Returns when the link has ended, or has been refused."""
-        socket = _Accepted(websocket)
+        socket, grant = _Accepted(websocket), grant_of(websocket)
         with suppress(LinkError, TimeoutError):
             await socket.accept()
             async with asyncio.timeout(GREETING_TIMEOUT_S):
                 greeting = await socket.receive()
             try:
                 hello = read_greeting(Hello, greeting, "child")
+                self._check_claims(grant, hello.site, hello.sites)
                 child = await self._tree.enrol(hello)
                 await self._evict_dead_link(child, hello)
             except Refused as refusal:
@@ -60,7 +67,22 @@ class Downlinks:
                 return
             dialling = _request_bytes(websocket) + socket_bytes(len(greeting), "child")
             child.meter.count("child", "control", dialling)
-            await self._carry(socket, child, hello)
+            await self._carry(socket, child, hello, grant)
+
+    def _check_claims(self, grant: Grant, child: str, below: list[Descendant]) -> None:
+        if not self._keyring.still_grants(grant):
+            raise Refused("Its token has been revoked.")
+        if grant.site is not None and fold(grant.site) != fold(child):
+            raise Refused(
+                f"The site {child!r} has shown {grant.name}, which speaks for {grant.site!r}. "
+                "Give it a link token of its own."
+            )
+        for site in below:
+            if site.connected and self._keyring.has_link_token(site.name):
+                raise Refused(
+                    f"The site {child!r} claims {site.name!r} below it, which has a link token of "
+                    f"its own at {self._tree.site!r}. Revoke that, or rename one of the two."
+                )
 
     async def _evict_dead_link(self, child: Child, hello: Hello) -> None:
         wait_s = SAME_FOLDER_PROBE_S if hello.identity == child.identity else OTHER_FOLDER_PROBE_S
@@ -70,9 +92,15 @@ class Downlinks:
             old.close("The site has connected anew.")
             self._tree.disconnect(child, old)
 
-    async def _carry(self, socket: "_Accepted", child: Child, hello: Hello) -> None:
+    async def _carry(self, socket: "_Accepted", child: Child, hello: Hello, grant: Grant) -> None:
         def on_sites(data: bytes) -> None:
-            self._tree.replace_subtree(child, read(Subtree, data).root)
+            below = read(Subtree, data).root
+            self._check_claims(grant, child.name, below)
+            self._tree.replace_subtree(child, below)
+
+        async def end_when_revoked() -> None:
+            await self._keyring.changed.until(lambda: not self._keyring.still_grants(grant), None)
+            link.close("Its token has been revoked.")
 
         welcome = self._welcome()
         accepting = _UPGRADE_RESPONSE_BYTES + socket_bytes(len(welcome), "parent")
@@ -83,7 +111,8 @@ class Downlinks:
         log.info("Site %r has connected", child.name)
         try:
             await socket.send(welcome)
-            await link.run(socket, hello.heartbeat_s, on_sites)
+            async with background(end_when_revoked()):
+                await link.run(socket, hello.heartbeat_s, on_sites)
         finally:
             link.close("The connection closed.")
             self._tree.disconnect(child, link)

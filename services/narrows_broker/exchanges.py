@@ -7,8 +7,10 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes, Settings
+from hpack import HeaderTuple, NeverIndexedHeaderTuple
 
 from narrows.model.link import LINK_ROUTES, Purpose
+from narrows.runtime import request_ids
 from narrows_broker.wire import LinkError
 
 MAX_STREAMS = 128
@@ -18,6 +20,7 @@ FRAME_BYTES = 16 * 1024
 # Streams bound the memory. The connection's window is kept out of the way, or one stalled reader
 # would stop every other stream.
 _CONNECTION_WINDOW_BYTES = 2**30
+_REQUEST_ID = request_ids.HEADER.encode()
 
 
 @dataclass(eq=False)
@@ -27,6 +30,7 @@ class Exchange:
     asking: bool
     path: str
     purpose: Purpose
+    request_id: str | None = None
     stream_id: int = 0
     """Zero until the request's headers leave."""
     status: int = 0
@@ -116,7 +120,14 @@ class Exchanges:
         if exchange.asking:
             exchange.stream_id = self._h2.get_next_available_stream_id()
             self._open[exchange.stream_id] = exchange
-            headers = [(":method", "POST"), (":scheme", "http"), (":path", exchange.path)]
+            headers: list[tuple[str, str] | HeaderTuple] = [
+                (":method", "POST"),
+                (":scheme", "http"),
+                (":path", exchange.path),
+            ]
+            if exchange.request_id:
+                # It never comes again, and would push out of the table the headers that do.
+                headers.append(NeverIndexedHeaderTuple(_REQUEST_ID, exchange.request_id.encode()))
         else:
             headers = [(":status", str(exchange.status))]
         self._h2.send_headers(exchange.stream_id, headers)
@@ -126,9 +137,13 @@ class Exchanges:
         if isinstance(event, events.ConnectionTerminated):
             raise LinkError("The other end closed an HTTP/2 connection.")
         if isinstance(event, events.RequestReceived):
-            path = dict(event.headers).get(b":path", b"").decode(errors="replace")
+            headers = dict(event.headers)
+            path = headers.get(b":path", b"").decode(errors="replace")
             purpose = route.purpose if (route := LINK_ROUTES.get(path)) else "control"
-            self._open[event.stream_id] = Exchange(False, path, purpose, event.stream_id)
+            request_id = request_ids.accepted(headers.get(_REQUEST_ID, b""))
+            self._open[event.stream_id] = Exchange(
+                False, path, purpose, request_id, event.stream_id
+            )
         exchange = self._open.get(getattr(event, "stream_id", 0))
         if exchange is None:
             return None

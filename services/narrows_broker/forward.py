@@ -6,26 +6,30 @@ import orjson
 
 from narrows.model.errors import Forbidden, Unavailable
 from narrows.model.link import LinkRoute
+from narrows.runtime import request_ids
 from narrows.runtime.peers import Peers, reaching
+from narrows.runtime.service import Context
 from narrows_broker.link import Call, allowed_route
 from narrows_broker.wire import Role
 
 log = logging.getLogger(__name__)
 
 
-async def forward(peers: Peers, asker: Role, call: Call) -> None:
+async def forward(context: Context, asker: Role, call: Call) -> None:
     """Everything that this site gives to another passes here.
 
-    Only the path and the body go to the service, and only the status and the body come back.
-    Returning before the body has ended resets the stream, so the caller knows it was cut.
+    Only the path, the request id and the body go to the service, and only the status and the body
+    come back. Returning before the body has ended resets the stream, which tells the caller.
     """
-    try:
-        await _ask_service(peers, allowed_route(call.exchange.path, asker), call)
-    except Forbidden as refusal:
-        call.exchange.status = refusal.status
-        await call.write(orjson.dumps(refusal.problem()), end=True)
-    except Unavailable as error:
-        log.debug("Cannot answer %s: %s", call.exchange.path, error)
+    with request_ids.working_on(call.exchange.request_id), context.drain.holding():
+        try:
+            await _ask_service(context.peers, allowed_route(call.exchange.path, asker), call)
+            await call.sent()
+        except Forbidden as refusal:
+            call.exchange.status = refusal.status
+            await call.write(orjson.dumps(refusal.problem()), end=True)
+        except Unavailable as error:
+            log.debug("Cannot answer %s: %s", call.exchange.path, error)
 
 
 async def _ask_service(peers: Peers, route: LinkRoute, call: Call) -> None:

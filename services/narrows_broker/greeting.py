@@ -2,11 +2,10 @@
 
 from typing import Annotated, NamedTuple, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field, RootModel, ValidationError
+from pydantic import BaseModel, Field, RootModel, ValidationError
 
-from narrows.model.errors import BadInput
 from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
-from narrows.model.names import check_name
+from narrows.model.names import SiteName
 from narrows.runtime.http import describe_faults
 from narrows_broker.wire import OTHER_END, LinkError, Role
 
@@ -15,8 +14,6 @@ LINK_PATH = "/v1/link"
 GREETING_TIMEOUT_S = 30
 
 Model = TypeVar("Model", bound=BaseModel)
-
-SiteName = Annotated[str, AfterValidator(lambda name: check_name("site", name))]
 
 
 class Refused(LinkError):
@@ -71,5 +68,3 @@ def read(model: type[Model], data: bytes) -> Model:
     except ValidationError as error:
         faults = describe_faults(error.errors())
         raise Refused(f"A {model.__name__} message is not valid. {faults}.") from None
-    except BadInput as error:
-        raise Refused(error.detail) from None

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from narrows.model.errors import Forbidden, Unavailable
 from narrows.model.link import LINK_ROUTES, LinkRoute
-from narrows.runtime.service import Signal, background
+from narrows.runtime import request_ids
+from narrows.runtime.tasks import Signal, background
 from narrows_broker.exchanges import FRAME_BYTES, MAX_STREAMS, Exchange
 from narrows_broker.meter import Meter
 from narrows_broker.protocol import LinkProtocol
@@ -98,7 +99,7 @@ class Link:
             raise Unavailable(f"The link was lost. {self.closed_because}")
         if len(self._calls) - len(self._handlers) >= MAX_STREAMS:
             raise Unavailable(f"Its link already carries {MAX_STREAMS} calls. Try again shortly.")
-        exchange = self._protocol.ask(route)
+        exchange = self._protocol.ask(route, request_ids.current())
         self._calls[exchange] = Call(self, exchange)
         try:
             yield self._calls[exchange]
@@ -220,6 +221,10 @@ class Call:
                 protocol.write(exchange, piece, end and not rest)
             if not rest:
                 return
+
+    async def sent(self) -> None:
+        """Wait until the end of the body has left for the socket."""
+        await self._until(lambda: self.exchange.end_sent)
 
     async def status(self) -> int:
         await self._until(lambda: self.exchange.status)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from narrows.model.errors import BadInput, NarrowsError
+from narrows.model.errors import NarrowsError
 from narrows.runtime.folder import write_durably
 from narrows_broker.greeting import Descendant
 from narrows_broker.meter import Meter
@@ -44,7 +44,7 @@ class Memory:
             write_durably(self._path, fresh.model_dump_json().encode())
         try:
             self.state = State.model_validate_json(self._path.read_bytes())
-        except (OSError, ValidationError, BadInput) as error:
+        except (OSError, ValidationError) as error:
             # Starting afresh would let an answer that lacks a silent child look whole.
             raise NarrowsError(
                 f"Cannot read {self._path}. Restore it, or delete it to zero the meters and "

@@ -41,4 +41,19 @@ class LinkMetrics(Collector):
             for direction, counts in link_bytes.model_dump().items():
                 for purpose, count in counts.items():
                     metered.add_metric([site, direction, purpose], count)
-        yield from (metered, connected, calls)
+        yield from (metered, connected, calls, *self._sites())
+
+    def _sites(self) -> Iterator[Metric]:
+        connected = GaugeMetricFamily(
+            "narrows_site_connected", "Whether a site below can be reached.", labels=["site"]
+        )
+        heard = GaugeMetricFamily(
+            "narrows_site_last_contact_timestamp_seconds",
+            "When a child was last heard.",
+            labels=["site"],
+        )
+        for site in self._tree.sites():
+            connected.add_metric([site.name], site.connected)
+            if site.last_contact:
+                heard.add_metric([site.name], site.last_contact.timestamp())
+        yield from (connected, heard)

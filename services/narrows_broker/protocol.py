@@ -51,9 +51,9 @@ class LinkProtocol:
         self._flush(self._asking, "control")
         self._flush(self._answering, "control")
 
-    def ask(self, route: LinkRoute) -> Exchange:
+    def ask(self, route: LinkRoute, request_id: str | None = None) -> Exchange:
         """Begin a request. Its headers leave with the first of its body."""
-        return Exchange(True, route.path, route.purpose)
+        return Exchange(True, route.path, route.purpose, request_id)
 
     def write(self, exchange: Exchange, content: bytes | memoryview, end: bool) -> None:
         exchange.outbox += content

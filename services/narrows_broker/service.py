@@ -8,9 +8,10 @@ from fastapi import APIRouter, Query, Request, Response, WebSocket
 from prometheus_client import Counter
 
 from narrows.model.link import Sites
+from narrows.runtime.auth import needs
 from narrows.runtime.http import MAX_WAIT_S, long_poll
 from narrows.runtime.relay import RELAY_PATH
-from narrows.runtime.service import Context, Service, background
+from narrows.runtime.service import Context, Service
 from narrows_broker.downlink import Downlinks
 from narrows_broker.greeting import LINK_PATH
 from narrows_broker.link import allowed_route
@@ -31,13 +32,13 @@ def create(context: Context) -> Service:
         "narrows_link_refusals", "Links refused after their greeting.", registry=context.metrics
     )
     router = APIRouter(tags=["broker"])
-    downlinks = Downlinks(tree, context.peers, refusals)
+    downlinks = Downlinks(context, tree, refusals)
 
-    @router.websocket(LINK_PATH)
+    @router.websocket(LINK_PATH, dependencies=needs("link"))
     async def link(websocket: WebSocket) -> None:
         await downlinks.serve(websocket)
 
-    @router.get("/v1/sites")
+    @router.get("/v1/sites", dependencies=needs("read"))
     async def sites(
         request: Request,
         after: str | None = None,
@@ -62,7 +63,7 @@ def create(context: Context) -> Service:
     async def running() -> AsyncIterator[None]:
         dialling = [dialler.keep_connected()] if dialler else []
         try:
-            async with background(memory.keep_saving(), *dialling):
+            async with context.health.vital("broker", memory.keep_saving(), *dialling):
                 yield
         finally:
             await memory.close()

@@ -4,7 +4,7 @@ import secrets
 
 from narrows.model.link import Site
 from narrows.model.names import fold
-from narrows.runtime.service import Signal
+from narrows.runtime.tasks import Signal
 from narrows_broker.greeting import Descendant, Hello, Refused
 from narrows_broker.link import Link
 from narrows_broker.memory import Child, Memory

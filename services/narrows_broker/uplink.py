@@ -3,17 +3,28 @@
 import asyncio
 import logging
 import random
+import ssl
 import time
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.exceptions import (
+    ConnectionClosed,
+    InvalidProxy,
+    InvalidStatus,
+    ProxyError,
+    WebSocketException,
+)
 
 from narrows.model.link import MAX_MESSAGE_BYTES, Uplink
-from narrows.runtime.service import Context, background
+from narrows.runtime.service import Context
+from narrows.runtime.settings import is_loopback
+from narrows.runtime.tasks import background
+from narrows.runtime.tls import trusting
 from narrows_broker.forward import forward
 from narrows_broker.greeting import (
     GREETING_TIMEOUT_S,
@@ -35,6 +46,7 @@ log = logging.getLogger(__name__)
 
 # A link that fails sooner than this does not end an outage, so flapping slows down too.
 _STEADY_S = 10
+_CLOSE_WITHIN_S = 1
 
 
 def redial_delay_s(outage_s: float, refused: bool, jitter: float) -> float:
@@ -49,12 +61,21 @@ def redial_delay_s(outage_s: float, refused: bool, jitter: float) -> float:
 class Dialler:
     def __init__(self, context: Context, tree: Tree, state: State) -> None:
         self._settings = context.settings
-        self._answer = partial(forward, context.peers, "parent")
+        self._answer = partial(forward, context, "parent")
+        self._health = context.health
         self._tree = tree
         self._identity = state.identity
         self._meter = state.uplink
         url = urlsplit(str(context.settings.parent))
         self._url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+        self._tls = trusting(self._settings.tls_ca) if url.scheme == "https" else None
+        on_this_host = is_loopback(url.hostname or "")
+        # True takes any proxy from the environment.
+        self._proxy: str | Literal[True] | None = None if on_this_host else True
+        if proxy := self._settings.parent_proxy:
+            self._proxy = str(proxy)
+        if self._settings.parent_token and not (self._tls or on_this_host):
+            log.warning("The parent's URL is not https, so its token and all data travel in clear")
         self._parent: str | None = None
         self._connected_at: float | None = None
         self._error: str | None = None
@@ -70,6 +91,7 @@ class Dialler:
 
     async def keep_connected(self) -> None:
         outage_began = time.monotonic()
+        self._health.report("uplink", f"Connecting to {self._url}.", quietly=True)
         while True:
             try:
                 failure = await self._connect_once()
@@ -87,6 +109,7 @@ class Dialler:
             if str(failure) != self._error:
                 self._error = str(failure)
                 log.warning("No link to %s. %s", self._url, failure)
+                self._health.report("uplink", f"No link to {self._url}. {failure}", quietly=True)
             outage_s = time.monotonic() - outage_began
             refused = isinstance(failure, Refused)
             await asyncio.sleep(redial_delay_s(outage_s, refused, random.random()))
@@ -99,11 +122,17 @@ class Dialler:
             self._parent = await self._greet(socket, subtree)
             self._connected_at, self._error = time.monotonic(), None
             self._tree.note_change()
+            self._health.report("uplink", None, quietly=True)
             log.info("Connected to site %r at %s", self._parent, self._url)
             link = Link("child", self._meter, self._answer)
             async with background(self._announce_changes(link, subtree)):
                 await link.run(socket, self._settings.heartbeat_s)
             return LinkError(link.closed_because)
+        except asyncio.CancelledError:
+            # The broker is stopping, and its last answers may still be on their way.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(connection.close(), _CLOSE_WITHIN_S)
+            raise
         finally:
             # A closing handshake would only wait on a link that may be dead.
             connection.transport.abort()
@@ -133,14 +162,25 @@ class Dialler:
                 user_agent_header=None,
                 compression=None,
                 ping_interval=None,
-                proxy=None,
+                proxy=self._proxy,
+                ssl=self._tls,
                 open_timeout=GREETING_TIMEOUT_S,
                 max_size=MAX_MESSAGE_BYTES,
                 create_connection=Metered,
             )
         except InvalidStatus as error:
             raise _rejection(error.response.status_code) from error
-        except (OSError, ValueError, EOFError, WebSocketException) as error:
+        except ssl.SSLCertVerificationError as error:
+            raise Refused(
+                f"The parent's certificate is not trusted: {error.verify_message.rstrip('.')}. "
+                "Check the URL's name, this site's clock, and tls_ca."
+            ) from error
+        except InvalidProxy as error:
+            # Its own message would show the proxy's password.
+            raise Refused(f"The proxy's URL is wrong: {error.msg}.") from None
+        except ProxyError as error:
+            raise LinkError(f"Cannot connect through the proxy: {error}.") from error
+        except (OSError, ValueError, EOFError, ImportError, WebSocketException) as error:
             raise LinkError(f"Cannot connect: {str(error) or type(error).__name__}.") from error
 
     async def _greet(self, socket: "_Dialled", subtree: list[Descendant]) -> str:
@@ -193,8 +233,11 @@ class _Dialled:
 
 
 def _rejection(status: int) -> LinkError:
-    if status == HTTPStatus.UNAUTHORIZED:
-        return Refused("The parent refused the token. Set parent_token to the parent's token.")
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return Refused(
+            f"The parent refused the token ({status}). Make one there with `narrows token create "
+            "SITE --scope link`, and set parent_token to it."
+        )
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return LinkError(f"The parent answered {status}. Its broker may be down.")
     return Refused(

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import CATALOG, Site
 from narrows.runtime.remote import Remote
-from narrows.runtime.service import Signal
+from narrows.runtime.tasks import Signal
 from narrows_datastore import messages
 from narrows_datastore.messages import CatalogAnswer, CatalogAsk, Schemas
 from narrows_datastore.storage.catalog import Catalog
@@ -96,7 +96,7 @@ class Directory:
     async def _ask(self, child: str, ask: CatalogAsk) -> CatalogAnswer:
         body, timeout_s = messages.encode(ask), ask.wait_s + _ANSWER_WITHIN_S
         async with self._remote.call(child, CATALOG, body, timeout_s=timeout_s) as reply:
-            content = await messages.read_reply(reply)
+            content = await reply.read(messages.MAX_MESSAGE_BYTES)
         return messages.decode(CatalogAnswer, content)
 
     def _save(self, child: str) -> None:

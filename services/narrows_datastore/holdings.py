@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from narrows.runtime.service import Signal
+from narrows.runtime.tasks import Signal
 from narrows_datastore.directory import Directory
 from narrows_datastore.replication.replicas import Replicas
 from narrows_datastore.storage.store import Store

@@ -10,7 +10,7 @@ from fastapi import Request
 
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.runtime.http import read_body
-from narrows.runtime.service import Signal
+from narrows.runtime.tasks import Signal
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.storage.commit import Ack, Write
 from narrows_datastore.storage.store import Store

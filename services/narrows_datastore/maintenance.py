@@ -35,10 +35,11 @@ class Maintenance:
         self._wanted.add(key)
         self._holdings.changed.notify()
 
-    async def flush(self) -> None:
-        """Seal every row that has been acknowledged."""
+    async def flush(self, chosen: Callable[[str], bool]) -> None:
+        """Seal every row of the chosen streams that has been acknowledged."""
+        streams = self._holdings.store.streams
         try:
-            for key in [key for key, s in self._holdings.store.streams.items() if s.head.rows]:
+            for key in [key for key, one in streams.items() if one.head.rows and chosen(key)]:
                 await asyncio.to_thread(self._sealer.flush, key)
                 self._metrics.steps.labels("seal", "done").inc()
         finally:

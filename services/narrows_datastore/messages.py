@@ -6,10 +6,9 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from narrows.model.coverage import Coverage, Ranges, Verdict
-from narrows.model.errors import BadInput, TooLarge
+from narrows.model.errors import BadInput
 from narrows.model.schema import StreamSchema
 from narrows.runtime.http import MAX_WAIT_S, describe_faults
-from narrows.runtime.remote import Reply
 from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment
 
 M = TypeVar("M", bound=BaseModel)
@@ -107,15 +106,6 @@ def decode(kind: type[M], content: bytes) -> M:
         raise BadInput(
             f"Another site sent a {kind.__name__} that is not valid. {faults}."
         ) from None
-
-
-async def read_reply(reply: Reply) -> bytes:
-    content = bytearray()
-    async for chunk in reply.chunks():
-        content += chunk
-        if len(content) > MAX_MESSAGE_BYTES:
-            raise TooLarge(f"Another site sent a message of over {MAX_MESSAGE_BYTES} bytes.")
-    return bytes(content)
 
 
 def digest(content: bytes) -> str:

@@ -1,6 +1,8 @@
-"""The datastore's metrics. No label takes a user's text, so their number is bounded."""
+"""The datastore's metrics. No label holds a name but a child's, so their number is bounded."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from narrows_datastore.replication.stalls import Stalls
 
 
 class Metrics:
@@ -24,3 +26,14 @@ class Metrics:
         self.query_workers = gauge("query_workers", "Query worker processes.")
         self.replica_bytes = gauge("replica_bytes", "Disk held by replicas.")
         self.transfers = counter("transfers", "Partitions fetched from below.", "outcome")
+        self.stalls = Stalls()
+        registry.register(self.stalls)
+        # A series that first appears at 1 shows no increase, and so fires no alert.
+        for why in ("bad_input", "unavailable"):
+            self.writes_refused.labels(why)
+        for outcome in ("whole", "partial", "refused", "too_costly", "unavailable", "failed"):
+            self.queries.labels(outcome)
+        for outcome in ("done", "failed"):
+            self.transfers.labels(outcome)
+            self.steps.labels("seal", outcome)
+            self.steps.labels("compaction", outcome)

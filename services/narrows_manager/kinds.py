@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from pydantic import BaseModel
 
 from narrows.model.errors import NotFound
 from narrows.model.names import fold
-from narrows.model.resources import REPLICATION_POLICY, ReplicationPolicy
+from narrows.model.resources import REPLICATION_POLICY, TOKEN, ReplicationPolicy
+from narrows.model.tokens import Token
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Kind:
     subject: Callable[[dict[str, Any]], Hashable]
     """What a valid spec governs. No two resources of a kind may govern the same."""
     subject_in_words: str
+    consumers: tuple[str, ...] = ()
+    """The services that use it; all of the site's when empty."""
 
 
 def _stream_and_site(spec: dict[str, Any]) -> Hashable:
@@ -26,7 +30,16 @@ def _stream_and_site(spec: dict[str, Any]) -> Hashable:
 
 KINDS = {
     kind.name: kind
-    for kind in [Kind(REPLICATION_POLICY, ReplicationPolicy, _stream_and_site, "stream and site")]
+    for kind in [
+        Kind(
+            REPLICATION_POLICY,
+            ReplicationPolicy,
+            _stream_and_site,
+            "stream and site",
+            ("datastore",),
+        ),
+        Kind(TOKEN, Token, itemgetter("sha256"), "secret"),
+    ]
 }
 
 

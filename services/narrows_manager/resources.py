@@ -2,52 +2,59 @@
 
 import asyncio
 import hashlib
-import time
-from contextlib import suppress
-from typing import Any, Literal
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, get_args
 
 import orjson
 from prometheus_client import Gauge
-from pydantic import BaseModel
 
 from narrows.backends.state import StateStore
 from narrows.model.errors import Conflict, NotFound, StaleVersion, TooLarge
 from narrows.model.names import check_name, fold
-from narrows.model.resources import Report, Resource, ResourceSet
-from narrows.runtime.service import Signal
+from narrows.model.resources import Change, Report, Resource, ResourceSet, replaced
+from narrows.runtime.tasks import Signal
+from narrows_manager.consumers import Consumers, State, Status
 from narrows_manager.kinds import Kind
 
 MAX_RESOURCES = 1000
 APPLY_WAIT_S = 2
-# A consumer that is between two polls, or that has yet to find a new manager, is back within this.
-RETURNS_WITHIN_S = 2
-
-State = Literal["applied", "pending", "failed"]
-
-
-class Status(BaseModel):
-    state: State
-    error: str | None = None
 
 
 class ResourceView(Resource):
     status: Status
 
 
-class Resources:
-    """The resources of one kind, and what their consumer has made of them."""
+@dataclass(frozen=True)
+class Conditions:
+    """A request's `If-Match` and `If-None-Match`."""
 
-    def __init__(self, kind: Kind, store: StateStore, counts: Gauge) -> None:
+    match: str | None = None
+    none_match: str | None = None
+
+
+class Resources:
+    """The resources of one kind. A change returns the consumers that have yet to apply it."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        store: StateStore,
+        consumers: Consumers,
+        announce: Callable[[Change], None],
+        counts: Gauge,
+    ) -> None:
         self.kind = kind
         self._store = store
+        self._consumers = consumers
+        self._announce = announce
         self._counts = counts
         self._writing = asyncio.Lock()
-        self._changes = 0
+        self._revision = secrets.token_hex(6)
         self._changed = Signal()
-        self._report = Report()
-        self._reported = Signal()
-        self._polls = 0
-        self._last_poll = time.monotonic()
+        # For each change that waits for its consumers, the digests that include it.
+        self._awaited: dict[object, list[str]] = {}
 
     async def all(self) -> list[ResourceView]:
         return [self._view(resource) for resource in await self._load()]
@@ -55,69 +62,85 @@ class Resources:
     async def get(self, name: str) -> ResourceView:
         return self._view(self._existing(await self._load(), name))
 
-    async def put(self, name: str, spec: dict[str, Any], if_match: str | None) -> ResourceView:
+    async def put(
+        self, name: str, spec: dict[str, Any], conditions: Conditions
+    ) -> tuple[ResourceView, list[str]]:
         """Store a valid `spec`. Putting what is already stored keeps its version."""
         check_name(self.kind.name, name)
         async with self._writing:
             stored = await self._load()
             resource = _named(stored, name)
-            self._check_version(resource, name, if_match)
+            self._check_conditions(resource, name, conditions)
             self._check_fits([other for other in stored if other is not resource], spec)
             if resource is None or (resource.name, resource.spec) != (name, spec):
                 resource = await self._store.put(self.kind.name, name, spec)
-                self._note_change()
-        await self._let_consumer_catch_up()
-        return self._view(resource)
+                stored = self._note_change(stored, name, resource)
+        behind = await self._let_consumers_catch_up(stored)
+        return self._view(resource), behind
 
-    async def delete(self, name: str, if_match: str | None) -> None:
+    async def delete(self, name: str, conditions: Conditions) -> list[str]:
         async with self._writing:
-            self._check_version(self._existing(await self._load(), name), name, if_match)
-            await self._store.delete(self.kind.name, name)
-            self._note_change()
-        await self._let_consumer_catch_up()
-
-    async def poll(self, report: Report, wait_s: float) -> ResourceSet:
-        """Take the consumer's report, and answer once it is out of date or `wait_s` has passed."""
-        self._report = report
-        self._reported.notify()
-        self._polls += 1
-        try:
-            changes = self._changes
-            if _digest(await self._load()) == report.digest:
-                await self._changed.until(lambda: self._changes != changes, wait_s)
             stored = await self._load()
-            return ResourceSet(digest=_digest(stored), resources=stored)
-        finally:
-            self._polls -= 1
-            self._last_poll = time.monotonic()
+            self._check_conditions(self._existing(stored, name), name, conditions)
+            await self._store.delete(self.kind.name, name)
+            stored = self._note_change(stored, name, None)
+        return await self._let_consumers_catch_up(stored)
 
-    async def _let_consumer_catch_up(self) -> None:
-        """So that a query sent straight after a change is governed by it."""
-        expected = self._polls or time.monotonic() - self._last_poll < RETURNS_WITHIN_S
-        with suppress(TimeoutError):
-            async with asyncio.timeout(APPLY_WAIT_S):
-                while (report := self._report).digest != _digest(await self._load()) and expected:
-                    await self._reported.until(lambda: self._report is not report, None)
+    async def poll(self, report: Report, wait_s: float, lag_s: float) -> ResourceSet:
+        """Take a consumer's report, and answer once it is out of date or `wait_s` has passed."""
+        with self._consumers.polling(report):
+            revision = self._revision
+            if (await self._current()).digest == report.digest and await self._changed.until(
+                lambda: self._revision != revision, wait_s
+            ):
+                await asyncio.sleep(lag_s)
+            return await self._current()
+
+    async def _current(self) -> ResourceSet:
+        if self._writing.locked():
+            async with self._writing:
+                pass
+        revision = self._revision
+        stored = await self._load()
+        return ResourceSet(digest=_digest(revision, stored), resources=stored)
+
+    async def _let_consumers_catch_up(self, stored: list[Resource]) -> list[str]:
+        """So that a request sent straight after a change is governed by it."""
+        digests = self._awaited[key := object()] = [_digest(self._revision, stored)]
+        try:
+            return await self._consumers.wait_for(digests, APPLY_WAIT_S)
+        finally:
+            del self._awaited[key]
+            self._count(stored)
 
     async def _load(self) -> list[Resource]:
         stored = await self._store.resources(self.kind.name)
-        states = [self._status(resource).state for resource in stored]
-        for state in ("applied", "pending", "failed"):
-            self._counts.labels(self.kind.name, state).set(states.count(state))
+        self._count(stored)
         return stored
 
-    def _note_change(self) -> None:
-        self._changes += 1
+    def _count(self, stored: list[Resource]) -> None:
+        states = [self._consumers.status(resource).state for resource in stored]
+        for state in get_args(State):
+            self._counts.labels(self.kind.name, state).set(states.count(state))
+
+    def _note_change(
+        self, before: list[Resource], name: str, resource: Resource | None
+    ) -> list[Resource]:
+        after, follows = replaced(before, name, resource), _digest(self._revision, before)
+        self._revision = secrets.token_hex(6)
+        digest = _digest(self._revision, after)
+        for digests in self._awaited.values():
+            digests.append(digest)
+        self._announce(
+            Change(
+                kind=self.kind.name, name=name, resource=resource, follows=follows, digest=digest
+            )
+        )
         self._changed.notify()
+        return after
 
     def _view(self, resource: Resource) -> ResourceView:
-        return ResourceView(**dict(resource), status=self._status(resource))
-
-    def _status(self, resource: Resource) -> Status:
-        outcome = self._report.outcomes.get(resource.name)
-        if outcome is None or outcome.version != resource.version:
-            return Status(state="pending")
-        return Status(state="failed" if outcome.error else "applied", error=outcome.error)
+        return ResourceView(**dict(resource), status=self._consumers.status(resource))
 
     def _existing(self, stored: list[Resource], name: str) -> Resource:
         if resource := _named(stored, name):
@@ -125,16 +148,22 @@ class Resources:
         kind = self.kind.name
         raise NotFound(f"There is no {kind} {name!r}. GET /v1/resources/{kind} lists them.")
 
-    def _check_version(self, resource: Resource | None, name: str, if_match: str | None) -> None:
-        if if_match is None:
+    def _check_conditions(self, resource: Resource | None, name: str, given: Conditions) -> None:
+        def matches(header: str) -> bool:
+            tags = {tag.strip().strip('"') for tag in header.split(",")}
+            return resource is not None and not tags.isdisjoint({"*", str(resource.version)})
+
+        if given.match is not None and not matches(given.match):
+            condition = f"If-Match says {given.match[:40]}"
+        elif given.none_match is not None and matches(given.none_match):
+            condition = f"If-None-Match says {given.none_match[:40]}"
+        else:
             return
-        accepted = {tag.strip().strip('"') for tag in if_match.split(",")}
-        if resource is None or accepted.isdisjoint({"*", str(resource.version)}):
-            found = f"is at version {resource.version}" if resource else "does not exist"
-            raise StaleVersion(
-                f"The {self.kind.name} {name!r} {found}, and If-Match says {if_match[:40]}. "
-                "Read it again, then repeat the change."
-            )
+        found = f"is at version {resource.version}" if resource else "does not exist"
+        raise StaleVersion(
+            f"The {self.kind.name} {name!r} {found}, and {condition}. "
+            "Read it again, then repeat the change."
+        )
 
     def _check_fits(self, others: list[Resource], spec: dict[str, Any]) -> None:
         kind = self.kind
@@ -155,7 +184,7 @@ def _named(stored: list[Resource], name: str) -> Resource | None:
     return next((resource for resource in stored if fold(resource.name) == fold(name)), None)
 
 
-def _digest(stored: list[Resource]) -> str:
-    """Of the content, since a manager with a new folder gives out old versions again."""
-    content = orjson.dumps([(each.name, each.version, each.spec) for each in stored])
-    return hashlib.blake2b(content, digest_size=12).hexdigest()
+def _digest(revision: str, stored: list[Resource]) -> str:
+    """The revision keeps an old change from fitting again, and the content shows a restore."""
+    content = [revision, *((each.name, each.version, each.spec) for each in stored)]
+    return hashlib.blake2b(orjson.dumps(content), digest_size=12).hexdigest()

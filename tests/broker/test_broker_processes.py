@@ -9,7 +9,7 @@ from narrows.model.errors import Unavailable
 from narrows.model.link import FRAGMENT, OFFERS
 from narrows.runtime.remote import Remote, SiteUnreachable
 from tests.broker.fakes import FakeDatastore
-from tests.serving import Node, Process, eventually
+from tests.serving import Node, Process, errors, eventually
 
 
 async def test_brokers_are_killed_and_stopped(start, tmp_path):
@@ -32,7 +32,7 @@ async def test_brokers_are_killed_and_stopped(start, tmp_path):
 
     async def ask(route, body):
         async with remote.call("plant", route, body, timeout_s=60) as reply:
-            return await reply.read()
+            return await reply.read(1000)
 
     await eventually(connected)
     assert await ask(FRAGMENT, b"echo") == b"echo"
@@ -61,7 +61,7 @@ async def test_brokers_are_killed_and_stopped(start, tmp_path):
     assert await cloud.terminate() == 0
     assert isinstance((await polls)[1], SiteUnreachable)
     assert await plant.terminate() == 0
-    assert "ERROR" not in cloud.log + plant.log
+    assert errors(cloud.log + plant.log) == []
 
     await cloud.start()
     async with httpx.AsyncClient(trust_env=False) as http:

@@ -6,6 +6,7 @@ import pytest
 
 from narrows.model.errors import Conflict, TooLarge, Unavailable
 from narrows.model.link import CATALOG, FRAGMENT, OFFERS, TRANSFER, LinkRoute
+from narrows.runtime.keyring import service_secret
 from narrows.runtime.remote import SiteUnreachable
 from tests.broker.fakes import noise
 from tests.serving import eventually
@@ -13,7 +14,7 @@ from tests.serving import eventually
 
 async def ask(pair, route, body, site="plant", timeout_s=60):
     async with pair.remote.call(site, route, body, timeout_s=timeout_s) as reply:
-        return await reply.read(), reply.link_bytes
+        return await reply.read(2**30), reply.link_bytes
 
 
 async def test_concurrent_bodies_of_every_size_come_back_whole(pair):
@@ -27,8 +28,9 @@ async def test_concurrent_bodies_of_every_size_come_back_whole(pair):
 async def test_the_service_sees_its_own_sites_token_and_nothing_of_the_callers(pair):
     await ask(pair, FRAGMENT, b"x", site="PLANT")
     headers = pair.plant.fake.headers
-    assert headers["authorization"].encode("latin-1").decode() == "Bearer plant-sécret"
+    assert headers["authorization"] == f"Bearer {service_secret(pair.plant.broker.settings)}"
     assert "cloud" not in str(headers)
+    assert "cret" not in str(headers)
 
 
 async def test_a_chunk_arrives_before_the_next_exists(pair):

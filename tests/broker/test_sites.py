@@ -142,11 +142,13 @@ async def test_a_bad_greeting_is_refused_with_its_reason(broker, hello, complain
 
 
 async def test_a_child_reports_why_it_is_refused(broker, start, tmp_path):
-    cloud = await broker("cloud", token="right", max_children=1)
+    cloud = Node(tmp_path / "cloud", "cloud", ["broker", "manager"], token="root", max_children=1)
+    await start(cloud)
+    tokens = {name: await cloud.create_token(name, "link", site=name) for name in "bc"}
     wrong = await broker("a", parent=cloud.url, parent_token="wrong")
     assert "parent_token" in await uplink(wrong, "error")
-    await uplink(await broker("b", parent=cloud.url, parent_token="right"), "connected")
-    extra = await broker("c", parent=cloud.url, parent_token="right")
+    await uplink(await broker("b", parent=cloud.url, parent_token=tokens["b"]), "connected")
+    extra = await broker("c", parent=cloud.url, parent_token=tokens["c"])
     assert "limit of 1 children" in await uplink(extra, "error")
     manager = await start(Node(tmp_path, "other", ["manager"]))
     assert "runs a broker" in await uplink(await broker("d", parent=manager.url), "error")

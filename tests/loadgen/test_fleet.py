@@ -33,9 +33,10 @@ def test_sites_link_crash_and_come_back(tmp_path, monkeypatch):
     monkeypatch.setenv("NARROWS_SERVICES", "no-such-service")
     name = "--plant/'a\"/.."
     with Fleet(tmp_path) as fleet:
-        cloud = fleet.start("cloud", wait=False, token="secret")
+        cloud = fleet.start("cloud", token="secret")
+        token = cloud.create_token("plant", "link", site=name)
         wire = Wire(cloud)
-        plant = fleet.start(name, parent=wire, split=True, wait=False, parent_token="secret")
+        plant = fleet.start(name, parent=wire, split=True, wait=False, parent_token=token)
         fleet.wait()
         assert connected(cloud) == [name]
         assert min(wire.up, wire.down) > 0

@@ -12,5 +12,5 @@ async def start():
 @pytest.fixture
 async def manager(start, tmp_path, monkeypatch):
     """A manager that has given up expecting a consumer."""
-    monkeypatch.setattr("narrows_manager.resources.RETURNS_WITHIN_S", 0)
+    monkeypatch.setattr("narrows_manager.consumers.RETURNS_WITHIN_S", 0)
     return await start(Node(tmp_path, "cloud", ["manager"]))

@@ -9,15 +9,15 @@ from pydantic import BaseModel
 
 from narrows.model.resources import REPLICATION_POLICY, ReplicationPolicy
 from narrows.runtime.resources import ResourceCache
-from narrows.runtime.service import background
-from tests.serving import Node, Process, eventually
+from narrows.runtime.tasks import background
+from tests.serving import Node, Process, errors, eventually
 
 POLICIES = f"/v1/resources/{REPLICATION_POLICY}"
 
 
 @pytest.fixture
 async def site(start, tmp_path, monkeypatch):
-    monkeypatch.setattr("narrows_manager.resources.RETURNS_WITHIN_S", 60)
+    monkeypatch.setattr("narrows_manager.consumers.RETURNS_WITHIN_S", 60)
     monkeypatch.setattr("narrows_manager.resources.APPLY_WAIT_S", 60)
     return await start(Node(tmp_path, "cloud", ["datastore", "manager"], APIRouter()))
 
@@ -82,7 +82,7 @@ async def test_following_a_manager_that_is_killed_stopped_and_replaced(start, tm
         await manager.start()
         await eventually(applied)
         assert await manager.terminate() == 0
-        assert "ERROR" not in manager.log
+        assert errors(manager.log) == []
 
     # The same name and version with other content, while the consumer is not looking.
     shutil.rmtree(tmp_path / "manager")
@@ -90,4 +90,4 @@ async def test_following_a_manager_that_is_killed_stopped_and_replaced(start, tm
     await http.put(f"{POLICIES}/a", json={"strategy": "replicate-all"})
     async with background(cache.follow()):
         await eventually(lambda: strategies(cache) == {"a": "replicate-all"})
-    assert caplog.text == ""
+    assert {record.message for record in caplog.records} <= {"Degraded"}

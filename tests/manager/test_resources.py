@@ -103,7 +103,7 @@ async def test_bad_input_is_refused_with_its_cause(manager):
 
 
 async def test_a_consumer_that_never_applies_does_not_hold_a_put(manager, monkeypatch):
-    monkeypatch.setattr("narrows_manager.resources.RETURNS_WITHIN_S", 3600)
+    monkeypatch.setattr("narrows_manager.consumers.RETURNS_WITHIN_S", 3600)
     monkeypatch.setattr("narrows_manager.resources.APPLY_WAIT_S", 0.05)
     assert (await put(manager, "a", SHIP)).json()["status"]["state"] == "pending"
 

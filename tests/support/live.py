@@ -3,6 +3,9 @@
 import time
 
 import pyarrow as pa
+from click.testing import CliRunner
+
+from narrows.cli import main
 
 
 def write_table(site, stream, table, **params):
@@ -33,9 +36,20 @@ def replicas(site, stream=None):
     return [p for p in listed if p["replica"] and stream in (None, p["stream"])]
 
 
-def metric(site, name):
-    lines = site.http.get(f"{site.url}/metrics").text.splitlines()
+def metric(site, name, service="datastore"):
+    lines = site.http.get(f"{site.url_of(service)}/metrics").text.splitlines()
     return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(name))
+
+
+def degraded(site, service="datastore"):
+    answer = site.http.get(f"{site.url_of(service)}/v1/status")
+    return answer.raise_for_status().json()["degraded"]
+
+
+def run(*arguments, **variables):
+    """The `narrows` command."""
+    env = {f"NARROWS_{name.upper()}": str(value) for name, value in variables.items()}
+    return CliRunner().invoke(main, list(map(str, arguments)), env=env)
 
 
 def eventually(condition, patience_s=90):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from narrows.model.link import FRAGMENT, OFFERS, LinkRoute
 from narrows.model.names import fold
 from narrows.runtime.remote import Remote
 from narrows_datastore import messages
+from narrows_datastore.feeds.journal import Journal
 from narrows_datastore.fragment import PLAN_VERSION, Fragment
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import FileSource
@@ -64,6 +66,7 @@ class Children:
         holdings: Holdings,
         remote: Remote,
         fetcher: Fetcher,
+        journal: Journal,
         threshold: Callable[[str, str], float | None],
     ) -> None:
         """`threshold` gives the policy's threshold for a child and a stream."""
@@ -71,6 +74,7 @@ class Children:
         self._holdings = holdings
         self._remote = remote
         self._fetcher = fetcher
+        self._journal = journal
         self._told: dict[Origin, str] = {}
 
     async def run(
@@ -83,6 +87,7 @@ class Children:
             answer, payloads = await self._ask(view, child, FRAGMENT, thresholds, fragments, terms)
             if len(payloads) != len(fragments):
                 raise NarrowsError(f"Site {child!r} did not answer each fragment.")
+            self._record(view, child, fragments, payloads)
             try:
                 async with asyncio.timeout(terms.remaining_s() * _TRANSFER_SHARE):
                     replicas = {
@@ -98,6 +103,10 @@ class Children:
 
     async def copy_some(self, view: View, child: str, key: str) -> bool:
         """Fetch some of what is sealed at the child and not held here; say if there was any."""
+        with self._fetcher.stalls.attempt((child, key)):
+            return await self._copy_some(view, child, key)
+
+    async def _copy_some(self, view: View, child: str, key: str) -> bool:
         if self._fetcher.room() <= 0:
             raise Unavailable("There is no room for more replicas. Raise max_replica_bytes.")
         now = asyncio.get_running_loop().time()
@@ -121,6 +130,16 @@ class Children:
         if damaged:
             self._holdings.replicas.discard(origin, damaged)
         return bool(damaged)
+
+    def _record(
+        self, view: View, child: str, fragments: Sequence[Fragment], payloads: Sequence[bytes]
+    ) -> None:
+        sizes = Counter[str]()
+        for fragment, payload in zip(fragments, payloads, strict=True):
+            sizes[fold(fragment.stream)] += len(payload)
+        for key, size in sizes.items():
+            if key in view.below.get(child, {}):
+                self._journal.add(child, key, "result", size)
 
     async def _ask(
         self,

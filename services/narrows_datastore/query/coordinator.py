@@ -9,6 +9,7 @@ from narrows.model.coverage import Ranges
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import Site
 from narrows.model.names import fold
+from narrows.runtime.keyring import Grant
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import (
     FindStreams,
@@ -50,12 +51,15 @@ class Coordinator:
         self._children = children
 
     async def answer(
-        self, sql: str, form: Format, *, allow_partial: bool, timeout_s: float | None
+        self, sql: str, form: Format, grant: Grant, *, allow_partial: bool, timeout_s: float | None
     ) -> Result:
         limit_s = self._settings.query_timeout_s
         async with time_limit(min(timeout_s or limit_s, limit_s)) as deadline:
             now, terms = datetime.now(UTC), Terms(allow_partial, deadline, Tally())
-            keys = {fold(name) for name in await self._workers.run(FindStreams(sql))}
+            streams = await self._workers.run(FindStreams(sql))
+            for stream in streams:
+                grant.check(stream)
+            keys = set(map(fold, streams))
             sites = await self._holdings.directory.sites() if keys else []
             names = (self._settings.site, *(site.name for site in sites))
 

@@ -16,6 +16,7 @@ from narrows.model.link import TRANSFER
 from narrows.runtime.remote import Remote
 from narrows.runtime.settings import Settings
 from narrows_datastore import messages
+from narrows_datastore.feeds.journal import Journal
 from narrows_datastore.messages import Offer, TransferAsk
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.replication.replicas import Held, Origin, Replica, Replicas
@@ -39,13 +40,21 @@ class Tally:
 
 class Fetcher:
     def __init__(
-        self, folder: Path, settings: Settings, remote: Remote, replicas: Replicas, metrics: Metrics
+        self,
+        folder: Path,
+        settings: Settings,
+        remote: Remote,
+        replicas: Replicas,
+        metrics: Metrics,
+        journal: Journal,
     ) -> None:
         self._folder = folder / "incoming"
         self._settings = settings
         self._remote = remote
         self._replicas = replicas
         self._metrics = metrics
+        self.stalls = metrics.stalls
+        self._journal = journal
         self._locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def room(self) -> int:
@@ -63,16 +72,18 @@ class Fetcher:
                 if (replica.token, replica.ranges) == (offer.token, offer.ranges):
                     return replica  # Another query has just fetched it.
             try:
-                if offer.size > self.room():
-                    raise Unavailable("There is no room for another replica.")
-                await self._download(origin[0], offer, path, timeout_s, tally)
-                replica = await _to_the_end(self._install, origin, offer, verdict, path)
+                with self.stalls.attempt(origin) as advanced:
+                    if offer.size > self.room():
+                        raise Unavailable("There is no room for another replica.")
+                    await self._download(origin[0], offer, path, timeout_s, tally, advanced)
+                    replica = await _to_the_end(self._install, origin, offer, verdict, path)
             except (NarrowsError, OSError) as error:
                 self._metrics.transfers.labels("failed").inc()
                 if isinstance(error, OSError):
                     raise Unavailable(f"Cannot store a replica: {error.strerror}.") from error
                 raise
         self._metrics.transfers.labels("done").inc()
+        self._journal.add(*origin, "copy", offer.size)
         tally.replicated += 1
         return replica
 
@@ -82,7 +93,13 @@ class Fetcher:
                 path.unlink(missing_ok=True)
 
     async def _download(
-        self, child: str, offer: Offer, path: Path, timeout_s: float, tally: Tally
+        self,
+        child: str,
+        offer: Offer,
+        path: Path,
+        timeout_s: float,
+        tally: Tally,
+        advanced: Callable[[], None],
     ) -> None:
         size = await _to_the_end(_append, path, b"")
         if size >= offer.size:
@@ -92,6 +109,7 @@ class Fetcher:
         async with self._remote.call(child, TRANSFER, ask, timeout_s=timeout_s) as reply:
             try:
                 async for chunk in reply.chunks():
+                    advanced()
                     unwritten += chunk
                     if size + len(unwritten) > offer.size:
                         break

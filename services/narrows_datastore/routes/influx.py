@@ -9,6 +9,8 @@ from fastapi import APIRouter, Request, Response
 from narrows.formats.line_protocol import LineBatch, parse_lines
 from narrows.model.batch import Batch
 from narrows.model.errors import BadInput, NarrowsError
+from narrows.model.schema import StreamSchema
+from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import error_headers, json_response
 from narrows_datastore.ingest import Ingest
 from narrows_datastore.storage.commit import Write
@@ -17,44 +19,59 @@ from narrows_datastore.storage.store import Store
 
 _BODY = {"requestBody": {"required": True, "content": {"text/plain": {}}}}
 _FAULTS_SHOWN = 10
-_CODES = {413: "request too large", 415: "unsupported media type", 422: "unprocessable entity"}
+_CODES = {
+    401: "unauthorized",
+    403: "forbidden",
+    413: "request too large",
+    415: "unsupported media type",
+    422: "unprocessable entity",
+}
 
 
 class _PartialWrite(BadInput):
     status = 422
 
 
+def _v2_failure(error: NarrowsError) -> Response:
+    code = _CODES.get(error.status, "invalid" if error.status < 500 else "unavailable")
+    return _failure({"code": code, "message": error.detail, **error.facts}, error.status)
+
+
+def _v1_failure(error: NarrowsError) -> Response:
+    status = 400 if isinstance(error, _PartialWrite) else error.status
+    return _failure({"error": error.detail, **error.facts}, status)
+
+
+ERROR_FORMS = {"/api/v2/write": _v2_failure, "/write": _v1_failure}
+
+
 def router(store: Store, ingest: Ingest) -> APIRouter:
-    routes = APIRouter(tags=["write"])
+    routes = APIRouter(tags=["write"], dependencies=needs("write"))
 
     @routes.post("/api/v2/write", status_code=204, openapi_extra=_BODY)
     async def write_v2(request: Request, precision: str = "ns") -> Response:
         """Store line protocol. The measurement is the stream; `org` and `bucket` are ignored."""
-        try:
-            await write(request, precision)
-        except NarrowsError as error:
-            code = _CODES.get(error.status, "invalid" if error.status < 500 else "unavailable")
-            return _failure({"code": code, "message": error.detail, **error.facts}, error.status)
-        return Response(status_code=204)
+        return await write(request, precision)
 
     @routes.post("/write", status_code=204, openapi_extra=_BODY)
     async def write_v1(request: Request, precision: str = "n") -> Response:
         """Store line protocol. The measurement is the stream; `db` is ignored."""
-        try:
-            await write(request, precision)
-        except NarrowsError as error:
-            status = 400 if isinstance(error, _PartialWrite) else error.status
-            return _failure({"error": error.detail, **error.facts}, status)
-        return Response(status_code=204)
+        return await write(request, precision)
 
-    async def write(request: Request, precision: str) -> None:
-        arrival_ns = time.time_ns()
+    async def write(request: Request, precision: str) -> Response:
+        arrival_ns, grant = time.time_ns(), grant_of(request)
+
+        def known(stream: str) -> StreamSchema | None:
+            return store.schema(stream) if grant.covers(stream) else None
+
         async with ingest.admitted(request) as body:
             parsed = await ingest.decode(
                 lambda: parse_lines(
-                    body, precision=precision or "ns", arrival_ns=arrival_ns, known=store.schema
+                    body, precision=precision or "ns", arrival_ns=arrival_ns, known=known
                 )
             )
+            for one in parsed.batches:
+                grant.check(one.batch.stream)
             faults, refused = await _commit(ingest, parsed.batches)
             faults += [(e.line, f", column {e.column}: {e.message}") for e in parsed.errors]
             if refused := refused + parsed.refused:
@@ -65,6 +82,7 @@ def router(store: Store, ingest: Ingest) -> APIRouter:
                     f"stored.\n{shown}",
                     line=faults[0][0],
                 )
+        return Response(status_code=204)
 
     return routes
 

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from narrows.model.link import CATALOG, FRAGMENT, OFFERS, TRANSFER
-from narrows.runtime.http import long_poll, read_body, while_connected
+from narrows.runtime.http import long_poll, read_body, while_connected, worth_logging
 from narrows_datastore import messages
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import Ask, CatalogAnswer, CatalogAsk, TransferAsk
@@ -33,7 +33,8 @@ def router(holdings: Holdings, responder: Responder, outbox: Outbox) -> APIRoute
     @routes.post(OFFERS.path)
     async def answer(request: Request) -> Response:
         parts = await while_connected(request, responder.answer(await _read(request, Ask)))
-        if sum(map(len, parts)) <= _CHUNK_BYTES:
+        worth_logging(request, bytes=(size := sum(map(len, parts))))
+        if size <= _CHUNK_BYTES:
             return Response(b"".join(parts))
         return StreamingResponse(_chunks(parts))
 

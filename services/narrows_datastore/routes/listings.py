@@ -1,15 +1,18 @@
 """What a site holds: its streams, its partitions and their changes."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from narrows.model.batch import rfc3339
 from narrows.model.coverage import Position
-from narrows.model.errors import NotFound
+from narrows.model.errors import NotFound, Unauthorized
 from narrows.model.names import RESERVED, fold
+from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import MAX_WAIT_S, json_response, long_poll
+from narrows.runtime.keyring import Keyring
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import RenderRows
 from narrows_datastore.replication.ledger import Ledger
@@ -24,24 +27,29 @@ MAX_PAGE_ROWS = 1_000_000
 _REFRESH_S = 2
 
 
-def router(holdings: Holdings, ledger: Ledger, workers: Workers) -> APIRouter:
+def router(holdings: Holdings, ledger: Ledger, workers: Workers, keyring: Keyring) -> APIRouter:
     routes = APIRouter(tags=["catalog"])
     store = holdings.store
 
-    @routes.get("/v1/streams")
-    async def streams() -> Response:
+    @routes.get("/v1/streams", dependencies=needs("read", "write"))
+    async def streams(request: Request) -> Response:
         """Every stream at this site or below it, with the columns that SQL sees."""
         await holdings.directory.refresh_all(await holdings.directory.sites(), _REFRESH_S)
         with holdings.view() as view:
-            return await asyncio.to_thread(lambda: json_response({"streams": _streams(view)}))
+            keys = filter(grant_of(request).covers, view.known())
+            return await asyncio.to_thread(lambda: json_response({"streams": _streams(view, keys)}))
 
-    @routes.get("/v1/partitions")
-    def partitions(stream: str | None = None) -> Response:
+    @routes.get("/v1/partitions", dependencies=needs("read"))
+    def partitions(request: Request, stream: str | None = None) -> Response:
         """This site's partitions, its replicas of others', and its rows that are not yet sealed."""
+
+        def is_wanted(key: str) -> bool:
+            return (stream is None or key == fold(stream)) and grant_of(request).covers(key)
+
         listed, unsealed = [], []
         with holdings.view() as view:
             for key, own in view.streams.items():
-                if stream is None or key == fold(stream):
+                if is_wanted(key):
                     shipped = ledger.shipped(key, (p.ranges for p in own.partitions))
                     listed += [
                         _partition(p, own.schema.name, view.site) | {"shipped_bytes": round(size)}
@@ -50,7 +58,7 @@ def router(holdings: Holdings, ledger: Ledger, workers: Workers) -> APIRouter:
                     if own.head.rows:
                         unsealed.append({"stream": own.schema.name, "rows": own.head.rows})
             for (site, key), held in view.held.items():
-                if stream is None or key == fold(stream):
+                if is_wanted(key):
                     schema = view.schemas(key).sites.get(site)
                     listed += [
                         _partition(replica, schema.name if schema else key, site)
@@ -59,7 +67,9 @@ def router(holdings: Holdings, ledger: Ledger, workers: Workers) -> APIRouter:
                     ]
         return json_response({"partitions": listed, "open": unsealed})
 
-    @routes.get("/v1/streams/{stream:path}/changes", responses=RESPONSES)
+    @routes.get(
+        "/v1/streams/{stream:path}/changes", dependencies=needs("read"), responses=RESPONSES
+    )
     async def read_changes(
         request: Request,
         stream: str,
@@ -75,6 +85,8 @@ def router(holdings: Holdings, ledger: Ledger, workers: Workers) -> APIRouter:
             return key in store.streams and store.streams[key].position != position
 
         await long_poll(request, holdings.changed.until(has_news, wait_s))
+        if not keyring.still_grants(grant_of(request)):
+            raise Unauthorized("The token has been revoked. Use another.")
         with holdings.view() as view:
             if key not in view.streams:
                 raise NotFound(f"This site has no stream {stream!r} of its own.")
@@ -87,9 +99,9 @@ def router(holdings: Holdings, ledger: Ledger, workers: Workers) -> APIRouter:
     return routes
 
 
-def _streams(view: View) -> list[dict[str, Any]]:
+def _streams(view: View, keys: Iterable[str]) -> list[dict[str, Any]]:
     listed = []
-    for key in view.known():
+    for key in keys:
         table, sites = view.table(key), view.schemas(key).sites
         assert table is not None
         tags = {fold(tag) for schema in sites.values() for tag in schema.tags}

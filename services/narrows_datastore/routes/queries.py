@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from narrows.model.batch import rfc3339
 from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
-from narrows.runtime.http import describe_faults, read_body, while_connected
+from narrows.runtime.auth import grant_of, needs
+from narrows.runtime.http import describe_faults, read_body, while_connected, worth_logging
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.query.coordinator import Coordinator
 from narrows_datastore.routes.answers import RESPONSES, accepted_format, rows_response
@@ -26,7 +27,7 @@ class Query(BaseModel, extra="forbid"):
 
 
 def router(coordinator: Coordinator, metrics: Metrics) -> APIRouter:
-    routes = APIRouter(tags=["query"])
+    routes = APIRouter(tags=["query"], dependencies=needs("read"))
     body = {
         "required": True,
         "content": {"application/json": {"schema": Query.model_json_schema()}},
@@ -39,7 +40,11 @@ def router(coordinator: Coordinator, metrics: Metrics) -> APIRouter:
         try:
             asked = _parse(await read_body(request, MAX_QUERY_BYTES))
             answering = coordinator.answer(
-                asked.sql, form, allow_partial=asked.allow_partial, timeout_s=asked.timeout_s
+                asked.sql,
+                form,
+                grant_of(request),
+                allow_partial=asked.allow_partial,
+                timeout_s=asked.timeout_s,
             )
             result = await while_connected(request, answering)
         except NarrowsError as error:
@@ -61,6 +66,7 @@ def router(coordinator: Coordinator, metrics: Metrics) -> APIRouter:
             "partitions_replicated": result.tally.replicated,
             "elapsed_ms": round(elapsed_s * 1000, 1),
         }
+        worth_logging(request, link_bytes=result.tally.link_bytes, missing=sorted(result.missing))
         return rows_response(result.rendered, form, facts)
 
     return routes

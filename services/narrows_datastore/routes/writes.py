@@ -10,6 +10,7 @@ from narrows.formats.bodies import decode_rows
 from narrows.model.errors import BadInput, Conflict
 from narrows.model.names import fold
 from narrows.model.schema import Identity
+from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import json_response
 from narrows_datastore.ingest import Ingest
 from narrows_datastore.maintenance import Maintenance
@@ -32,7 +33,7 @@ SourceName = Annotated[str, Query(min_length=1, max_length=128)]
 
 
 def router(store: Store, ingest: Ingest, maintenance: Maintenance) -> APIRouter:
-    routes = APIRouter(tags=["write"])
+    routes = APIRouter(tags=["write"], dependencies=needs("write"))
 
     @routes.post("/v1/streams/{stream:path}/rows", openapi_extra=_BODY)
     async def write_rows(
@@ -99,9 +100,9 @@ def router(store: Store, ingest: Ingest, maintenance: Maintenance) -> APIRouter:
         }
 
     @routes.post("/v1/flush")
-    async def flush() -> dict[str, str]:
+    async def flush(request: Request) -> dict[str, str]:
         """Seal this site's open rows. Answers when they are partitions."""
-        await maintenance.flush()
+        await maintenance.flush(grant_of(request).covers)
         return {"status": "ok"}
 
     return routes

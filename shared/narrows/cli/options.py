@@ -1,6 +1,16 @@
 """Options that every command which calls a site has."""
 
+import os
+
 import click
+
+from narrows.runtime.secret_files import read_secret
+
+
+def _token_in_file() -> str | None:
+    path = os.environ.get("NARROWS_TOKEN_FILE")
+    return read_secret(path) if path else None
+
 
 url = click.option(
     "--url",
@@ -10,7 +20,10 @@ url = click.option(
     help="The site's base URL. Also NARROWS_URL.",
 )
 token = click.option(
-    "--token", envvar="NARROWS_TOKEN", help="A token, if the site needs one. Also NARROWS_TOKEN."
+    "--token",
+    envvar="NARROWS_TOKEN",
+    default=_token_in_file,
+    help="A token, if the site needs one. Also NARROWS_TOKEN, or in NARROWS_TOKEN_FILE.",
 )
 ca = click.option(
     "--ca",

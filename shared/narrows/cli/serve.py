@@ -1,6 +1,8 @@
 """`narrows serve`."""
 
 import logging
+import signal
+import sys
 from pathlib import Path
 from typing import Any, get_args
 
@@ -30,17 +32,23 @@ def command(config: Path | None, **flags: Any) -> None:
 
     Every setting can also come from the YAML file or a NARROWS_* variable.
     """
+    # Recovery is safe to interrupt, and a container's first process would ignore the signal.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
     from narrows.runtime.app import open_app
+    from narrows.runtime.logs import start_logging
     from narrows.runtime.server import Server, listen
-    from narrows.runtime.settings import load_settings
+    from narrows.runtime.settings_sources import load_settings
+    from narrows.runtime.tls import serving
 
     settings = load_settings(flags, config)
-    logging.basicConfig(
-        level=settings.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
-    )
-    for library in ("httpx", "httpcore", "hpack", "uvicorn", "websockets", "filelock"):
-        logging.getLogger(library).setLevel(logging.WARNING)
-
+    start_logging(settings)
+    cert, key = settings.tls_cert, settings.tls_key
+    tls = serving(cert, key) if cert and key else None
     with open_app(settings) as app, listen(*settings.address) as listener:
-        log.info("Site %s is listening on http://%s", settings.site, settings.listen)
-        Server(app).run([listener])
+        scheme = "https" if tls else "http"
+        log.info("Site %s is listening on %s://%s", settings.site, scheme, settings.listen)
+        server = Server(app, tls)
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        server.run([listener])
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)

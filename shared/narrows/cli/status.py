@@ -6,15 +6,16 @@ from typing import Any
 
 import click
 import orjson
+from pydantic import ValidationError
 from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Table
 
 from narrows.cli import options, terminal
 from narrows.cli.terminal import plain
 from narrows.client import Client
-from narrows.model.errors import NarrowsError, Unauthorized
+from narrows.model.errors import NarrowsError, NotFound, Unauthorized
 from narrows.model.link import LinkBytes, Sites
+from narrows.model.status import Status
 
 _ROUTES = {
     "/v1/sites": ("broker", ["sites", "uplink"]),
@@ -29,7 +30,7 @@ _ROUTES = {
 @options.ca
 @click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
 def command(url: str, token: str | None, ca: str | None, as_json: bool) -> None:
-    """Show a site's links, the sites below it, and what it stores."""
+    """Show what is degraded at a site, its links, the sites below it, and what it stores."""
     with Client(url, token, ca=ca, timeout_s=30) as client:
         status = _gather(client, url)
     if as_json:
@@ -37,6 +38,10 @@ def command(url: str, token: str | None, ca: str | None, as_json: bool) -> None:
         return
     console = terminal.console()
     console.print(plain(f"Site {status['site']} at {url}"), style="bold")
+    for component, reason in status["degraded"].items():
+        console.print(plain(f"Degraded: {component}. {reason}"), style="yellow")
+    if not status["degraded"]:
+        console.print("Nothing is degraded.")
     if "sites" in status:
         _show_links(console, Sites.model_validate(status))
     if "partitions" in status:
@@ -54,14 +59,19 @@ def _gather(client: Client, url: str) -> dict[str, Any]:
         except (ValueError, TypeError):
             raise NarrowsError(f"What answers at {url} is not narrows. Check the URL.") from None
 
-    ready = get("/readyz")
-    status: dict[str, Any] = {"site": ready.get("site")}
+    try:
+        status = Status.model_validate(get("/v1/status")).model_dump()
+    except Unauthorized:
+        raise Unauthorized("The token is missing or wrong. Give it with --token.") from None
+    except (NotFound, ValidationError):
+        raise NarrowsError(f"What answers at {url} is not narrows. Check the URL.") from None
     gaps = []
     for path, (service, keys) in _ROUTES.items():
+        if status["services"].get(service) is False:
+            gaps.append(f"The {service} does not answer, so its part is not shown.")
+            continue
         try:
             answer = get(path)
-        except Unauthorized:
-            raise Unauthorized("The token is missing or wrong. Give it with --token.") from None
         except NarrowsError as error:
             gaps.append(
                 f"No {service} runs at this URL, so its part is not shown."
@@ -137,11 +147,7 @@ def _show_data(console: Console, status: dict[str, Any]) -> None:
 def _table(
     console: Console, words: list[str], figures: list[str], rows: Iterable[Sequence[str]]
 ) -> None:
-    table = Table(box=None, pad_edge=False)
-    for heading in words + figures:
-        table.add_column(heading, justify="left" if heading in words else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*map(plain, row))
+    table = terminal.table(words, figures, rows)
     if table.row_count:
         console.print()
         console.print(table, soft_wrap=False)

@@ -31,8 +31,9 @@ CATALOG = LinkRoute("/internal/catalog", "datastore", "control")
 FRAGMENT = LinkRoute("/internal/fragment", "datastore", "query")
 OFFERS = LinkRoute("/internal/offers", "datastore", "replication")
 TRANSFER = LinkRoute("/internal/transfer", "datastore", "replication")
+REPORT = LinkRoute("/internal/report", "manager", "control")
 
-LINK_ROUTES = {route.path: route for route in (CATALOG, FRAGMENT, OFFERS, TRANSFER)}
+LINK_ROUTES = {route.path: route for route in (CATALOG, FRAGMENT, OFFERS, TRANSFER, REPORT)}
 
 
 class LinkBytes(BaseModel):

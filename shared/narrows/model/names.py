@@ -1,6 +1,10 @@
 """Rules for the names of sites, streams and columns. A name is data: any script, any sign."""
 
 import re
+from functools import partial
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from narrows.model.errors import BadInput
 
@@ -34,6 +38,17 @@ def check_name(kind: str, name: str) -> str:
     if fold(name).startswith(INTERNAL_PREFIX):
         raise BadInput(f"The {kind} name {name!r} is reserved. Use another.")
     return name
+
+
+def _validated(kind: str, name: str) -> str:
+    try:
+        return check_name(kind, name)
+    except BadInput as error:
+        raise ValueError(error.detail) from None
+
+
+SiteName = Annotated[str, AfterValidator(partial(_validated, "site"))]
+StreamName = Annotated[str, AfterValidator(partial(_validated, "stream"))]
 
 
 def check_column_name(name: str) -> str:

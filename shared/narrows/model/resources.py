@@ -2,10 +2,18 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationInfo, field_validator
+from pydantic import BaseModel
 
-from narrows.model.errors import BadInput
-from narrows.model.names import check_name
+from narrows.model.names import SiteName, StreamName, fold
+
+REPLICATION_POLICY = "replication-policy"
+TOKEN = "token"
+
+SECRET_KINDS = frozenset({TOKEN})
+"""These never go on the bus, which others may read."""
+
+PENDING_HEADER = "narrows-pending"
+"""In the answer to a change, the services that have yet to apply it."""
 
 Strategy = Literal["ship-only", "replicate-all", "ski-rental"]
 
@@ -14,16 +22,8 @@ class ReplicationPolicy(BaseModel, frozen=True, extra="forbid"):
     """What this site copies from below. An absent `stream` or `site` matches every one."""
 
     strategy: Strategy
-    stream: str | None = None
-    site: str | None = None
-
-    @field_validator("stream", "site")
-    @classmethod
-    def _is_a_name(cls, name: str | None, info: ValidationInfo) -> str | None:
-        try:
-            return None if name is None else check_name(str(info.field_name), name)
-        except BadInput as error:
-            raise ValueError(error.detail) from None
+    stream: StreamName | None = None
+    site: SiteName | None = None
 
 
 class Resource(BaseModel):
@@ -40,6 +40,30 @@ class ResourceSet(BaseModel):
     resources: list[Resource]
 
 
+class Change(BaseModel):
+    """What turns the ResourceSet with the digest `follows` into the one with `digest`."""
+
+    kind: str
+    name: str
+    resource: Resource | None
+    """None for a deletion."""
+    follows: str
+    digest: str
+
+    def applied_to(self, before: ResourceSet) -> ResourceSet | None:
+        if before.digest != self.follows:
+            return None
+        return ResourceSet(
+            digest=self.digest, resources=replaced(before.resources, self.name, self.resource)
+        )
+
+
+def replaced(resources: list[Resource], name: str, resource: Resource | None) -> list[Resource]:
+    """In order of name."""
+    others = [each for each in resources if fold(each.name) != fold(name)]
+    return sorted([*others, resource] if resource else others, key=lambda each: fold(each.name))
+
+
 class Outcome(BaseModel):
     """The version of a resource that its consumer last saw, and why it failed if it did."""
 
@@ -48,10 +72,8 @@ class Outcome(BaseModel):
 
 
 class Report(BaseModel):
-    """Which ResourceSet a consumer holds, and what came of each resource in it."""
+    """Which ResourceSet some services hold, and what came of each resource in it."""
 
+    services: tuple[str, ...] = ()
     digest: str = ""
     outcomes: dict[str, Outcome] = {}
-
-
-REPLICATION_POLICY = "replication-policy"

@@ -1,90 +1,101 @@
 """Assembles the chosen services into one app."""
 
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
-from importlib.metadata import entry_points, version
+from importlib.metadata import entry_points
 
-from fastapi import APIRouter, FastAPI, Response
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    ProcessCollector,
-    generate_latest,
-)
+from fastapi import FastAPI
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, disable_created_metrics
 
+from narrows.backends.bus import Bus
+from narrows.backends.bus.local import LocalBus
 from narrows.model.errors import BadInput
-from narrows.runtime.auth import RequireToken
+from narrows.runtime import openapi, status
+from narrows.runtime.auth import Authenticate
+from narrows.runtime.disks import DiskMetrics
+from narrows.runtime.drain import Drain
 from narrows.runtime.folder import claim_folder
+from narrows.runtime.health import Health
 from narrows.runtime.http import answer_errors_as_problems
-from narrows.runtime.inprocess import InProcessTransport
+from narrows.runtime.keyring import Keyring, service_secret
 from narrows.runtime.peers import Peers
+from narrows.runtime.requests import Requests
+from narrows.runtime.resources import Consumer
 from narrows.runtime.service import Context, Service
 from narrows.runtime.settings import Settings
+from narrows.runtime.tls import trusting
 
 
 @contextmanager
 def open_app(settings: Settings) -> Iterator[FastAPI]:
     """Lock and recover each service's folder, and yield the app that serves them."""
     known = {point.name: point for point in entry_points(group="narrows.services")}
-    chosen = list(dict.fromkeys(settings.services or known))
+    chosen = tuple(dict.fromkeys(settings.services or known))
     if unknown := [name for name in chosen if name not in known]:
         raise BadInput(f"There is no service {unknown[0]!r}. Choose from {', '.join(known)}.")
 
-    token = settings.token.get_secret_value() if settings.token else None
-    peers = Peers(token)
-    metrics = CollectorRegistry()
-    ProcessCollector(registry=metrics)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    trusted, metrics = trusting(settings.tls_ca), CollectorRegistry()
+    peers, bus = Peers(service_secret(settings), trusted), _bus(settings, trusted)
+    health, drain = Health(metrics), Drain(settings.drain_s)
+    backlog = Gauge(
+        "narrows_bus_backlog", "What is yet to be published.", ["topic"], registry=metrics
+    )
+    site = status.SiteStatus(settings.site, peers, health)
     services: list[Service] = []
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with AsyncExitStack() as running:
             running.push_async_callback(peers.aclose)
+            running.push_async_callback(bus.close)
             for service in services:
                 await running.enter_async_context(service.running())
-            yield
+            loops = [keyring.follow(), site.watch_peers()]
+            loops += [health.watch("kafka", bus.check)] if settings.kafka_brokers else []
+            async with health.vital(chosen[0], *loops):
+                yield
 
-    app = FastAPI(
-        title="narrows",
-        version=version("narrows"),
-        lifespan=lifespan,
-        docs_url=None,
-        redoc_url=None,
-    )
+    app = FastAPI(title="narrows", version=site.version, lifespan=lifespan, openapi_url=None)
+    app.state.drain = drain
     answer_errors_as_problems(app)
-    if token:
-        app.add_middleware(RequireToken, token=token)
+    for name in chosen:
+        peers.add_local(name, app)
     for name in known:
-        if name in chosen:
-            peers.add(name, f"http://{name}", InProcessTransport(app))
-        elif url := getattr(settings, f"{name}_url", None):
-            peers.add(name, str(url), None)
+        if name not in chosen and (url := getattr(settings, f"{name}_url", None)):
+            peers.add_remote(name, str(url))
 
-    with ExitStack() as folders:
-        for name in chosen:
-            folder = folders.enter_context(claim_folder(settings.data.absolute() / name))
-            services.append(known[name].load()(Context(settings, folder, peers, metrics)))
+    with ExitStack() as locks:
+        data = settings.data.absolute()
+        folders = {name: locks.enter_context(claim_folder(data / name)) for name in chosen}
+        keyring = Keyring(Consumer(chosen, settings, folders[min(chosen)], peers, bus))
+        for name, folder in folders.items():
+            context = Context(
+                (name,), settings, folder, peers, bus, metrics, backlog, health, keyring, drain
+            )
+            services.append(known[name].load()(context))
             app.include_router(services[-1].router)
-        app.include_router(_health(settings.site, chosen, metrics))
+            app.state.error_forms |= services[-1].error_forms
+        app.include_router(status.router(site, health, drain, metrics))
+        app.include_router(openapi.router(app, peers))
+        app.add_middleware(Authenticate, keyring=keyring)
+        app.add_middleware(Requests, drain=drain, metrics=metrics)
+        ProcessCollector(registry=metrics)
+        metrics.register(DiskMetrics(folders))
         yield app
 
 
-def _health(site: str, services: list[str], metrics: CollectorRegistry) -> APIRouter:
-    router = APIRouter(tags=["health"])
+def _bus(settings: Settings, trusted: ssl.SSLContext) -> Bus:
+    if not settings.kafka_brokers:
+        return LocalBus()
+    # Imported when used, which spares a small box's memory.
+    from narrows.backends.bus.kafka import KafkaBus, Sasl, default_prefix
 
-    @router.get("/healthz")
-    async def alive() -> dict[str, str]:
-        """The process answers."""
-        return {"status": "ok"}
-
-    @router.get("/readyz")
-    async def ready() -> dict[str, str | list[str]]:
-        """Recovery is over, and the services named here take requests."""
-        return {"status": "ok", "site": site, "services": services}
-
-    @router.get("/metrics", response_class=Response)
-    def scrape() -> Response:
-        """Prometheus metrics."""
-        return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
-
-    return router
+    sasl = None
+    if settings.kafka_username and settings.kafka_password:
+        password = settings.kafka_password.get_secret_value()
+        sasl = Sasl(settings.kafka_sasl, settings.kafka_username, password)
+    prefix = settings.kafka_prefix or default_prefix(settings.site)
+    tls = trusted if settings.kafka_tls else None
+    return KafkaBus(settings.kafka_brokers, prefix, tls=tls, sasl=sasl)

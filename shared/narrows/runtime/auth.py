@@ -1,43 +1,84 @@
-"""The site's token, checked before any route sees a request."""
+"""Who is calling, and whether a route is theirs to call."""
 
 import base64
-import hmac
+import binascii
+from typing import Any
 
+from fastapi import Security
+from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Send
+from starlette.types import Scope as Request
 
-from narrows.model.errors import Unauthorized
-from narrows.runtime.http import problem_response
+from narrows.model.errors import Forbidden, NarrowsError
+from narrows.model.tokens import Scope
+from narrows.runtime.browsers import refuse_foreign_pages
+from narrows.runtime.http import HEALTH_PATHS, INTERNAL, error_response
+from narrows.runtime.keyring import Grant, Keyring
 
-_OPEN_PATHS = frozenset({"/healthz", "/readyz"})
+SCHEME = "token"
 
 
-class RequireToken:
-    def __init__(self, app: ASGIApp, token: str) -> None:
+class Authenticate:
+    """Lets only known callers reach a route, and only the site's services an internal one."""
+
+    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
         self._app = app
-        self._token = token.encode()
+        self._keyring = keyring
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (
-            scope["type"] == "lifespan"
-            or scope["path"] in _OPEN_PATHS
-            or hmac.compare_digest(_presented(HTTPConnection(scope)), self._token)
-        ):
-            await self._app(scope, receive, send)
+    async def __call__(self, scope: Request, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            try:
+                await self._admit(HTTPConnection(scope))
+            except NarrowsError as refusal:
+                await error_response(scope, refusal)(scope, receive, send)
+                return
+        await self._app(scope, receive, send)
+
+    async def _admit(self, connection: HTTPConnection) -> None:
+        path = connection.scope["path"]
+        if not self._keyring.guarded:
+            refuse_foreign_pages(connection)
+        if path in HEALTH_PATHS:
             return
-        refusal = Unauthorized("The token is missing or wrong. Send `Authorization: Bearer TOKEN`.")
-        await problem_response(refusal)(scope, receive, send)
+        grant = connection.scope["auth"] = await self._keyring.identify(_presented(connection))
+        if path.startswith(INTERNAL) and not grant.internal:
+            raise Forbidden("Routes under /internal are for this site's own services.")
+
+
+class _Needs(HTTPBearer):
+    def __init__(self, scopes: tuple[Scope, ...]) -> None:
+        super().__init__(scheme_name=SCHEME, description="Made by `narrows token create`.")
+        self._scopes = scopes
+
+    async def __call__(self, connection: HTTPConnection) -> None:
+        grant = grant_of(connection)
+        if grant.scopes.isdisjoint(self._scopes):
+            raise Forbidden(
+                f"This needs a token with the scope {' or '.join(self._scopes)}, which "
+                f"{grant.name} lacks. Make one with `narrows token create`."
+            )
+
+
+def needs(*scopes: Scope) -> list[Any]:
+    """The `dependencies` of a route that any one of `scopes` may call."""
+    return [Security(_Needs(scopes), scopes=scopes)]
+
+
+def grant_of(connection: HTTPConnection) -> Grant:
+    grant: Grant = connection.scope["auth"]
+    return grant
 
 
 def _presented(connection: HTTPConnection) -> bytes:
     """The token, in any of the places where InfluxDB's clients put it too."""
     scheme, _, value = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() in ("bearer", "token"):
-        return value.encode("latin-1")
+        return value.strip(" ").encode("latin-1")
     if scheme.lower() == "basic":
         try:
-            return base64.b64decode(value).partition(b":")[2]
-        except ValueError:
+            return base64.b64decode(value.encode("latin-1")).partition(b":")[2]
+        except binascii.Error:
             return b""
     if connection.scope["path"] == "/write":
         return connection.query_params.get("p", "").encode()

@@ -11,15 +11,22 @@ import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import Scope
 
 from narrows.formats.problems import PROBLEM_JSON
 from narrows.model.errors import BadInput, NarrowsError, TooLarge, Unavailable, UnsupportedFormat
+from narrows.runtime.drain import Drain
+from narrows.runtime.tasks import race
 
 T = TypeVar("T")
 
+ErrorForm = Callable[[NarrowsError], Response]
+
+HEALTH_PATHS = frozenset({"/healthz", "/readyz"})
+INTERNAL = "/internal/"
+LOG_FACTS = "narrows.log_facts"
 RETRY_AFTER_S = 2
-DRAIN_S = 2
 BODY_SILENCE_S = 60
 MAX_WAIT_S = 3600
 
@@ -39,6 +46,22 @@ def problem_response(error: NarrowsError) -> Response:
     return Response(orjson.dumps(problem), error.status, error_headers(error.status), PROBLEM_JSON)
 
 
+def error_response(scope: Scope, error: NarrowsError) -> Response:
+    """In the form that the request's route has, and with a line in the log."""
+    worth_logging(HTTPConnection(scope), error=error.detail[:500])
+    form: ErrorForm = scope["app"].state.error_forms.get(scope["path"], problem_response)
+    return form(error)
+
+
+def stopping_error() -> Unavailable:
+    return Unavailable("The service is stopping. Try again shortly.", stopping=True)
+
+
+def worth_logging(request: HTTPConnection, **facts: object) -> None:
+    """Raise the request's line in the log from debug to info, and add `facts` to it."""
+    request.scope.setdefault(LOG_FACTS, {}).update(facts)
+
+
 def describe_faults(faults: Sequence[Mapping[str, Any]]) -> str:
     """The first few of pydantic's faults, as one line that names each field."""
     lines = []
@@ -50,29 +73,34 @@ def describe_faults(faults: Sequence[Mapping[str, Any]]) -> str:
 
 
 def answer_errors_as_problems(app: FastAPI) -> None:
+    app.state.error_forms = {}
+
     @app.exception_handler(NarrowsError)
-    async def ours(_: Request, error: NarrowsError) -> Response:
-        return problem_response(error)
+    async def ours(request: Request, error: NarrowsError) -> Response:
+        return error_response(request.scope, error)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         faults = describe_faults(error.errors())
-        return problem_response(BadInput(f"The request is not valid. {faults}."))
+        return error_response(request.scope, BadInput(f"The request is not valid. {faults}."))
 
     @app.exception_handler(HTTPException)
-    async def routing(request: Request, error: HTTPException) -> Response:
-        detail = f"{request.method} {request.url.path}: {error.detail}. See /openapi.json."
+    async def routing(request: HTTPConnection, error: HTTPException) -> Response:
+        method, path = request.scope.get("method", "GET"), request.scope["path"]
+        detail = f"{method} {path}: {error.detail}. See /openapi.json."
         problem = {"type": "about:blank", "title": error.detail, "status": error.status_code}
         body = orjson.dumps(problem | {"detail": detail})
         return Response(body, error.status_code, error.headers, PROBLEM_JSON)
 
+    async def no_route(scope: Scope, *_: object) -> None:
+        """Starlette's own would refuse a WebSocket with 403, which reads as a wrong token."""
+        raise HTTPException(404)
+
+    app.router.default = no_route
+
     @app.exception_handler(ClientDisconnect)
     async def gone(_: Request, __: ClientDisconnect) -> Response:
         return Response(status_code=499)
-
-    @app.exception_handler(Exception)
-    async def unforeseen(_: Request, __: Exception) -> Response:
-        return problem_response(NarrowsError("narrows failed here. The site's log has the cause."))
 
 
 async def read_body(
@@ -115,45 +143,30 @@ def _too_large(max_bytes: int) -> TooLarge:
     return TooLarge(f"The body is larger than the limit of {max_bytes} bytes. Send less at a time.")
 
 
-def stopping(app: FastAPI) -> asyncio.Event:
-    """Set once the process has been told to stop."""
-    if not hasattr(app.state, "stopping"):
-        app.state.stopping = asyncio.Event()
-    event: asyncio.Event = app.state.stopping
-    return event
-
-
-async def while_connected(
-    request: Request, work: Coroutine[Any, Any, T], *, drain_s: float = DRAIN_S
-) -> T:
+async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     """Await `work`, and cancel it if the caller hangs up. Read the body first.
 
-    Once the process is told to stop, `work` has `drain_s` left. Then this raises Unavailable.
+    Raises Unavailable if the process is stopping, and the work's time to drain has run out.
     """
-
-    async def hung_up() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-
-    async def drained() -> None:
-        await stopping(request.app).wait()
-        await asyncio.sleep(drain_s)
-
-    working, draining = asyncio.create_task(work), asyncio.create_task(drained())
-    tasks = [working, draining, asyncio.create_task(hung_up())]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    if not working.cancelled():
-        return working.result()
-    if draining in done:
-        raise Unavailable("The service is stopping. Try again shortly.", stopping=True)
-    raise ClientDisconnect
+    drain: Drain = request.app.state.drain
+    return await _until(request, work, drain.out_of_time())
 
 
 async def long_poll(request: Request, waiting: Coroutine[Any, Any, T]) -> T:
     """`while_connected` for work that only waits, and so need not hold up a stop."""
-    return await while_connected(request, waiting, drain_s=0)
+    drain: Drain = request.app.state.drain
+    return await _until(request, waiting, drain.begun.wait())
+
+
+async def _until(
+    request: Request, work: Coroutine[Any, Any, T], stopped: Coroutine[Any, Any, object]
+) -> T:
+    async def hung_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, stopping = asyncio.create_task(work), asyncio.create_task(stopped)
+    done = await race(working, stopping, asyncio.create_task(hung_up()))
+    if not working.cancelled():
+        return working.result()
+    raise stopping_error() if stopping in done else ClientDisconnect

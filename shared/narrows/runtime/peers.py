@@ -1,34 +1,54 @@
 """How a service reaches the other services of its site, in this process or over REST."""
 
+import asyncio
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import httpx
+from pydantic import BaseModel, ValidationError
+from starlette.types import ASGIApp
 
-from narrows.model.errors import Unavailable
+from narrows.formats.problems import read_problem
+from narrows.model.errors import NarrowsError, Unauthorized, Unavailable
+from narrows.runtime import request_ids
+from narrows.runtime.inprocess import InProcessTransport
+
+M = TypeVar("M", bound=BaseModel)
+
+IN_PROCESS_HOST = "in-process.invalid"
+SERVICE_AGENT = b"narrows-service"
 
 # Callers set an overall deadline of their own, since httpx times each read separately.
 _TIMEOUT = httpx.Timeout(None, connect=5)
 
 
 class Peers:
-    def __init__(self, token: str | None = None) -> None:
-        self._headers = {"authorization": f"Bearer {token}".encode()} if token else {}
+    def __init__(self, secret: str | None, trusted: ssl.SSLContext) -> None:
+        self.local: list[str] = []
+        """The services in this process."""
+        self.remote: dict[str, list[str]] = {}
+        """By the URL of each other process, its services."""
+        self._headers = {"user-agent": SERVICE_AGENT.decode()}
+        self._headers |= {"authorization": f"Bearer {secret}"} if secret else {}
+        self._trusted = trusted
         self._clients: dict[str, httpx.AsyncClient] = {}
 
-    def add(self, service: str, url: str, transport: httpx.AsyncBaseTransport | None) -> None:
-        self._clients[service] = httpx.AsyncClient(
-            base_url=url,
-            transport=transport,
-            headers=self._headers,  # type: ignore[arg-type]
-            timeout=_TIMEOUT,
-            # Long polls hold connections, and idle ones must close before the server's do.
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
-            trust_env=False,
-        )
+    def add_local(self, service: str, app: ASGIApp) -> None:
+        self.local.append(service)
+        self._add(service, f"http://{IN_PROCESS_HOST}", InProcessTransport(app))
+
+    def add_remote(self, service: str, url: str) -> None:
+        self.remote.setdefault(url, []).append(service)
+        self._add(service, url, None)
+
+    @property
+    def services(self) -> list[str]:
+        """All that this site is set up to have."""
+        return list(self._clients)
 
     def has(self, service: str) -> bool:
-        """Whether this site is set up to have `service` at all."""
         return service in self._clients
 
     def client(self, service: str) -> httpx.AsyncClient:
@@ -36,9 +56,56 @@ class Peers:
             raise Unavailable(f"This process has no {service}. Run one, and set {service}_url.")
         return self._clients[service]
 
+    async def request(
+        self, service: str, path: str, *, within_s: float, method: str = "GET", **options: Any
+    ) -> httpx.Response:
+        """A successful answer. Raises the service's own error, or Unavailable."""
+        try:
+            with reaching(f"this site's {service}"):
+                async with asyncio.timeout(within_s):
+                    response = await self.client(service).request(method, path, **options)
+        except TimeoutError:
+            raise Unavailable(f"This site's {service} gave no answer in {within_s:g} s.") from None
+        if response.is_success:
+            return response
+        problem = read_problem(response.status_code, response.content)
+        if isinstance(problem, Unauthorized) or response.status_code == httpx.codes.FORBIDDEN:
+            raise NarrowsError(
+                f"This site's {service} refuses its other services. Give all the same token."
+            )
+        raise problem
+
+    async def fetch(self, service: str, path: str, kind: type[M], **options: Any) -> M:
+        """`request`, for an answer in JSON."""
+        response = await self.request(service, path, **options)
+        try:
+            return kind.model_validate_json(response.content)
+        except ValidationError as error:
+            raise NarrowsError(
+                f"What answers at {service}_url is not a {service}. Correct it."
+            ) from error
+
     async def aclose(self) -> None:
         for client in self._clients.values():
             await client.aclose()
+
+    def _add(self, service: str, url: str, transport: httpx.AsyncBaseTransport | None) -> None:
+        self._clients[service] = httpx.AsyncClient(
+            base_url=url,
+            transport=transport,
+            headers=self._headers,
+            timeout=_TIMEOUT,
+            # Long polls hold connections, and idle ones must close before the server's do.
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+            verify=self._trusted,
+            trust_env=False,
+            event_hooks={"request": [_pass_request_id]},
+        )
+
+
+async def _pass_request_id(request: httpx.Request) -> None:
+    if request_id := request_ids.current():
+        request.headers[request_ids.HEADER] = request_id
 
 
 @contextmanager
@@ -47,4 +114,5 @@ def reaching(what: str) -> Iterator[None]:
     try:
         yield
     except httpx.TransportError as error:
-        raise Unavailable(f"Cannot reach {what}: {str(error) or type(error).__name__}") from error
+        cause = (str(error) or type(error).__name__).rstrip(".")
+        raise Unavailable(f"Cannot reach {what}: {cause}.") from error

@@ -5,10 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import httpx
-from pydantic import ValidationError
 
 from narrows.formats.problems import read_problem
-from narrows.model.errors import SiteUnreachable, Unavailable
+from narrows.model.errors import NarrowsError, SiteUnreachable, TooLarge, Unavailable
 from narrows.model.link import LinkRoute, Sites
 from narrows.runtime.peers import Peers, reaching
 from narrows.runtime.relay import RELAY_PATH, Part, Record, read_records
@@ -29,16 +28,13 @@ class Remote:
         Raises Unavailable if the broker cannot be reached.
         """
         query = {} if after is None else {"after": after, "wait_s": str(wait_s)}
-        with reaching("this site's broker"):
-            response = await self._peers.client("broker").get(
-                "/v1/sites", params=query, timeout=wait_s + _BROKER_ANSWERS_WITHIN_S
-            )
-        if not response.is_success:
-            raise _broker_failed(response)
+        within_s = wait_s + _BROKER_ANSWERS_WITHIN_S
         try:
-            return Sites.model_validate_json(response.content)
-        except ValidationError as error:
-            raise Unavailable("What answers at broker_url is not a broker. Correct it.") from error
+            return await self._peers.fetch(
+                "broker", "/v1/sites", Sites, params=query, within_s=within_s
+            )
+        except NarrowsError as error:
+            raise Unavailable(error.detail) from error
 
     @asynccontextmanager
     async def call(
@@ -81,8 +77,13 @@ class Reply:
         while (record := await self._next()).part == Part.BODY:
             yield record.content
 
-    async def read(self) -> bytes:
-        return b"".join([chunk async for chunk in self.chunks()])
+    async def read(self, max_bytes: int) -> bytes:
+        content = bytearray()
+        async for chunk in self.chunks():
+            content += chunk
+            if len(content) > max_bytes:
+                raise TooLarge(f"Another site sent a message of over {max_bytes} bytes.")
+        return bytes(content)
 
     async def _next(self) -> Record:
         async with self._attempt.step():

@@ -3,24 +3,37 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from narrows.formats.problems import read_problem
-from narrows.model.errors import NarrowsError, Unavailable
-from narrows.model.resources import Outcome, Report, ResourceSet
+from narrows.backends.bus import Bus, Record
+from narrows.model.resources import SECRET_KINDS, Change, Outcome, Report, ResourceSet
+from narrows.runtime.feeds import POLL_S, follow
 from narrows.runtime.folder import write_durably
 from narrows.runtime.http import describe_faults
-from narrows.runtime.peers import reaching
-from narrows.runtime.service import Context
+from narrows.runtime.peers import Peers
+from narrows.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
 Spec = TypeVar("Spec", bound=BaseModel)
 
-_POLL_S = 60
-_RETRY_S = 0.5
+
+@dataclass(frozen=True)
+class Consumer:
+    services: tuple[str, ...]
+    """Those for which it reports to the manager."""
+    settings: Settings
+    folder: Path
+    peers: Peers
+    bus: Bus
+
+    def bus_from(self, service: str) -> Bus | None:
+        """The bus, if what `service` publishes reaches this process."""
+        return self.bus if self.settings.kafka_brokers or service in self.peers.local else None
 
 
 class ResourceCache(Generic[Spec]):
@@ -28,22 +41,25 @@ class ResourceCache(Generic[Spec]):
 
     def __init__(
         self,
-        context: Context,
+        consumer: Consumer,
         kind: str,
         spec: type[Spec],
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
-        """Loads the copy cached in the service's folder, so it may block."""
+        """Loads the copy cached in the consumer's folder, so it may block."""
         self.specs: dict[str, Spec] = {}
         """By resource name. A change replaces the dictionary, and never alters it."""
-        self._peers = context.peers
+        self.known = False
+        """Whether the manager has given them, in this run or an earlier one."""
+        self._consumer = consumer
         self._kind = kind
         self._spec = spec
         self._on_change = on_change
-        self._path = context.folder / f"resources-{kind}.json"
-        self._report = Report()
+        self._path = consumer.folder / f"resources-{kind}.json"
+        self._held = ResourceSet(digest="", resources=[])
+        self._outcomes: dict[str, Outcome] = {}
         try:
-            self._apply(ResourceSet.model_validate_json(self._path.read_bytes()))
+            self._use(ResourceSet.model_validate_json(self._path.read_bytes()))
         except FileNotFoundError:
             pass
         except (OSError, ValidationError):
@@ -51,35 +67,36 @@ class ResourceCache(Generic[Spec]):
 
     async def follow(self) -> None:
         """Keep `specs` current until cancelled. Returns at once if the site has no manager."""
-        if not self._peers.has("manager"):
-            return
-        complaint = None
-        while True:
-            try:
-                wanted = await self._poll()
-            except (NarrowsError, ValidationError) as error:
-                # An outage mends itself. A wrong token or URL needs an operator, who is told once.
-                if not isinstance(error, Unavailable) and str(error) != complaint:
-                    complaint = str(error)
-                    log.warning("The manager does not give %s: %s", self._kind, error)
-                await asyncio.sleep(_RETRY_S)
-                continue
-            if wanted.digest != self._report.digest:
-                await asyncio.to_thread(self._save, wanted)
-                self._apply(wanted)
-                self._on_change()
+        if self._consumer.peers.has("manager"):
+            bus = None if self._kind in SECRET_KINDS else self._consumer.bus_from("manager")
+            await follow(bus, "resources", poll=self._poll, apply=self._apply, hear=self._hear)
 
-    async def _poll(self) -> ResourceSet:
-        with reaching("this site's manager"):
-            response = await self._peers.client("manager").post(
-                f"/internal/resources/{self._kind}",
-                params={"wait_s": _POLL_S},
-                json=self._report.model_dump(),
-                timeout=_POLL_S + 10,
-            )
-        if not response.is_success:
-            raise read_problem(response.status_code, response.content)
-        return ResourceSet.model_validate_json(response.content)
+    async def _poll(self, lag_s: float) -> ResourceSet:
+        report = Report(
+            services=self._consumer.services, digest=self._held.digest, outcomes=self._outcomes
+        )
+        return await self._consumer.peers.fetch(
+            "manager",
+            f"/internal/resources/{self._kind}",
+            ResourceSet,
+            method="POST",
+            params={"wait_s": POLL_S, "lag_s": lag_s},
+            json=report.model_dump(),
+            within_s=POLL_S + 15,
+        )
+
+    def _hear(self, record: Record) -> ResourceSet | None:
+        if record.key != self._kind:
+            return None
+        return Change.model_validate_json(record.value).applied_to(self._held)
+
+    async def _apply(self, wanted: ResourceSet) -> None:
+        if self.known and wanted.resources == self._held.resources:
+            self._held = wanted
+            return
+        await asyncio.to_thread(self._save, wanted)
+        self._use(wanted)
+        self._on_change()
 
     def _save(self, wanted: ResourceSet) -> None:
         try:
@@ -87,7 +104,7 @@ class ResourceCache(Generic[Spec]):
         except OSError as error:
             log.warning("Cannot write %s: %s. It applies until a restart.", self._path, error)
 
-    def _apply(self, wanted: ResourceSet) -> None:
+    def _use(self, wanted: ResourceSet) -> None:
         """A resource that this version cannot read is reported, and holds up no other."""
         specs, outcomes = {}, {}
         for resource in wanted.resources:
@@ -97,5 +114,4 @@ class ResourceCache(Generic[Spec]):
             except ValidationError as error:
                 fault = describe_faults(error.errors())
             outcomes[resource.name] = Outcome(version=resource.version, error=fault)
-        self.specs = specs
-        self._report = Report(digest=wanted.digest, outcomes=outcomes)
+        self.specs, self._outcomes, self._held, self.known = specs, outcomes, wanted, True

@@ -1,7 +1,9 @@
 """Serves an app on a socket, and stops it promptly and quietly."""
 
+import logging
 import signal
 import socket
+import ssl
 from types import FrameType
 
 import uvicorn
@@ -9,24 +11,29 @@ from fastapi import FastAPI
 
 from narrows.model.errors import NarrowsError
 from narrows.model.link import MAX_MESSAGE_BYTES
-from narrows.runtime.http import DRAIN_S, stopping
+from narrows.runtime.drain import Drain
+
+log = logging.getLogger(__name__)
+
+_CLOSE_WITHIN_S = 1
 
 
 class Server(uvicorn.Server):
-    def __init__(self, app: FastAPI) -> None:
+    def __init__(self, app: FastAPI, tls: ssl.SSLContext | None = None) -> None:
         options = uvicorn.Config(
             app,
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_graceful_shutdown=DRAIN_S + 1,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
+            timeout_graceful_shutdown=_CLOSE_WITHIN_S,
             ws_max_size=MAX_MESSAGE_BYTES,
             # The link compresses and keeps itself alive, so that it can meter both.
             ws_per_message_deflate=False,
             ws_ping_interval=None,
         )
         super().__init__(options)
-        self._stopping = stopping(app)
+        self._drain: Drain = app.state.drain
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A stop that was asked for is a success, where uvicorn would die of the signal."""
@@ -34,7 +41,10 @@ class Server(uvicorn.Server):
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._stopping.set()
+        """The drain comes first, since uvicorn begins by closing the links that queries need."""
+        log.info("Stopping")
+        if not await self._drain.run():
+            log.warning("Some requests did not finish within drain_s, and are cut short")
         await super().shutdown(sockets)
 
 

@@ -1,10 +1,9 @@
-"""Every setting of a site: from flags, then `NARROWS_*` variables, then a YAML file."""
+"""Every setting of a site."""
 
 import ipaddress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     AfterValidator,
     AnyHttpUrl,
@@ -16,14 +15,12 @@ from pydantic import (
     PositiveInt,
     RedisDsn,
     SecretStr,
-    ValidationError,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from narrows.model.errors import BadInput
 from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
-from narrows.model.names import check_name
+from narrows.model.names import SiteName
 from narrows.model.resources import Strategy
 
 MiB = 2**20
@@ -42,16 +39,16 @@ def _address(listen: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 def _checked_listen(listen: str) -> str:
     _address(listen)
     return listen
-
-
-def _checked_site(name: str) -> str:
-    try:
-        return check_name("site", name)
-    except BadInput as error:
-        raise ValueError(error.detail) from None
 
 
 def _checked_secret(secret: SecretStr) -> SecretStr:
@@ -75,9 +72,7 @@ class Settings(BaseSettings):
         env_prefix="NARROWS_", env_ignore_empty=True, frozen=True, coerce_numbers_to_str=True
     )
 
-    site: Annotated[str, AfterValidator(_checked_site)] = Field(
-        description="This site's name, unique in the fleet."
-    )
+    site: SiteName = Field(description="This site's name, unique in the fleet.")
     data: Path = Field(description="The data folder. Each service keeps a subfolder of its own.")
     listen: Address = Field("127.0.0.1:8420", description="The address to listen on.")
     services: Annotated[list[str], NoDecode, BeforeValidator(_split)] = Field(
@@ -199,51 +194,18 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _guarded_off_loopback(self) -> Self:
-        host = self.address[0]
-        try:
-            loopback = ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            loopback = host == "localhost"
-        if not loopback and not (self.token and self.token.get_secret_value()):
+        if not (is_loopback(self.address[0]) or self.token):
             raise ValueError(
                 f"{self.listen} is not a loopback address, so the site needs a token. "
                 "Set NARROWS_TOKEN, or listen on 127.0.0.1"
             )
         return self
 
-
-def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings:
-    """Raises BadInput naming the key, where it was set and what is wrong with it."""
-    layers = {
-        f"in {config}": _read_config(config) if config else {},
-        "in the environment": EnvSettingsSource(Settings)(),
-        "on the command line": {key: value for key, value in flags.items() if value is not None},
-    }
-    values = {key: value for layer in layers.values() for key, value in layer.items()}
-    origins = {key: origin for origin, layer in layers.items() for key in layer}
-    try:
-        return Settings(**values)
-    except ValidationError as error:
-        faults = []
-        for fault in error.errors():
-            reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
-            key = str(fault["loc"][0]) if fault["loc"] else None
-            if key is None:
-                faults.append(f"{reason}.")
-            elif fault["type"] == "missing":
-                faults.append(f"The setting {key} is missing. Give it with --{key}.")
-            elif fault["type"] == "extra_forbidden":
-                faults.append(f"There is no setting {key} ({origins[key]}).")
-            else:
-                faults.append(f"The setting {key} ({origins[key]}) is wrong: {reason}.")
-        raise BadInput("\n".join(faults)) from None
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise BadInput(f"Cannot read the settings in {path}: {error}") from None
-    if not isinstance(content, dict):
-        raise BadInput(f"{path} must hold settings as lines of `key: value`.")
-    return {str(key).replace("-", "_"): value for key, value in content.items()}
+    @model_validator(mode="after")
+    def _pairs_are_whole(self) -> Self:
+        for one, other in (("tls_cert", "tls_key"), ("kafka_username", "kafka_password")):
+            if (getattr(self, one) is None) != (getattr(self, other) is None):
+                raise ValueError(
+                    f"The settings {one} and {other} go together. Give both or neither"
+                )
+        return self

@@ -6,7 +6,6 @@ from urllib.parse import quote
 import pytest
 import trustme
 from redis import Redis
-from structlog.testing import capture_logs
 
 from narrows.backends.state.redis import RedisStore
 from narrows.model.errors import Unavailable
@@ -124,13 +123,12 @@ async def test_tls_trusts_the_given_authority_alone(
     ],
 )
 async def test_a_redis_that_may_lose_state_is_warned_of_once(
-    start_redis, store_at, options, remedies
+    start_redis, store_at, options, remedies, caplog
 ):
     store = store_at(start_redis(*options).url)
-    with capture_logs() as logs:
-        await asyncio.gather(store.check(), store.check())
-        await store.put("rule", "a", {})
-    assert [entry["remedy"] for entry in logs] == remedies
+    await asyncio.gather(store.check(), store.check())
+    await store.put("rule", "a", {})
+    assert [entry.remedy for entry in caplog.records] == remedies
 
 
 async def test_without_persistence_a_restart_leaves_an_empty_store_that_works(

@@ -1,43 +1,26 @@
-"""The contract of a state store, and moving between two."""
+"""The contract of a state store."""
 
 import asyncio
-import itertools
 
 import pytest
 
-from narrows.backends.state.moving import move
 from narrows.backends.state.redis import RedisStore
 from narrows.backends.state.sqlite import SqliteStore
 from narrows.model.errors import Unavailable
 from narrows.model.resources import Resource
 
 
-@pytest.fixture
-def opener(request, tmp_path):
-    """Given a side, makes a function that opens that side's one store."""
-
-    def of(side):
-        if side == "sqlite":
-            return lambda: SqliteStore(tmp_path / "state.sqlite")
-        server = request.getfixturevalue("redis_server")
-        return lambda: RedisStore(server.url, "plant")
-
-    return of
-
-
 @pytest.fixture(params=["sqlite", "redis"])
-def open_store(request, opener):
-    return opener(request.param)
+def open_store(request, tmp_path):
+    if request.param == "sqlite":
+        return lambda: SqliteStore(tmp_path / "state.sqlite")
+    server = request.getfixturevalue("redis_server")
+    return lambda: RedisStore(server.url, "plant")
 
 
 @pytest.fixture
 def store(open_store, closed):
     return closed(open_store())
-
-
-@pytest.fixture(params=[("sqlite", "redis"), ("redis", "sqlite")], ids="-to-".join)
-def pair(request, opener, closed):
-    return [closed(opener(side)()) for side in request.param]
 
 
 async def specs(store, kind):
@@ -108,48 +91,3 @@ async def test_a_damaged_sqlite_file_is_named(tmp_path, closed):
     path.write_bytes(content[:4096].ljust(len(content), b"\xff"))
     with pytest.raises(Unavailable, match=r"state\.sqlite: .* restore"):
         await closed(SqliteStore(path)).check()
-
-
-async def test_moving_empties_the_source_and_the_target_keeps_its_own(pair):
-    source, target = pair
-    for kind, name in [("rule", "z"), ("rule", "a"), ("policy", "Both"), ("other", "stays")]:
-        await source.put(kind, name, {"from": "source"})
-    own = await target.put("policy", "both", {"from": "target"})
-
-    assert await move(source, target, ["rule", "policy"]) == 2
-    a, z = await target.resources("rule")
-    assert (a.name, z.name, a.spec) == ("a", "z", {"from": "source"})
-    assert own.version < z.version < a.version
-    assert await target.resources("policy") == [own]
-    assert await source.resources("rule") == await source.resources("policy") == []
-    assert await specs(source, "other") == {"stays": {"from": "source"}}
-    assert await move(source, target, ["rule", "policy"]) == 0
-
-
-class Failing:
-    """A store that fails once `calls` runs out."""
-
-    def __init__(self, store, calls):
-        self._store, self._calls = store, calls
-
-    def __getattr__(self, method):
-        if next(self._calls, None) is None:
-            raise Unavailable("Down.")
-        return getattr(self._store, method)
-
-
-async def test_a_move_cut_short_at_any_step_is_finished_by_the_next(pair):
-    source, target = pair
-    for steps in itertools.count():
-        kind = f"kind-{steps}"
-        for name in "abc":
-            await source.put(kind, name, {"name": name})
-        calls = iter(range(steps))
-        try:
-            await move(Failing(source, calls), Failing(target, calls), [kind])
-            break
-        except Unavailable:
-            await move(source, target, [kind])
-        assert await specs(target, kind) == {name: {"name": name} for name in "abc"}
-        assert await source.resources(kind) == []
-    assert steps == 8

@@ -1,13 +1,14 @@
 import asyncio
 
 import pytest
+from fastapi import APIRouter
 
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.runtime.app import open_app
 from narrows.runtime.relay import Part, Record, read_records
 from narrows.runtime.server import listen
-from narrows.runtime.service import background
 from narrows.runtime.settings import Settings
+from narrows.runtime.tasks import background
 from tests.serving import Node, eventually, starter
 
 
@@ -48,3 +49,34 @@ async def test_records_are_read_however_they_are_cut_and_a_torn_one_is_not():
             yield bytes([byte])
 
     assert [record async for record in read_records(byte_by_byte())] == records
+
+
+async def test_a_failed_loop_fails_the_health_checks(tmp_path):
+    async def fail():
+        raise KeyError("on purpose")
+
+    async with starter() as start:
+        node = await start(Node(tmp_path, "cloud", ["datastore"], APIRouter()))
+        with pytest.raises(KeyError):
+            async with node.context.health.vital("datastore", fail()):
+                await eventually(lambda: node.context.health.broken)
+        for path in ("/healthz", "/readyz"):
+            assert (await node.http.get(path)).status_code == 503
+        assert "restart" in (await node.get("/v1/status"))["degraded"]["datastore"]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "complaint"),
+    [
+        ({"site": "cloud", "services": ["manager"], "token": "other"}, "the same token"),
+        ({"site": "other", "services": ["manager"], "token": "ours"}, "of the site 'other'"),
+        ({"site": "cloud", "services": ["broker"], "token": "ours"}, "runs the broker"),
+    ],
+)
+async def test_a_service_that_is_not_the_one_meant_is_named(tmp_path, theirs, complaint):
+    async with starter() as start:
+        other = await start(Node(tmp_path / "other", **theirs))
+        node = Node(tmp_path, "cloud", ["broker"], token="ours", manager_url=other.url)
+        status = await (await start(node)).get("/v1/status")
+    assert status["services"] == {"broker": True, "manager": False}
+    assert complaint in status["degraded"]["manager"]

@@ -1,7 +1,6 @@
 """One suite for an app behind the in-process transport and behind a socket."""
 
 import asyncio
-import base64
 import contextlib
 import gzip
 
@@ -9,10 +8,12 @@ import httpx
 import pytest
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
+from prometheus_client import CollectorRegistry
 
-from narrows.runtime.auth import RequireToken
-from narrows.runtime.http import answer_errors_as_problems, long_poll, read_body, stopping
+from narrows.runtime.drain import Drain
+from narrows.runtime.http import answer_errors_as_problems, long_poll, read_body
 from narrows.runtime.inprocess import InProcessTransport
+from narrows.runtime.requests import Requests
 from tests.serving import eventually, serving
 
 LIMIT = 1000
@@ -22,11 +23,10 @@ LIMIT = 1000
 def app():
     app = FastAPI()
     answer_errors_as_problems(app)
-    app.add_middleware(RequireToken, token="sécret")
+    app.state.drain = Drain(0)
+    app.add_middleware(Requests, drain=app.state.drain, metrics=CollectorRegistry())
     app.state.proceed, app.state.waiting = asyncio.Event(), False
 
-    @app.post("/write")
-    @app.post("/healthz")
     @app.post("/echo")
     async def echo(request: Request, times: int = 1):
         return Response(times * await read_body(request, LIMIT))
@@ -62,9 +62,8 @@ async def http(request, app):
             route = {"base_url": await stack.enter_async_context(serving(app))}
         else:
             route = {"base_url": "http://app", "transport": InProcessTransport(app)}
-        headers = {b"authorization": "Bearer sécret".encode()}
         yield await stack.enter_async_context(
-            httpx.AsyncClient(**route, headers=headers, timeout=60, trust_env=False)
+            httpx.AsyncClient(**route, timeout=60, trust_env=False)
         )
 
 
@@ -73,24 +72,6 @@ async def pieces(*contents):
         if isinstance(content, Exception):
             raise content
         yield content
-
-
-async def test_the_token_is_taken_wherever_clients_put_it_and_nowhere_else(http):
-    del http.headers["authorization"]
-    basic = b"Basic " + base64.b64encode("user:sécret".encode())
-    for path, authorization, status in [
-        ("/echo", "Token sécret".encode(), 200),
-        ("/echo", basic, 200),
-        ("/write?p=sécret", b"", 200),
-        ("/healthz", b"", 200),
-        ("/echo?p=sécret", b"", 401),
-        ("/echo", b"Bearer wrong", 401),
-        ("/echo", b"Basic \xff!", 401),
-        ("/openapi.json", b"", 401),
-    ]:
-        answer = await http.post(path, headers={b"authorization": authorization})
-        assert answer.status_code == status, (path, authorization)
-    assert answer.headers["www-authenticate"] == "Bearer"
 
 
 async def test_bodies_are_limited_before_and_after_inflation(http):
@@ -146,6 +127,6 @@ async def test_hanging_up_cancels_the_handler(http, app):
 async def test_a_stop_ends_a_long_poll(http, app):
     asking = asyncio.create_task(http.get("/wait"))
     await eventually(lambda: app.state.waiting)
-    stopping(app).set()
+    await app.state.drain.run()
     answer = await asking
     assert (answer.status_code, answer.headers["retry-after"]) == (503, "2")

@@ -1,6 +1,7 @@
 """The scaled-out state store: one Redis hash for each kind, and one counter of versions."""
 
 import asyncio
+import logging
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -9,7 +10,6 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import orjson
-import structlog
 from redis import exceptions
 from redis.asyncio import Redis, SSLConnection
 from redis.asyncio.retry import Retry
@@ -21,7 +21,7 @@ from narrows.model.resources import Resource
 
 DEADLINE_S = 5.0
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 # The version is spliced in as text, since Lua's JSON codec would round large integers.
 _PUT = """
@@ -146,6 +146,5 @@ class RedisStore:
         if remedies:
             log.warning(
                 "Redis may lose this site's state",
-                address=self._address,
-                remedy=f"Set {' and '.join(remedies)}.",
+                extra={"address": self._address, "remedy": f"Set {' and '.join(remedies)}."},
             )

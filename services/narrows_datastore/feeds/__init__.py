@@ -1,0 +1,1 @@
+"""What the datastore publishes on the site's bus."""

@@ -1,0 +1,127 @@
+"""Totals of the datastore's access records: which streams of which sites cost bytes."""
+
+import asyncio
+import contextlib
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from narrows.backends.bus import Record
+from narrows.backends.state import StateStore
+from narrows.model.accesses import ACCESSES_PATH, Access, Accesses
+from narrows.model.errors import Unavailable
+from narrows.model.names import fold
+from narrows.runtime.feeds import POLL_S, RETRY_S, follow
+from narrows.runtime.resources import Consumer
+from narrows.runtime.tasks import background
+
+USAGE = "usage"
+MAX_TOTALS = 10_000
+_SAVE_EVERY_S = 60
+
+
+class Total(BaseModel):
+    site: str
+    stream: str
+    results: int = 0
+    result_bytes: int = 0
+    copies: int = 0
+    copy_bytes: int = 0
+    since: datetime
+    last_access: datetime
+
+
+class _Saved(BaseModel):
+    """Totals and the place in the journal are one document, so no record counts twice."""
+
+    journal: str = ""
+    after: int = 0
+    totals: list[Total] = []
+
+
+class Usage:
+    def __init__(self, consumer: Consumer, store: StateStore) -> None:
+        self._consumer = consumer
+        self._store = store
+        self._loaded = False
+        self._journal, self._after = "", 0
+        self._saved_at = self._journal, self._after
+        # In order of last access.
+        self._totals: dict[tuple[str, str], Total] = {}
+
+    def totals(self) -> list[Total]:
+        """Costliest first."""
+        if not self._loaded:
+            raise Unavailable("The manager has yet to read its state. See /v1/status.")
+        return sorted(self._totals.values(), key=lambda one: -one.result_bytes - one.copy_bytes)
+
+    async def run(self) -> None:
+        while not self._loaded:
+            try:
+                await self._load()
+            except Unavailable:
+                await asyncio.sleep(2 * RETRY_S)
+        if self._consumer.peers.has("datastore"):
+            bus = self._consumer.bus_from("datastore")
+            async with background(self._keep_saving()):
+                await follow(bus, "accesses", poll=self._poll, apply=self._add, hear=self._hear)
+
+    async def save(self) -> None:
+        """What is not saved is counted again from the journal, so a failure loses nothing."""
+        place = self._journal, self._after
+        if place == self._saved_at:
+            return
+        saved = _Saved(journal=place[0], after=place[1], totals=list(self._totals.values()))
+        with contextlib.suppress(Unavailable):
+            await self._store.put(USAGE, USAGE, saved.model_dump(mode="json"))
+            self._saved_at = place
+
+    async def _load(self) -> None:
+        stored = await self._store.resources(USAGE)
+        saved = _Saved.model_validate(stored[0].spec) if stored else _Saved()
+        self._journal, self._after = self._saved_at = saved.journal, saved.after
+        self._totals = {(fold(one.site), fold(one.stream)): one for one in saved.totals}
+        self._loaded = True
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(_SAVE_EVERY_S)
+            await self.save()
+
+    async def _poll(self, lag_s: float) -> Accesses:
+        place = {"journal": self._journal, "after": self._after}
+        return await self._consumer.peers.fetch(
+            "datastore",
+            ACCESSES_PATH,
+            Accesses,
+            params=place | {"wait_s": POLL_S, "lag_s": lag_s},
+            within_s=POLL_S + 15,
+        )
+
+    def _hear(self, record: Record) -> Accesses | None:
+        batch = Accesses.model_validate_json(record.value)
+        if batch.journal != self._journal or not batch.after <= self._after < batch.last:
+            return None
+        unseen = batch.records[self._after - batch.after :]
+        return Accesses(journal=batch.journal, after=self._after, records=unseen)
+
+    async def _add(self, batch: Accesses) -> None:
+        for access in batch.records:
+            self._count(access)
+        self._journal, self._after = batch.journal, batch.last
+
+    def _count(self, access: Access) -> None:
+        key, time = (fold(access.site), fold(access.stream)), access.time
+        total = self._totals.pop(key, None) or Total(
+            site=access.site, stream=access.stream, since=time, last_access=time
+        )
+        total.last_access = time
+        if access.kind == "result":
+            total.results += 1
+            total.result_bytes += access.size
+        else:
+            total.copies += 1
+            total.copy_bytes += access.size
+        self._totals[key] = total
+        if len(self._totals) > MAX_TOTALS:
+            del self._totals[next(iter(self._totals))]

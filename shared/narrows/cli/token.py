@@ -1,0 +1,124 @@
+"""`narrows token`."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+from urllib.parse import quote
+
+import click
+import httpx
+import orjson
+from pydantic import ValidationError
+
+from narrows.cli import options, terminal
+from narrows.client import Client
+from narrows.model.errors import BadInput, NotFound, StaleVersion
+from narrows.model.names import check_name
+from narrows.model.resources import PENDING_HEADER, TOKEN
+from narrows.model.tokens import Scope, Token, hashed, new_secret
+
+_TOKENS = f"/v1/resources/{TOKEN}"
+
+
+@click.group("token")
+def command() -> None:
+    """Make, list and revoke a site's tokens. This needs its root token or an admin token."""
+
+
+def _at_a_site(function: Callable[..., None]) -> Callable[..., None]:
+    return options.url(options.token(options.ca(function)))
+
+
+@command.command()
+@click.argument("name")
+@click.option(
+    "--scope",
+    "scopes",
+    type=click.Choice(get_args(Scope), case_sensitive=False),
+    multiple=True,
+    required=True,
+    help="What it may do. Repeat it for read and write together.",
+)
+@click.option("--stream", "streams", multiple=True, help="Limit it to this stream. Repeatable.")
+@click.option("--site", help="The child that a link token speaks for. Default: NAME.")
+@click.option("--replace", is_flag=True, help="Revoke any token of this name, in the same step.")
+@_at_a_site
+def create(
+    name: str,
+    scopes: tuple[Scope, ...],
+    streams: tuple[str, ...],
+    site: str | None,
+    replace: bool,
+    **at: Any,
+) -> None:
+    """Make a token and print it. The site keeps only a hash, so it cannot be shown again."""
+    path, secret = _path(name), new_secret()
+    try:
+        spec = Token(
+            sha256=hashed(secret.encode()),
+            scopes=tuple(dict.fromkeys(scopes)),
+            streams=streams or None,
+            site=name if site is None and "link" in scopes else site,
+        )
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+        raise BadInput(f"No token was made: {reason}.") from None
+    headers = {} if replace else {"if-none-match": "*"}
+    try:
+        with Client(**at) as client:
+            answer = client._request("PUT", path, json=spec.model_dump(), headers=headers)
+    except StaleVersion:
+        raise BadInput(f"There is a token {name!r}. Use another name, or --replace.") from None
+    click.echo(secret)
+    _warn_if_pending(answer)
+
+
+@command.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
+@_at_a_site
+def list_(as_json: bool, **at: Any) -> None:
+    """Show each token's name and what it may do."""
+    with Client(**at) as client:
+        resources = client._request("GET", _TOKENS).json()["resources"]
+    tokens = [
+        {"name": each["name"]}
+        | {key: each["spec"][key] for key in ("scopes", "streams", "site")}
+        | {"state": each["status"]["state"]}
+        for each in resources
+    ]
+    if as_json:
+        click.echo(orjson.dumps({"tokens": tokens}, option=orjson.OPT_INDENT_2))
+        return
+    rows = [
+        [
+            token["name"],
+            ", ".join(token["scopes"]),
+            token["site"] or ", ".join(token["streams"] or ["(every stream)"]),
+            token["state"],
+        ]
+        for token in tokens
+    ]
+    table = terminal.table(["Name", "Scopes", "For", "State"], [], rows)
+    terminal.console().print(table if rows else "No tokens, other than the root token.")
+
+
+@command.command()
+@click.argument("name")
+@_at_a_site
+def revoke(name: str, **at: Any) -> None:
+    """End a token, and any link that it has opened."""
+    with Client(**at) as client:
+        client._request("GET", _TOKENS)  # So that a wrong URL is not taken for a wrong name.
+        try:
+            answer = client._request("DELETE", _path(name))
+        except NotFound:
+            raise NotFound(f"There is no token {name!r}. See `narrows token list`.") from None
+    _warn_if_pending(answer)
+
+
+def _path(name: str) -> str:
+    return f"{_TOKENS}/{quote(check_name(TOKEN, name), safe='').replace('.', '%2E')}"
+
+
+def _warn_if_pending(answer: httpx.Response) -> None:
+    if services := answer.headers.get(PENDING_HEADER):
+        click.echo(f"Stored, but not yet in force at: {services}. See `narrows status`.", err=True)

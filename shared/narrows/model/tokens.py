@@ -1,0 +1,42 @@
+"""Tokens: what each may do, and the hash by which a site knows it."""
+
+import hashlib
+import secrets
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from narrows.model.names import SiteName, StreamName
+
+Scope = Literal["read", "write", "admin", "link"]
+
+
+class Token(BaseModel, frozen=True, extra="forbid"):
+    """A site never sees a token's secret until it is presented, and never stores it."""
+
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+    scopes: tuple[Scope, ...] = Field(min_length=1, max_length=4)
+    streams: tuple[StreamName, ...] | None = Field(None, min_length=1, max_length=1000)
+    """The only streams that it may read or write."""
+    site: SiteName | None = None
+    """The child that a link token speaks for."""
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if "link" in self.scopes and set(self.scopes) != {"link"}:
+            raise ValueError("a link token is kept at another site, so it can have no other scope")
+        if ("link" in self.scopes) != (self.site is not None):
+            raise ValueError("a link token names the site that it is for, and no other token does")
+        if self.streams and not set(self.scopes) <= {"read", "write"}:
+            raise ValueError("only the scopes read and write can be limited to streams")
+        return self
+
+
+def new_secret() -> str:
+    """The prefix lets a scanner find one that has leaked."""
+    return f"narrows_{secrets.token_hex(24)}"
+
+
+def hashed(secret: bytes) -> str:
+    """A fast hash will do, since `new_secret` cannot be guessed."""
+    return hashlib.sha256(secret).hexdigest()

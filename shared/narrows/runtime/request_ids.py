@@ -1,0 +1,34 @@
+"""The id that follows a user's request through every service and site that works on it."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+HEADER = "x-request-id"
+
+_VALID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
+_current: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+
+def current() -> str | None:
+    return _current.get()
+
+
+def new() -> str:
+    """Short, since it crosses each link with each query."""
+    return secrets.token_hex(4)
+
+
+def accepted(offered: bytes) -> str | None:
+    return offered.decode() if _VALID.fullmatch(offered) else None
+
+
+@contextmanager
+def working_on(request_id: str | None) -> Iterator[None]:
+    before = _current.set(request_id)
+    try:
+        yield
+    finally:
+        _current.reset(before)

@@ -1,0 +1,117 @@
+"""Reading the settings: from flags, then `NARROWS_*` variables, then a YAML file."""
+
+import difflib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from pydantic import ValidationError
+
+from narrows.model.errors import BadInput
+from narrows.runtime.secret_files import read_secret
+from narrows.runtime.settings import Settings
+from narrows.runtime.tls import serving, trusting
+
+_PREFIX = "NARROWS_"
+_FROM_FILE = "_file"
+_KEYS = [*Settings.model_fields, *(key + _FROM_FILE for key in Settings.model_fields)]
+# Above what Kubernetes makes of a service's name, such as NARROWS_DATASTORE_PORT.
+_SLIP = 0.82
+
+
+class _Given(NamedTuple):
+    key: str
+    value: Any
+    where: str
+
+
+def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings:
+    """Raises BadInput naming the key, where it was set and what is wrong with it."""
+    typed = [_Given(k, v, "on the command line") for k, v in flags.items() if v is not None]
+    given: dict[str, _Given] = {}
+    for layer in (_in_file(config) if config else (), _in_environment(), typed):
+        given |= _by_key([_resolved(each) for each in layer])
+    try:
+        settings = Settings(**{key: each.value for key, each in given.items()})
+    except ValidationError as error:
+        raise BadInput("\n".join(_describe(fault, given) for fault in error.errors())) from None
+    key = "tls_ca"
+    try:
+        if settings.tls_ca:
+            trusting(settings.tls_ca)
+        if settings.tls_cert and settings.tls_key:
+            key = "tls_cert"
+            serving(settings.tls_cert, settings.tls_key)
+    except BadInput as error:
+        raise BadInput(_wrong(given[key], error.detail)) from error
+    return settings
+
+
+def _in_file(path: Path) -> Iterator[_Given]:
+    try:
+        text = path.read_bytes()
+        content, document = yaml.safe_load(text) or {}, yaml.compose(text, yaml.SafeLoader)
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise BadInput(f"Cannot read the settings in {path}: {error}") from None
+    if not isinstance(content, dict):
+        raise BadInput(f"{path} must hold settings as lines of `key: value`.")
+    # The document has a repeated key twice, where the content has kept only its last value.
+    for node, _ in document.value if document and content else ():
+        key = str(node.value).lower().replace("-", "_")
+        each = _Given(key, content.get(node.value), f"in {path}")
+        if key not in _KEYS:
+            raise _unknown(each, 0.6)
+        if each.value is not None:
+            yield each
+
+
+def _in_environment() -> Iterator[_Given]:
+    for name, value in os.environ.items():
+        if value and name.upper().startswith(_PREFIX):
+            each = _Given(name[len(_PREFIX) :].lower(), value, f"in the environment, as {name}")
+            if each.key in _KEYS:
+                yield each
+            # Other variables may be other commands', but a slip of the finger would go unnoticed.
+            elif difflib.get_close_matches(each.key, _KEYS, 1, _SLIP):
+                raise _unknown(each, _SLIP)
+
+
+def _resolved(given: _Given) -> _Given:
+    if given.key in Settings.model_fields:
+        return given
+    try:
+        value = read_secret(str(given.value))
+    except BadInput as error:
+        raise BadInput(_wrong(given, error.detail)) from error
+    return _Given(given.key.removesuffix(_FROM_FILE), value, f"in {given.value}")
+
+
+def _by_key(layer: list[_Given]) -> dict[str, _Given]:
+    found: dict[str, _Given] = {}
+    for each in layer:
+        if (first := found.setdefault(each.key, each)) is not each:
+            places = " and ".join(dict.fromkeys([first.where, each.where]))
+            raise BadInput(f"The setting {each.key} is given twice ({places}). Remove one.")
+    return found
+
+
+def _unknown(given: _Given, likeness: float) -> BadInput:
+    alike = difflib.get_close_matches(given.key, _KEYS, 1, likeness)
+    hint = f" Did you mean {alike[0]}?" if alike else ""
+    return BadInput(f"There is no setting {given.key} ({given.where}).{hint}")
+
+
+def _describe(fault: Any, given: dict[str, _Given]) -> str:
+    reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    if not fault["loc"]:
+        return f"{reason}."
+    key = fault["loc"][0]
+    if fault["type"] == "missing":
+        return f"The setting {key} is missing. Give it with --{key}."
+    return _wrong(given[key], reason)
+
+
+def _wrong(given: _Given, reason: str) -> str:
+    return f"The setting {given.key} ({given.where}) is wrong: {reason.rstrip('.')}."

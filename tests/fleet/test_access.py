@@ -1,0 +1,334 @@
+"""Who may do what, at a site in one process and at one with a process for each service."""
+
+import base64
+import json
+import re
+
+import httpx
+import pytest
+from fastapi.routing import iter_route_contexts
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from narrows.client import Client
+from narrows.model.errors import Forbidden, NarrowsError, Unauthorized
+from narrows.model.link import LINK_ROUTES
+from narrows.runtime.app import open_app
+from narrows.runtime.settings import Settings
+from narrows_loadgen.site import SERVICES
+from tests.support.live import eventually, run
+
+ROOT = "rööt secret"
+SCOPES = ("read", "write", "admin", "link")
+ANYONE = {"/healthz", "/readyz"}
+# Written out here, so that the document is not its own oracle. Admin may do them all.
+ALLOWED = {
+    "/api/v2/write": {"write"},
+    "/write": {"write"},
+    "/v1/flush": {"write"},
+    "/v1/streams/{stream}/rows": {"write"},
+    "/v1/streams/{stream}/sources": {"write"},
+    "/v1/streams": {"read", "write"},
+    "/openapi.json": {"read", "write"},
+    "/v1/streams/{stream}/changes": {"read"},
+    "/v1/partitions": {"read"},
+    "/v1/query": {"read"},
+    "/v1/sites": {"read"},
+    "/v1/status": {"read"},
+    "/v1/usage": {"read"},
+    "/v1/reports": {"read"},
+    "/metrics": {"read"},
+    "/v1/resources/{kind}": {"admin"},
+    "/v1/resources/{kind}/{name}": {"admin"},
+}
+
+
+@pytest.fixture(scope="module", params=["together", "apart"])
+def site(request, shared_fleet):
+    return shared_fleet.start("cloud", token=ROOT, split=request.param == "apart")
+
+
+@pytest.fixture(scope="module")
+def tokens(site):
+    limits = {"link": {"site": "plant"}}
+    return {scope: site.create_token(scope, scope, **limits.get(scope, {})) for scope in SCOPES}
+
+
+@pytest.fixture(scope="module")
+def http():
+    with httpx.Client(trust_env=False, timeout=60) as client:
+        yield client
+
+
+def bearer(token):
+    return {} if token is None else {b"authorization": f"Bearer {token}".encode()}
+
+
+def urls(site):
+    return {site.url_of(service) for service in SERVICES}
+
+
+def dial(site, token, **options):
+    """The status of an attempt to open a link."""
+    url = site.url_of("broker").replace("http", "ws", 1) + "/v1/link"
+    headers = {k.decode(): v.decode("latin-1") for k, v in bearer(token).items()}
+    try:
+        with connect(url, additional_headers=headers, proxy=None, **options):
+            return 101
+    except InvalidStatus as refusal:
+        return refusal.response.status_code
+
+
+def test_every_route_but_health_refuses_a_missing_or_wrongly_scoped_token(site, tokens, http):
+    paths = site.http.get(f"{site.url}/openapi.json").json()["paths"]
+    assert paths.keys() == ALLOWED.keys() | ANYONE
+    for template, operations in paths.items():
+        path = re.sub(r"\{\w+\}", "absent", template)
+        for method, operation in operations.items():
+            stated = {scope for one in operation["security"] for scope in one["token"]}
+            assert stated == ALLOWED.get(template, set()), (method, template)
+            served = 0
+            for url in urls(site):
+
+                def status(token, target=url + path, method=method):
+                    return http.request(method, target, headers=bearer(token)).status_code
+
+                if "/openapi.json." in http.request(method, url + path, headers=bearer(ROOT)).text:
+                    assert status(None) == 401
+                    continue  # Another process has this route.
+                served += 1
+                if template in ANYONE:
+                    assert status(None) == status("wrong") == 200
+                    continue
+                assert status(None) == status("wrong") == 401, (method, template)
+                for scope, token in tokens.items():
+                    allowed = scope == "admin" or scope in stated
+                    answer = status(token)
+                    assert (answer == 403) != allowed, (method, template, scope)
+                    assert answer not in (401, 500), (method, template, scope)
+            assert served, (method, template)
+
+
+def test_the_document_leaves_out_only_internal_routes_and_the_link(tmp_path):
+    with open_app(Settings(site="a", data=tmp_path)) as app:
+        served = {route.path_format for route in iter_route_contexts(app.routes)}
+    hidden = served - ALLOWED.keys() - ANYONE
+    assert {path for path in hidden if not path.startswith("/internal/")} == {"/v1/link"}
+    assert LINK_ROUTES.keys() < hidden
+
+
+def test_no_users_token_opens_an_internal_route(site, tokens, http):
+    paths = [*LINK_ROUTES, "/internal/relay", "/internal/resources/token", "/%69nternal/status"]
+    for url in urls(site):
+        for path in paths:
+            assert http.post(url + path).status_code == 401
+            for token in (ROOT, *tokens.values()):
+                assert http.post(url + path, headers=bearer(token)).status_code == 403
+
+
+def test_only_a_link_token_opens_a_link(site, tokens):
+    assert dial(site, None) == dial(site, "wrong") == 401
+    statuses = {scope: dial(site, token) for scope, token in {**tokens, "root": ROOT}.items()}
+    assert statuses == {"read": 403, "write": 403, "admin": 403, "root": 403, "link": 101}
+
+
+def test_influx_clients_are_heard_and_refused_in_their_own_forms(site, tokens, http):
+    token = tokens["write"]
+    basic = "Basic " + base64.b64encode(f"user:{token}".encode()).decode()
+    for path, authorization, status in [
+        ("/api/v2/write", f"Token {token}", 204),
+        ("/write", basic, 204),
+        (f"/write?p={token}", "", 204),
+        (f"/api/v2/write?p={token}", "", 401),
+        ("/write", b"Basic \xff!", 401),
+    ]:
+        headers = {"authorization": authorization}
+        answer = http.post(site.url + path, content="forms v=1", headers=headers)
+        assert answer.status_code == status, (path, authorization)
+    assert answer.headers["www-authenticate"] == "Bearer"
+    assert answer.json().keys() == {"error"}
+    assert http.post(f"{site.url}/api/v2/write").json()["code"] == "unauthorized"
+    forbidden = http.post(f"{site.url}/api/v2/write", headers=bearer(tokens["read"]))
+    assert forbidden.json()["code"] == "forbidden"
+    assert token not in site.log()
+
+
+def test_a_token_for_one_stream_learns_nothing_of_another(site, http):
+    site.client.write_lines("payroll,who=a salary=1 1\nPumps,pump=a t=1 1")
+    token = site.create_token("pumps", "read", "write", streams=["PUMPS"])
+    with Client(site.url, token) as client:
+        client.write("pumps", [{"time": "2025-01-01T00:00:00Z", "pump": "b", "t": 2.0}])
+        assert client.query("WITH payroll AS (FROM pumps) SELECT count(*) FROM payroll")[
+            "rows"
+        ] == [[2]]
+        for sql in [
+            "FROM payroll",
+            "FROM absent",
+            "EXPLAIN FROM PAYROLL",
+            "SELECT (SELECT max(salary) FROM payroll) FROM pumps",
+            "WITH payroll AS (FROM payroll) FROM payroll",
+            "FROM pumps WHERE t IN (FROM range((SELECT count(*) FROM payroll)))",
+            "FROM pumps ORDER BY 1 LIMIT (SELECT count(*) FROM payroll)",
+        ]:
+            with pytest.raises(Forbidden, match="not among those of the token 'pumps'"):
+                client.query(sql)
+        with pytest.raises(Forbidden):
+            client.write("payroll", [{"salary": 2}])
+        with pytest.raises(Forbidden):
+            client.write_lines('pumps,pump=c t=3 3\npayroll salary="text" 3')
+        for route in ("changes", "sources?source=x"):
+            answer = http.get(f"{site.url}/v1/streams/payroll/{route}", headers=bearer(token))
+            assert answer.status_code == 403
+        client.flush()
+        assert [stream["name"] for stream in client.streams()] == ["Pumps"]
+        assert [p["stream"] for p in site.client.partitions()] == ["Pumps"]
+        site.client.flush()
+        assert "payroll" not in http.get(f"{site.url}/v1/partitions", headers=bearer(token)).text
+    counts = "SELECT (SELECT count(*) FROM pumps), (SELECT count(*) FROM payroll)"
+    assert site.client.query(counts)["rows"] == [[2, 1]]
+
+
+def test_a_file_is_imported_twice_with_only_a_write_token(site, tmp_path):
+    (tmp_path / "meter.csv").write_text("time,kwh\n2025-01-01 00:00,1\n2025-01-01 01:00,2\n")
+    (tmp_path / "token").write_text(site.create_token("meter", "write", streams=["meter"]) + "\n")
+    for _ in range(2):
+        done = run("import", tmp_path / "meter.csv", url=site.url, token_file=tmp_path / "token")
+        assert done.exit_code == 0, done.output
+    assert site.client.query("SELECT sum(kwh) FROM meter")["rows"] == [[3]]
+
+
+def test_the_token_command(site, tmp_path):
+    def token(*arguments):
+        return run("token", *arguments, url=site.url_of("manager"), token=ROOT)
+
+    def works(secret):
+        with Client(site.url, secret) as client:
+            try:
+                return client.query("SELECT 1")["rows"] == [[1]]
+            except Unauthorized:
+                return False
+
+    name = "../[red]Süd"
+    first = token("create", name, "--scope", "READ").stdout.strip()
+    eventually(lambda: works(first))
+    assert "--replace" in token("create", name.upper(), "--scope", "read").stderr
+    second = token("create", name, "--scope", "read", "--replace").stdout.strip()
+    eventually(lambda: works(second))
+    assert not works(first)
+    assert re.search(r"\.\./\[red\]Süd +read +\(every stream\)", token("list").stdout)
+    assert name in [each["name"] for each in json.loads(token("list", "--json").stdout)["tokens"]]
+
+    folder = site.folder_of("datastore").parent
+    stored = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    assert b"resources" in stored
+    assert not any(secret.encode() in stored for secret in (first, second, ROOT))
+
+    assert token("revoke", name).exit_code == 0
+    eventually(lambda: not works(second))
+    assert "There is no token" in token("revoke", name).stderr
+    for flags, complaint in [
+        (["--scope", "link", "--scope", "read"], "no other scope"),
+        (["--scope", "admin", "--stream", "a"], "only the scopes read and write"),
+        (["--scope", "read", "--site", "a"], "no other token does"),
+        (["--scope", "read", "--stream", ""], "stream name is empty"),
+    ]:
+        refused = token("create", "bad", *flags)
+        assert (refused.stdout, complaint in refused.stderr) == ("", True)
+
+
+def uplink_error(site):
+    return eventually(lambda: site.links().uplink.error)
+
+
+def test_a_link_token_speaks_for_one_site_and_those_below_it_until_it_is_revoked(fleet):
+    cloud = fleet.start("cloud", token=ROOT)
+    token = cloud.create_token("a", "link", site="Plant-A")
+    cloud.create_token("b", "link", site="plant-b")
+    plant = fleet.start("plant-a", parent=cloud, parent_token=token)
+    line = fleet.start("line", parent=plant)
+    line.client.write_lines("m v=1")
+    assert cloud.client.query("SELECT _site FROM m")["rows"] == [["line"]]
+
+    impostor = fleet.start("plant-b", parent=cloud, parent_token=token, wait=False)
+    impostor.wait_ready()
+    assert "speaks for 'Plant-A'" in uplink_error(impostor)
+    impostor.kill()
+
+    smuggled = fleet.start("plant-b", parent=plant, wait=False)
+    eventually(lambda: "claims 'plant-b' below it" in (plant.links().uplink.error or ""))
+    assert not any(site.connected for site in cloud.links().sites)
+    smuggled.kill()
+    plant.wait()
+
+    cloud.http.delete(f"{cloud.url}/v1/resources/token/a").raise_for_status()
+    eventually(lambda: "refused the token" in (plant.links().uplink.error or ""))
+    assert not any(site.connected for site in cloud.links().sites)
+
+
+def test_tokens_outlive_the_manager_and_a_revocation_waits_for_a_service_that_is_down(fleet, http):
+    site = fleet.start("cloud", token=ROOT, split=True)
+    token = site.create_token("sensor", "write")
+
+    def write():
+        return http.post(f"{site.url}/write", content="m v=1", headers=bearer(token)).status_code
+
+    eventually(lambda: write() == 204)
+    site.kill()
+    site.restart()
+    site.kill("manager")
+    assert write() == 204
+
+    # A writer would drop its rows on a 401.
+    site.kill("datastore")
+    (site.folder_of("datastore") / "datastore" / "resources-token.json").unlink()
+    site.restart(wait=False)
+    site.kill("manager")
+    eventually(lambda: answers(http, site.url))
+    assert write() == 503
+
+    site.restart()
+    eventually(lambda: write() == 204)
+    site.kill("datastore")
+    revoked = run("token", "revoke", "sensor", url=site.url_of("manager"), token=ROOT)
+    assert "not yet in force at: datastore" in revoked.stderr
+    site.restart()
+    eventually(lambda: write() == 401)
+
+
+def answers(http, url):
+    try:
+        return http.get(f"{url}/readyz").is_success
+    except httpx.TransportError:
+        return False
+
+
+def test_a_site_with_tokens_does_not_open_when_its_root_token_is_forgotten(fleet):
+    site = fleet.start("cloud", token=ROOT)
+    site.create_token("reader", "read")
+    site.stop()
+    with pytest.raises(NarrowsError, match="This site has tokens"):
+        site.restart(token=None)
+
+
+def test_a_site_without_tokens_refuses_foreign_pages(fleet, http):
+    site = fleet.start("plant")
+    own = site.url.removeprefix("http://")
+    for headers, status in [
+        ({}, 204),
+        ({"origin": site.url, "sec-fetch-site": "same-origin"}, 204),
+        ({"host": "LOCALHOST:1"}, 204),
+        ({"host": "[::1]:1", "authorization": "Token any"}, 204),
+        ({"origin": "https://evil.example"}, 403),
+        ({"origin": "null"}, 403),
+        ({"origin": "http://127.0.0.1:1"}, 403),
+        ({"origin": f"http://{own}.evil.example"}, 403),
+        ({"sec-fetch-site": "cross-site"}, 403),
+        ({"host": "evil.example", "origin": "http://evil.example"}, 403),
+        ({"host": "127.0.0.1.evil.example"}, 403),
+    ]:
+        answer = http.post(f"{site.url}/write", content="m v=1", headers=headers)
+        assert answer.status_code == status, headers
+    assert site.client.query("SELECT count(*) FROM m")["rows"] == [[4]]
+    assert (dial(site, None), dial(site, None, origin="https://evil.example")) == (101, 403)
+    refused = run("token", "create", "a", "--scope", "read", url=site.url)
+    assert (refused.stdout, "NARROWS_TOKEN" in refused.stderr) == ("", True)
