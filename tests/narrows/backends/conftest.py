@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, contextmanager
 import pytest
 import trustme
 
-from narrows.backends.bus import kafka_topic
+from narrows.backends.bus import kafka as kafka_module
 from narrows.backends.bus.kafka import KafkaBus
 from narrows.backends.metrics import prometheus, scrape
 from narrows.backends.state import redis
@@ -17,7 +17,7 @@ def impatient(monkeypatch):
     """Deadlines are too long for a busy machine to miss, but 0.2 s within `with impatient():`."""
 
     def set_deadlines(patch, seconds):
-        for module in (kafka_topic, redis, prometheus, scrape):
+        for module in (kafka_module, redis, prometheus, scrape):
             patch.setattr(module, "DEADLINE_S", seconds)
 
     @contextmanager

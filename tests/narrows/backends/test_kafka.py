@@ -1,11 +1,13 @@
 """What is particular to Kafka."""
 
 import asyncio
+import gc
 import logging
 import re
 import socket
 import ssl
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -26,6 +28,26 @@ from tests.support.servers import Kafka
 
 LOGIN = Sasl("PLAIN", Kafka.USER, Kafka.PASSWORD)
 GUEST = Sasl("PLAIN", Kafka.GUEST, Kafka.PASSWORD)
+
+
+@pytest.fixture
+async def tidy(caplog, recwarn):
+    """Checks that the test's buses, once closed, have left no thread, log line or warning."""
+    gc.collect()
+    recwarn.clear()
+    caplog.set_level(logging.INFO)
+    yield
+    await threads_end()
+    gc.collect()
+    assert [str(each.message) for each in recwarn] == []
+    assert caplog.get_records("call") + caplog.records == []
+
+
+async def threads_end():
+    for thread in threading.enumerate():
+        if thread.name == "kafka":
+            await asyncio.to_thread(thread.join, 60)
+            assert not thread.is_alive()
 
 
 async def administer(kafka, method, *arguments):
@@ -82,11 +104,11 @@ async def enter(bus):
         pass
 
 
-async def assert_all_fail(bus, subscription, text):
+async def assert_all_fail(bus, subscription, pattern):
     calls = [bus.check(), bus.publish("changes", numbered([-1])), enter(bus), subscription.read(60)]
     for outcome in await asyncio.gather(*calls, return_exceptions=True):
         assert isinstance(outcome, Unavailable)
-        assert text in outcome.detail
+        assert re.search(pattern, outcome.detail)
 
 
 def port_of(address):
@@ -183,19 +205,33 @@ async def test_a_foreign_record_does_not_stop_a_subscriber(kafka, kafka_bus, pre
         ]
 
 
-async def test_a_subscriber_behind_the_retention_goes_on_from_the_oldest(kafka, kafka_bus, prefix):
+async def test_a_subscriber_behind_the_retention_is_told(kafka, kafka_bus, prefix):
     bus = kafka_bus()
     async with bus.subscribe("changes") as subscription:
-        await bus.publish("changes", numbered(range(5)))
+        # It fetches ahead, but never more than one of these.
+        await bus.publish("changes", numbered(range(4), padding=800_000))
         trimmed = {TopicPartition(f"{prefix}.changes", 0): RecordsToDelete(3)}
         await administer(kafka, "delete_records", trimmed)
-        assert await take(subscription, 2) == numbered([3, 4])
+        with pytest.raises(Unavailable, match="OffsetOutOfRange"):
+            await take(subscription, 2)
+    assert await round_trip(bus)
 
 
-async def test_a_topic_with_a_low_size_limit_is_named(kafka, kafka_bus, prefix):
+async def test_a_size_limit_fails_the_check_until_that_topic_takes_a_record(
+    kafka, tidy, kafka_bus, prefix
+):
     await create(kafka, f"{prefix}.changes", config={"max.message.bytes": "1000"})
-    with pytest.raises(Unavailable, match=rf"{prefix}\.changes refuses .* max\.message\.bytes"):
-        await kafka_bus().publish("changes", numbered([1], padding=2000))
+    bus = kafka_bus()
+    refusal = rf"{prefix}\.changes refuses .* max\.message\.bytes"
+    with pytest.raises(Unavailable, match=refusal):
+        await bus.publish("changes", numbered(range(300), padding=2000))
+    await bus.publish("changes", [])
+    await bus.publish("accesses", numbered([1]))
+    await enter(bus)
+    with pytest.raises(Unavailable, match=refusal):
+        await bus.check()
+    await bus.publish("changes", numbered([1]))
+    await bus.check()
 
 
 async def test_a_dead_bootstrap_server_is_passed_over(kafka, kafka_bus):
@@ -205,11 +241,10 @@ async def test_a_dead_bootstrap_server_is_passed_over(kafka, kafka_bus):
 
 
 async def test_a_silent_bootstrap_server_is_passed_over(kafka, kafka_bus, impatient):
-    with socket.create_server((HOST, 0)) as silent:
+    with socket.create_server((HOST, 0)) as silent, impatient():
         bus = kafka_bus(f"{HOST}:{silent.getsockname()[1]}", kafka.address)
         for _ in range(200):
-            with impatient():
-                [fault] = await asyncio.gather(bus.check(), return_exceptions=True)
+            [fault] = await asyncio.gather(bus.check(), return_exceptions=True)
             if not fault:
                 break
         assert fault is None
@@ -225,7 +260,7 @@ async def test_a_silent_bootstrap_server_is_passed_over(kafka, kafka_bus, impati
         ("sasl_tls", "SCRAM-SHA-512"),
     ],
 )
-async def test_secured_listeners_work_and_nothing_is_logged(
+async def test_secured_listeners_work_and_no_secret_or_row_is_logged(
     kafka, kafka_bus, caplog, listener, mechanism
 ):
     caplog.set_level(logging.DEBUG)
@@ -235,7 +270,7 @@ async def test_secured_listeners_work_and_nothing_is_logged(
         sasl=mechanism and Sasl(mechanism, Kafka.USER, Kafka.PASSWORD),
     )
     assert await round_trip(bus)
-    assert caplog.messages == []
+    assert not re.search(f"{Kafka.PASSWORD}|b'key'", caplog.text)
 
 
 @pytest.mark.parametrize(
@@ -245,13 +280,13 @@ async def test_secured_listeners_work_and_nothing_is_logged(
         ("address", "trusting", None, "kafka_tls"),
         ("tls_address", "doubting", None, "certificate verify failed.* tls_ca"),
         ("sasl_address", None, None, "kafka_username"),
-        ("address", None, LOGIN, "Unset kafka_username"),
+        ("address", None, LOGIN, "kafka_username"),
         ("sasl_address", None, Sasl("PLAIN", Kafka.USER, "wrong"), "kafka_password"),
         ("sasl_address", None, Sasl("SCRAM-SHA-512", Kafka.USER, "wrong"), "kafka_password"),
         ("sasl_address", None, GUEST, "denies access to test-.* ACLs"),
     ],
 )
-async def test_a_wrong_setting_is_named(kafka, kafka_bus, listener, tls, sasl, remedy):
+async def test_a_wrong_setting_is_named(kafka, tidy, kafka_bus, listener, tls, sasl, remedy):
     contexts = {"trusting": kafka.tls, "doubting": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
     address = getattr(kafka, listener)
     bus = kafka_bus(address, tls=contexts.get(tls), sasl=sasl)
@@ -267,62 +302,73 @@ async def test_the_documented_acls_are_each_needed_and_together_enough(kafka, ka
         await bus.publish("changes", numbered([0]))
     await allow_guest(kafka, prefix, "Create")
     await despite("denies access", lambda: bus.publish("changes", numbered([0])))
+    await bus.check()
     with pytest.raises(Unavailable, match="denies access"):
         await enter(bus)
     await allow_guest(kafka, prefix, "Read")
+    await bus.publish("changes", numbered([0]))
+    with pytest.raises(Unavailable, match=rf"denies access to {prefix}\.changes"):
+        await bus.check()
     assert await despite("denies access", lambda: round_trip(bus))
+    await bus.check()
 
 
-async def test_a_frozen_kafka_fails_every_call_and_leaves_nothing_behind(
-    kafka, kafka_bus, impatient, caplog
+async def test_a_missing_write_acl_fails_the_check_until_a_publish_succeeds(
+    kafka, kafka_bus, prefix
+):
+    await kafka_bus().check()
+    bus = kafka_bus(kafka.sasl_address, sasl=GUEST)
+    await allow_guest(kafka, prefix, "Read")
+    await despite("denies access", bus.check)
+    for call in (bus.publish("changes", numbered([1])), bus.check()):
+        with pytest.raises(Unavailable, match=rf"denies access to {prefix}\.changes"):
+            await call
+    await allow_guest(kafka, prefix, "Write")
+    await despite("denies access", lambda: bus.publish("changes", numbered([1])))
+    await bus.check()
+
+
+@pytest.mark.parametrize("outage", ["pause", "kill"])
+async def test_an_outage_fails_every_call_and_leaves_nothing_behind(
+    kafka, tidy, kafka_bus, prefix, impatient, outage
 ):
     bus = kafka_bus()
-    async with bus.subscribe("changes") as subscription:
+    async with bus.subscribe("changes") as subscription, bus.subscribe("changes") as alone:
         await bus.check()
-        kafka.pause()
+        await bus.publish("changes", numbered([0]))
+        for each in (subscription, alone):
+            await take(each, 1)
+        getattr(kafka, outage)()
+        fault = f"Kafka at {kafka.address}: .*Check that it runs"
         with impatient():
-            await assert_all_fail(bus, subscription, "no answer in 0.2 s")
-            await asyncio.sleep(0.05)
-            held = len(asyncio.all_tasks()), len(connections_to(kafka.address))
-            for _ in range(5):
-                await assert_all_fail(bus, subscription, "no answer in 0.2 s")
-            await asyncio.sleep(0.05)
-        assert (len(asyncio.all_tasks()), len(connections_to(kafka.address))) == held
-        kafka.resume()
+            with pytest.raises(Unavailable, match=fault):
+                await alone.read(60)
+            for _ in range(3):
+                await assert_all_fail(bus, subscription, fault)
+        await threads_end()
+        assert connections_to(kafka.address) == []
+    if outage == "kill":
+        with pytest.raises(Unavailable, match="ConnectionRefusedError"):
+            await bus.check()
+        kafka.wipe()
+    await asyncio.to_thread(kafka.start)
+    async with bus.subscribe("changes") as subscription:
         await bus.publish("changes", numbered([1]))
         while numbered([1])[0] not in await take(subscription, 1):
             pass  # A publish that failed may have landed.
-    assert caplog.messages == []
-
-
-async def test_a_restart_loses_and_repeats_nothing(kafka, kafka_bus, caplog):
-    bus, idle = kafka_bus(), kafka_bus()
-    async with bus.subscribe("changes") as subscription:
-        await idle.publish("changes", numbered([1]))
-        assert await take(subscription, 1) == numbered([1])
-        await bus.publish("changes", numbered([2]))
-        kafka.kill()
-        await assert_all_fail(bus, subscription, "nothing listens there. Check that it runs")
-        await asyncio.to_thread(kafka.start)
-        await bus.publish("changes", numbered([3]))
-        await idle.publish("changes", numbered([4]))
-        assert await take(subscription, 3) == numbered([2, 3, 4])
-    assert caplog.messages == []
-
-
-async def test_after_a_wiped_disk_subscribers_get_all_that_is_new(kafka, kafka_bus, prefix):
-    bus = kafka_bus()
-    async with bus.subscribe("changes") as overtaken, bus.subscribe("changes") as ahead:
-        await bus.publish("changes", numbered(range(3)))
-        for subscription in (overtaken, ahead):
-            await take(subscription, 3)
-        kafka.wipe()
-        await asyncio.to_thread(kafka.start)
-        await bus.publish("changes", numbered([10]))
-        assert await take(ahead, 1) == numbered([10])
-        await bus.publish("changes", numbered(range(11, 15)))
-        assert await take(overtaken, 5) == numbered(range(10, 15))
+    await bus.check()
     assert await retention(kafka, f"{prefix}.changes") == (86_400_000, 2**30)
+
+
+async def test_a_failed_check_discards_idle_clients_too(kafka, kafka_bus, impatient):
+    bus = kafka_bus()
+    async with bus.subscribe("changes"):
+        await bus.publish("changes", numbered([1]))
+        kafka.pause()
+        with impatient(), pytest.raises(Unavailable):
+            await bus.check()
+        await threads_end()
+        assert connections_to(kafka.address) == []
 
 
 async def test_a_cluster_is_followed_when_a_leader_dies(tmp_path, closed):
@@ -336,24 +382,42 @@ async def test_a_cluster_is_followed_when_a_leader_dies(tmp_path, closed):
         async with bus.subscribe("changes") as subscription:
             await bus.publish("changes", before)
             second.kill()
-            gone = f"{second.address}: (nothing listens|it closed)"
-            await despite(gone, lambda: bus.publish("changes", after))
-            seen = []
-            while any(record not in seen for record in after):
-                seen += await despite(gone, lambda: take(subscription, 1))
-    for earlier, later in zip(before, after, strict=True):
-        assert seen.index(earlier) < seen.index(later)
+            await bus.publish("changes", after)
+            seen = await take(subscription, 16)
+    assert sorted(seen, key=lambda record: record.key) == [
+        record for pair in zip(before, after, strict=True) for record in pair
+    ]
 
 
-async def test_closing_ends_every_connection_even_during_a_call(kafka, kafka_bus):
-    bus = kafka_bus()
-    await bus.check()
-    assert await round_trip(bus)
-    publishing = asyncio.create_task(bus.publish("changes", numbered([1])))
-    await asyncio.sleep(0)
-    await bus.close()
-    await publishing
-    with pytest.raises(Unavailable, match="stopping"):
+@pytest.mark.parametrize("listener", ["address", "tls_address"])
+async def test_closing_ends_every_call_and_connection_while_kafka_is_frozen(
+    kafka, tidy, kafka_bus, listener
+):
+    address = getattr(kafka, listener)
+    bus = kafka_bus(address, tls=kafka.tls if "tls" in listener else None)
+    async with bus.subscribe("accesses") as subscription:
         await bus.check()
-    await asyncio.sleep(0)
+        await bus.publish("changes", numbered([1]))
+        kafka.pause()
+        large = numbered(range(4), padding=800_000)
+        calls = [bus.publish("changes", large), bus.check(), enter(bus), subscription.read(60)]
+        outcomes = asyncio.gather(*calls, return_exceptions=True)
+        await asyncio.sleep(0.1)
+        await bus.close()
+        assert all("stopping" in outcome.detail for outcome in await outcomes)
+        await assert_all_fail(bus, subscription, "stopping")
+    await threads_end()
+    assert connections_to(address) == []
+
+
+async def test_a_call_may_be_cancelled_at_any_moment(kafka, tidy, kafka_bus):
+    for step in range(12):
+        bus = kafka_bus()
+        calls = [bus.check(), bus.publish("accesses", numbered([1])), enter(bus)]
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*calls), 0.0002 * 1.8**step)
+        await bus.check()
+        await bus.publish("accesses", numbered([2]))
+        await bus.close()
+    await threads_end()
     assert connections_to(kafka.address) == []

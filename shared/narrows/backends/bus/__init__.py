@@ -36,14 +36,18 @@ def check_sizes(records: Sequence[Record]) -> None:
 
 class Subscription(Protocol):
     async def read(self, wait_s: float) -> list[Record]:
-        """The next records, or none after `wait_s`. Raises Unavailable if the bus is down."""
+        """The next records, or none after `wait_s`.
+
+        Raises Unavailable if the bus is down or has lost this subscriber's place. The subscription
+        may then be dead: subscribe again, and ask the source for what was missed.
+        """
 
 
 class Bus(Protocol):
     """Making one does no I/O. After Unavailable, the same object works once the bus is back.
 
     Records with the same topic and key arrive in order. One may arrive twice, and a subscriber
-    who falls far behind loses the oldest.
+    who falls far behind loses the oldest or gets Unavailable.
     """
 
     async def publish(self, topic: Topic, records: Sequence[Record]) -> None:
@@ -56,6 +60,10 @@ class Bus(Protocol):
         """Gives every record that is published after the block has been entered."""
 
     async def check(self) -> None:
-        """Raises Unavailable, with the cause and the remedy, unless the bus works."""
+        """Raises Unavailable, with the cause and the remedy, unless the bus works.
+
+        That includes a `publish` or `subscribe` that was refused for a lasting reason, until the
+        same call on that topic succeeds. So a caller must not wait for `check` before it retries.
+        """
 
     async def close(self) -> None: ...
