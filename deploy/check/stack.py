@@ -19,14 +19,12 @@ SITES = ("cloud", "edge-a", "edge-b")
 _ONE_SHOTS = ("secrets", "enrol")
 _BATCH_ROWS = 10_000
 _DIAL = """
-import socket, sys
+import contextlib, socket, sys, threading
+def dial(address):
+    with contextlib.suppress(OSError), socket.create_connection(address.split(":"), 3):
+        sys.stdout.write(address + " ")
 for address in sys.argv[1:]:
-    host, port = address.split(":")
-    try:
-        socket.create_connection((host, port), 2).close()
-        print(address)
-    except OSError:
-        pass
+    threading.Thread(target=dial, args=[address]).start()
 """
 
 
