@@ -170,7 +170,7 @@ services:
   cloud-traffic:
     extends: {file: deploy/roles.yml, service: traffic}
     networks: [cloud]
-    command: ["--query-url=https://proxy:8443"]
+    command: ["--query-url=https://proxy:8443", --query-rate=0.2]
     volumes: [cloud-secrets:/secrets/site:ro]
     depends_on: [edge-a-traffic, edge-b-traffic]
 

@@ -185,7 +185,7 @@ class Stack:
         self.compose("--profile", "traffic", "up", "--detach", "--no-deps", *names)
         eventually("The sites with traffic", writers, EDGES)
         asked = self._queries_answered()
-        eventually("Queries are coming", lambda: self._queries_answered() > asked + 5, True)
+        eventually("Queries are coming", lambda: self._queries_answered() > asked + 2, True)
         self.compose("--profile", "traffic", "stop", *names)
         containers = self.compose("--profile", "traffic", "ps", "-a", "--format", "json", *names)
         codes = [json.loads(line)["ExitCode"] for line in containers.splitlines()]

@@ -27,7 +27,7 @@ begin() {
 }
 
 use_busybox() {
-    inside 'for tool in sh cat sed grep nc wget; do ln -s /usr/bin/busybox /usr/local/bin/$tool; done'
+    inside 'for tool in sh cat sed grep wget; do ln -s /usr/bin/busybox /usr/local/bin/$tool; done'
 }
 
 finish() {
