@@ -4,7 +4,7 @@ import logging
 
 import orjson
 
-from narrows.model.errors import Forbidden, Unavailable
+from narrows.model.errors import Forbidden, Unauthorized, Unavailable
 from narrows.model.link import LinkRoute
 from narrows.runtime import request_ids
 from narrows.runtime.peers import Peers, reaching
@@ -38,6 +38,9 @@ async def _ask_service(peers: Peers, route: LinkRoute, call: Call) -> None:
         async with service.stream(
             "POST", route.path, content=call.chunks(), headers={"accept-encoding": "identity"}
         ) as response:
+            if response.status_code == Unauthorized.status:
+                # Passed on, it would read as a fault in the token of the far site's user.
+                raise Unavailable(f"This site's {route.service} has another root token.")
             call.exchange.status = response.status_code
             # Knowing the length, the last piece can carry the end, which saves a message.
             due = int(response.headers.get("content-length", -1))

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import (
     ConnectionClosed,
+    InvalidMessage,
     InvalidProxy,
     InvalidStatus,
     ProxyError,
@@ -174,6 +175,10 @@ class Dialler:
             raise Refused(
                 f"The parent's certificate is not trusted: {error.verify_message.rstrip('.')}. "
                 "Check the URL's name, this site's clock, and tls_ca."
+            ) from error
+        except InvalidMessage as error:
+            raise LinkError(
+                "The parent hung up without an answer. If it has TLS, begin its URL with https://."
             ) from error
         except InvalidProxy as error:
             # Its own message would show the proxy's password.

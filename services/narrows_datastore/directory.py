@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import CATALOG, Site
+from narrows.runtime.health import Health
 from narrows.runtime.remote import Remote
 from narrows.runtime.tasks import Signal
 from narrows_datastore import messages
@@ -24,7 +25,10 @@ _WANTED_AT_ONCE = 200
 
 
 class Directory:
-    def __init__(self, site: str, catalog: Catalog, remote: Remote, changed: Signal) -> None:
+    def __init__(
+        self, site: str, catalog: Catalog, remote: Remote, changed: Signal, health: Health
+    ) -> None:
+        self._health = health
         self._site = site
         self._catalog = catalog
         self._remote = remote
@@ -40,7 +44,7 @@ class Directory:
         """Every site below this one. One that the broker does not vouch for counts as down."""
         listed: list[Site] = []
         try:
-            listed = (await self._remote.sites()).sites
+            listed = (await self._remote.sites(suspect="broker" in self._health.degraded)).sites
         except Unavailable as error:
             log.debug("Taking every site below as down: %s", error)
         known = {one.name: one for one in listed}

@@ -41,11 +41,12 @@ def create(context: Context) -> Service:
 
     store = Store(folder, settings)
     replicas = Replicas(store.catalog, store.files)
-    directory = Directory(settings.site, store.catalog, remote, changed)
+    directory = Directory(settings.site, store.catalog, remote, changed, context.health)
+    if directory.below and not context.peers.has("broker"):
+        context.health.report("broker", "This site has children but no broker. Set broker_url.")
     holdings = Holdings(store, replicas, directory, changed)
     ledger, outbox = Ledger(store.catalog), Outbox(folder, store.files, settings.min_free_bytes)
-    cursors = Cursors(store.catalog)
-    journal = Journal(store.catalog, cursors)
+    journal = Journal(store.catalog, Cursors(store.catalog))
     fetcher = Fetcher(folder, settings, remote, replicas, metrics, journal)
     workers = Workers(folder, settings)
 
@@ -63,6 +64,7 @@ def create(context: Context) -> Service:
     maintenance = Maintenance(holdings, metrics, chores)
     responder = Responder(holdings, workers, children, ledger, outbox, maintenance.seal_soon)
 
+    cursors = Cursors(store.catalog, f"{settings.kafka_prefix or ''}:")
     on_kafka = bool(settings.kafka_brokers)
     feeds: dict[Topic, AccessFeed | ChangeFeed] = {
         "accesses": AccessFeed(journal, context.bus, cursors if on_kafka else None)

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import secrets
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -11,7 +12,7 @@ import orjson
 from prometheus_client import Gauge
 
 from narrows.backends.state import StateStore
-from narrows.model.errors import Conflict, NotFound, StaleVersion, TooLarge
+from narrows.model.errors import Conflict, NotFound, StaleVersion, TooLarge, Unavailable
 from narrows.model.names import check_name, fold
 from narrows.model.resources import Change, Report, Resource, ResourceSet, replaced
 from narrows.runtime.tasks import Signal
@@ -53,6 +54,7 @@ class Resources:
         self._writing = asyncio.Lock()
         self._revision = secrets.token_hex(6)
         self._changed = Signal()
+        self._seen: list[Resource] | None = None
         # For each change that waits for its consumers, the digests that include it.
         self._awaited: dict[object, list[str]] = {}
 
@@ -67,7 +69,7 @@ class Resources:
     ) -> tuple[ResourceView, list[str]]:
         """Store a valid `spec`. Putting what is already stored keeps its version."""
         check_name(self.kind.name, name)
-        async with self._writing:
+        async with self._changing():
             stored = await self._load()
             resource = _named(stored, name)
             self._check_conditions(resource, name, conditions)
@@ -79,7 +81,7 @@ class Resources:
         return self._view(resource), behind
 
     async def delete(self, name: str, conditions: Conditions) -> list[str]:
-        async with self._writing:
+        async with self._changing():
             stored = await self._load()
             self._check_conditions(self._existing(stored, name), name, conditions)
             await self._store.delete(self.kind.name, name)
@@ -114,9 +116,27 @@ class Resources:
             self._count(stored)
 
     async def _load(self) -> list[Resource]:
-        stored = await self._store.resources(self.kind.name)
+        revision, stored = self._revision, await self._store.resources(self.kind.name)
         self._count(stored)
+        if revision == self._revision and not self._writing.locked():
+            # A write that timed out may have landed since, or the store been restored.
+            if self._seen not in (None, stored):
+                self._wake_polls()
+            self._seen = stored
         return stored
+
+    @asynccontextmanager
+    async def _changing(self) -> AsyncIterator[None]:
+        async with self._writing:
+            try:
+                yield
+            except Unavailable:
+                self._wake_polls()
+                raise
+
+    def _wake_polls(self) -> None:
+        self._revision = secrets.token_hex(6)
+        self._changed.notify()
 
     def _count(self, stored: list[Resource]) -> None:
         states = [self._consumers.status(resource).state for resource in stored]
@@ -127,7 +147,8 @@ class Resources:
         self, before: list[Resource], name: str, resource: Resource | None
     ) -> list[Resource]:
         after, follows = replaced(before, name, resource), _digest(self._revision, before)
-        self._revision = secrets.token_hex(6)
+        self._wake_polls()
+        self._seen = after
         digest = _digest(self._revision, after)
         for digests in self._awaited.values():
             digests.append(digest)
@@ -136,7 +157,6 @@ class Resources:
                 kind=self.kind.name, name=name, resource=resource, follows=follows, digest=digest
             )
         )
-        self._changed.notify()
         return after
 
     def _view(self, resource: Resource) -> ResourceView:

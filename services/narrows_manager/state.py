@@ -22,21 +22,36 @@ _MARK = "mark"
 
 
 def open_store(settings: Settings, folder: Path, kinds: Sequence[str]) -> StateStore:
-    local = SqliteStore(folder / "state.sqlite")
     if not settings.redis_url:
-        return local
+        return Alone(folder / "state.sqlite")
     from narrows.backends.state.redis import RedisStore
 
     password = settings.redis_password.get_secret_value() if settings.redis_password else None
     redis = RedisStore(
         str(settings.redis_url), settings.site, password=password, ca=settings.tls_ca
     )
-    return Backed(redis, local, kinds)
+    return Backed(redis, SqliteStore(folder / "state.sqlite"), kinds)
 
 
 class _Mark(NamedTuple):
     history: str
     changes: int
+
+
+class Alone(SqliteStore):
+    """If it has been a copy, each change makes it newer than the store that it was a copy of."""
+
+    async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
+        await self._raise_mark()
+        return await super().put(kind, name, spec)
+
+    async def delete(self, kind: str, name: str) -> None:
+        await self._raise_mark()
+        await super().delete(kind, name)
+
+    async def _raise_mark(self) -> None:
+        if mark := await _mark_of(self):
+            await super().put(_MARK, _MARK, mark._replace(changes=mark.changes + 1)._asdict())
 
 
 class Backed:

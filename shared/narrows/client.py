@@ -130,7 +130,8 @@ class Client:
                     "authority has signed it, give that with --ca."
                 ) from error
             raise Unavailable(
-                f"Cannot reach {self._url}: {error}. Check the URL, and that the site is running."
+                f"Cannot reach {self._url}: {str(error).rstrip('.')}. Check that the site is "
+                "running, and the URL, which begins with https:// if the site has TLS."
             ) from error
         if not response.is_success:
             problem = read_problem(response.status_code, response.content)

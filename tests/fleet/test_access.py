@@ -16,7 +16,8 @@ from narrows.model.link import LINK_ROUTES
 from narrows.runtime.app import open_app
 from narrows.runtime.settings import Settings
 from narrows_loadgen.site import SERVICES
-from tests.support.live import eventually, run
+from tests.serving import events
+from tests.support.live import degraded, eventually, run
 
 ROOT = "rööt secret"
 SCOPES = ("read", "write", "admin", "link")
@@ -291,8 +292,11 @@ def test_tokens_outlive_the_manager_and_a_revocation_waits_for_a_service_that_is
     site.kill("datastore")
     revoked = run("token", "revoke", "sensor", url=site.url_of("manager"), token=ROOT)
     assert "not yet in force at: datastore" in revoked.stderr
-    site.restart()
-    eventually(lambda: write() == 401)
+    newer = site.create_token("newer", "write")
+    site.restart(wait=False)
+    eventually(lambda: answers(http, site.url))
+    assert write() == 401
+    assert http.post(f"{site.url}/v1/flush", headers=bearer(newer)).is_success
 
 
 def answers(http, url):
@@ -304,10 +308,31 @@ def answers(http, url):
 
 def test_a_site_with_tokens_does_not_open_when_its_root_token_is_forgotten(fleet):
     site = fleet.start("cloud", token=ROOT)
-    site.create_token("reader", "read")
+    reader = site.create_token("reader", "read")
     site.stop()
     with pytest.raises(NarrowsError, match="This site has tokens"):
-        site.restart(token=None)
+        site.restart(token=None, services="datastore")
+    with pytest.raises(NarrowsError, match="would become the root token"):
+        site.restart(token=reader)
+    site.restart(token=ROOT)
+    assert "Set manager_url" in degraded(site)["manager"]
+
+
+def test_every_refusal_is_logged(site, http):
+    headers = bearer("wrong") | {b"user-agent": b"narrows-service", b"x-request-id": b"?"}
+    assert http.get(f"{site.url}/v1/hidden", headers=headers).status_code == 401
+    assert dial(site, "wrong") == 401
+    refused = {("/v1/hidden", 401), ("/v1/link", 401)}
+    eventually(lambda: refused <= {(e.get("path"), e.get("status")) for e in events(site.log())})
+
+
+def test_a_child_whose_services_disagree_on_the_root_token_is_only_missing(fleet):
+    cloud = fleet.start("cloud")
+    plant = fleet.start("plant", parent=cloud, split=True, token=ROOT)
+    cloud.client.write_lines("m v=1")
+    plant.kill("datastore")
+    plant.restart(token="rotated")
+    assert cloud.client.query("FROM m", allow_partial=True)["missing_sites"] == ["plant"]
 
 
 def test_a_site_without_tokens_refuses_foreign_pages(fleet, http):

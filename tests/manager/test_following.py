@@ -7,9 +7,11 @@ import pytest
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from narrows.model.errors import Unavailable
 from narrows.model.resources import REPLICATION_POLICY, ReplicationPolicy
 from narrows.runtime.resources import ResourceCache
 from narrows.runtime.tasks import background
+from narrows_manager.state import Alone
 from tests.serving import Node, Process, errors, eventually
 
 POLICIES = f"/v1/resources/{REPLICATION_POLICY}"
@@ -39,6 +41,21 @@ async def test_a_change_is_applied_and_durable_when_its_request_returns(site):
         assert restarted.specs == cache.specs
         await site.http.delete(f"{POLICIES}/a")
         assert cache.specs == seen[-1] == {}
+
+
+async def test_a_change_that_lands_although_it_failed_is_applied(site, monkeypatch):
+    async def landing_late(*arguments):
+        await delete(*arguments)
+        raise Unavailable("No answer.")
+
+    delete = Alone.delete
+    monkeypatch.setattr(Alone, "delete", landing_late)
+    monkeypatch.setattr("narrows.runtime.resources.POLL_S", 3000)
+    cache = ResourceCache(site.context, REPLICATION_POLICY, ReplicationPolicy)
+    async with background(cache.follow()):
+        await site.http.put(f"{POLICIES}/a", json={"strategy": "ship-only"})
+        assert (await site.http.delete(f"{POLICIES}/a")).status_code == 503
+        await eventually(lambda: not cache.specs)
 
 
 async def test_a_resource_that_the_consumer_cannot_read_fails_alone(site):

@@ -6,7 +6,7 @@ import pytest
 
 from narrows.backends.state.sqlite import SqliteStore
 from narrows.model.errors import Unavailable
-from narrows_manager.state import Backed
+from narrows_manager.state import Alone, Backed
 
 
 class Replaceable:
@@ -63,6 +63,15 @@ async def test_state_moves_to_the_main_store_and_from_there_to_a_new_folder(new_
     await Backed(main, fresh, ["rule"]).put("rule", "b", {})
     assert await names(fresh) == "ab"
     assert await names(Backed(main, copy, ["rule"])) == await names(copy) == "ab"
+
+
+async def test_a_change_made_without_the_main_store_stands_when_it_returns(new_store, tmp_path):
+    main, copy = await new_store(), await new_store()
+    await Backed(main, copy, ["rule"]).put("rule", "a", {})
+    alone = Alone(tmp_path / "1.sqlite")
+    await alone.delete("rule", "a")
+    await alone.close()
+    assert await names(Backed(main, copy, ["rule"])) == ""
 
 
 async def test_a_failure_at_any_step_loses_nothing_that_was_acknowledged(new_store):

@@ -12,6 +12,8 @@ from narrows.model.resources import Strategy
 
 log = logging.getLogger("narrows")
 
+_STRONG_TOKEN = 16
+
 
 @click.command("serve")
 @click.option("--site", metavar="NAME", help="This site's name, unique in the fleet.")
@@ -38,11 +40,15 @@ def command(config: Path | None, **flags: Any) -> None:
     from narrows.runtime.app import open_app
     from narrows.runtime.logs import start_logging
     from narrows.runtime.server import Server, listen
-    from narrows.runtime.settings_sources import load_settings
+    from narrows.runtime.settings_sources import load_settings, stray_variables
     from narrows.runtime.tls import serving
 
     settings = load_settings(flags, config)
     start_logging(settings)
+    if stray := stray_variables():
+        log.warning("These variables are not settings, and do nothing: %s", ", ".join(stray))
+    if settings.token and len(settings.token.get_secret_value()) < _STRONG_TOKEN:
+        log.warning("The root token is short enough to guess. Use `openssl rand -hex 32`.")
     cert, key = settings.tls_cert, settings.tls_key
     tls = serving(cert, key) if cert and key else None
     with open_app(settings) as app, listen(*settings.address) as listener:

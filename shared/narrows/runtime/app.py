@@ -35,6 +35,9 @@ def open_app(settings: Settings) -> Iterator[FastAPI]:
     if unknown := [name for name in chosen if name not in known]:
         raise BadInput(f"There is no service {unknown[0]!r}. Choose from {', '.join(known)}.")
 
+    if settings.parent and "broker" not in chosen and not settings.broker_url:
+        raise BadInput("Only a broker dials the parent. Add it to --services, or set broker_url.")
+
     disable_created_metrics()  # type: ignore[no-untyped-call]
     trusted, metrics = trusting(settings.tls_ca), CollectorRegistry()
     peers, bus = Peers(service_secret(settings), trusted), _bus(settings, trusted)
@@ -69,7 +72,8 @@ def open_app(settings: Settings) -> Iterator[FastAPI]:
     with ExitStack() as locks:
         data = settings.data.absolute()
         folders = {name: locks.enter_context(claim_folder(data / name)) for name in chosen}
-        keyring = Keyring(Consumer(chosen, settings, folders[min(chosen)], peers, bus))
+        process = Consumer(chosen, settings, folders[chosen[0]], peers, bus)
+        keyring = Keyring(process, list(folders.values()), health)
         for name, folder in folders.items():
             context = Context(
                 (name,), settings, folder, peers, bus, metrics, backlog, health, keyring, drain
@@ -80,7 +84,7 @@ def open_app(settings: Settings) -> Iterator[FastAPI]:
         app.include_router(status.router(site, health, drain, metrics))
         app.include_router(openapi.router(app, peers))
         app.add_middleware(Authenticate, keyring=keyring)
-        app.add_middleware(Requests, drain=drain, metrics=metrics)
+        app.add_middleware(Requests, drain=drain, metrics=metrics, secret=service_secret(settings))
         ProcessCollector(registry=metrics)
         metrics.register(DiskMetrics(folders))
         yield app

@@ -88,6 +88,7 @@ def answer_errors_as_problems(app: FastAPI) -> None:
     async def routing(request: HTTPConnection, error: HTTPException) -> Response:
         method, path = request.scope.get("method", "GET"), request.scope["path"]
         detail = f"{method} {path}: {error.detail}. See /openapi.json."
+        worth_logging(request)
         problem = {"type": "about:blank", "title": error.detail, "status": error.status_code}
         body = orjson.dumps(problem | {"detail": detail})
         return Response(body, error.status_code, error.headers, PROBLEM_JSON)

@@ -1,13 +1,18 @@
 """The tokens that a process knows, and what each grants."""
 
+import asyncio
 import hmac
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import get_args
 
 from narrows.model.errors import BadInput, Forbidden, Unauthorized, Unavailable
 from narrows.model.names import fold
 from narrows.model.resources import TOKEN
 from narrows.model.tokens import Scope, Token, hashed
+from narrows.runtime.health import Health
 from narrows.runtime.resources import Consumer, ResourceCache
 from narrows.runtime.settings import Settings
 from narrows.runtime.tasks import Signal
@@ -53,7 +58,7 @@ def service_secret(settings: Settings) -> str | None:
 class Keyring:
     """Works from its copy while the manager is down. Making one may block."""
 
-    def __init__(self, consumer: Consumer) -> None:
+    def __init__(self, consumer: Consumer, folders: Sequence[Path], health: Health) -> None:
         root, service = consumer.settings.token, service_secret(consumer.settings)
         self.guarded = root is not None
         self.changed = Signal()
@@ -63,12 +68,24 @@ class Keyring:
             self._fixed[hashed(service.encode())] = _SERVICE
         self._grants: dict[str, Grant] = {}
         self._has_manager = consumer.peers.has("manager")
-        self._tokens = ResourceCache(consumer, TOKEN, Token, self._index)
+        self._tokens = ResourceCache(consumer, TOKEN, Token, self._index, folders)
         self._index()
         if self._tokens.specs and not self.guarded:
             raise BadInput(
                 "This site has tokens, but the setting token is missing, which would open it to "
                 "anyone. Set NARROWS_TOKEN. To open the site, revoke every token first."
+            )
+        for name, token in self._tokens.specs.items():
+            if token.sha256 in self._fixed:
+                raise BadInput(
+                    f"The setting token holds the token {name!r}, which would become the root "
+                    "token. Unset NARROWS_TOKEN if it was meant for another command."
+                )
+        if self._tokens.specs and not self._has_manager:
+            health.report(
+                "manager",
+                "This process has tokens but no manager, so it never learns of one that is made "
+                "or revoked. Set manager_url.",
             )
 
     async def follow(self) -> None:
@@ -80,11 +97,16 @@ class Keyring:
             return _ANYONE
         # Comparing hashes leaks nothing about a secret, however long it takes.
         sha256 = hashed(secret)
-        # Some writers drop their rows on a 401, so none is given before the tokens are known.
-        if secret and sha256 not in self._grants and self._has_manager and not await self._known():
-            raise Unavailable("This service has yet to get the site's tokens. Start the manager.")
+        unsure = secret and self._has_manager and sha256 not in self._fixed
+        if unsure and not self._tokens.asked.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._tokens.asked.wait(), _FIRST_COPY_WITHIN_S)
+            self._tokens.asked.set()
         if grant := self._grants.get(sha256):
             return grant
+        # Some writers drop their rows on a 401, and the token may be newer than the copy.
+        if unsure and not self._tokens.confirmed:
+            raise Unavailable("This service has yet to get the site's tokens. Start the manager.")
         raise Unauthorized("The token is missing or wrong. Send `Authorization: Bearer TOKEN`.")
 
     def still_grants(self, grant: Grant) -> bool:
@@ -92,9 +114,6 @@ class Keyring:
 
     def has_link_token(self, site: str) -> bool:
         return any(grant.site and fold(grant.site) == fold(site) for grant in self._grants.values())
-
-    async def _known(self) -> bool:
-        return await self.changed.until(lambda: self._tokens.known, _FIRST_COPY_WITHIN_S)
 
     def _index(self) -> None:
         made = {token.sha256: _grant(name, token) for name, token in self._tokens.specs.items()}

@@ -48,8 +48,14 @@ def start_logging(settings: Settings) -> None:
     )
     logging.basicConfig(level=level, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    logging.getLogger("asyncio").addFilter(_is_news)
     for library in _TALKATIVE:
         logging.getLogger(library).setLevel(max(level, logging.WARNING))
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """websockets lets this escape when a proxy hangs up. The broker reports that once."""
+    return not (record.exc_info and isinstance(record.exc_info[1], EOFError))
 
 
 def _escape(_: object, __: str, event: EventDict) -> EventDict:

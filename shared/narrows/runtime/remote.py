@@ -15,6 +15,7 @@ from narrows.runtime.relay import RELAY_PATH, Part, Record, read_records
 __all__ = ["Remote", "Reply", "SiteUnreachable"]
 
 _BROKER_ANSWERS_WITHIN_S = 10
+_SUSPECT_ANSWERS_WITHIN_S = 1
 _MAX_PROBLEM_BYTES = 2**20
 
 
@@ -22,13 +23,15 @@ class Remote:
     def __init__(self, peers: Peers) -> None:
         self._peers = peers
 
-    async def sites(self, after: str | None = None, wait_s: float = 0) -> Sites:
+    async def sites(
+        self, after: str | None = None, wait_s: float = 0, *, suspect: bool = False
+    ) -> Sites:
         """The sites below, once their version differs from `after` or `wait_s` has passed.
 
-        Raises Unavailable if the broker cannot be reached.
+        Raises Unavailable if the broker cannot be reached, and sooner for one that is `suspect`.
         """
         query = {} if after is None else {"after": after, "wait_s": str(wait_s)}
-        within_s = wait_s + _BROKER_ANSWERS_WITHIN_S
+        within_s = wait_s + (_SUSPECT_ANSWERS_WITHIN_S if suspect else _BROKER_ANSWERS_WITHIN_S)
         try:
             return await self._peers.fetch(
                 "broker", "/v1/sites", Sites, params=query, within_s=within_s

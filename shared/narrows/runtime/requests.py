@@ -1,6 +1,7 @@
 """What happens around every request: its id, its count, its log line, and the drain."""
 
 import asyncio
+import hmac
 import logging
 import time
 
@@ -20,7 +21,15 @@ _CALLER_GONE = 499
 
 
 class Requests:
-    def __init__(self, app: ASGIApp, drain: Drain, metrics: CollectorRegistry) -> None:
+    def __init__(
+        self, app: ASGIApp, drain: Drain, metrics: CollectorRegistry, secret: str | None = None
+    ) -> None:
+        """`secret` is the one that the site's services show, if it has tokens."""
+        self._services_mark = (
+            (b"authorization", f"Bearer {secret}".encode())
+            if secret
+            else (b"user-agent", SERVICE_AGENT)
+        )
         self._app = app
         self._drain = drain
         self._count = Counter(
@@ -30,14 +39,24 @@ class Requests:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             await self._serve(scope, receive, send)
-        elif scope["type"] == "websocket" and self._drain.begun.is_set():
-            await error_response(scope, stopping_error())(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await self._upgrade(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
+    async def _upgrade(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def recording(message: Message) -> None:
+            if message["type"] == "websocket.http.response.start":
+                self._record(scope, message["status"], 0, for_user=True)
+            await send(message)
+
+        app = error_response(scope, stopping_error()) if self._drain.begun.is_set() else self._app
+        await app(scope, receive, recording)
+
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, status, started = dict(scope["headers"]), 0, time.perf_counter()
-        outside = headers.get(b"user-agent") != SERVICE_AGENT
+        name, mark = self._services_mark
+        outside = not hmac.compare_digest(headers.get(name, b""), mark)
         request_id = request_ids.accepted(headers.get(_ID, b""))
         if outside and request_id is None:
             request_id = request_ids.new()
@@ -76,7 +95,11 @@ class Requests:
         self._count.labels(getattr(scope.get("route"), "path_format", "other"), status).inc()
         level = logging.INFO if for_user and LOG_FACTS in scope else logging.DEBUG
         if log.isEnabledFor(level):
-            facts = {"method": scope["method"], "path": scope["path"][:300], "status": status}
+            facts = {
+                "method": scope.get("method", "GET"),
+                "path": scope["path"][:300],
+                "status": status,
+            }
             facts["elapsed_ms"] = round(elapsed_s * 1000, 1)
             if caller := scope.get("auth"):
                 facts["caller"] = caller.name

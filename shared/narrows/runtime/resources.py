@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from narrows.backends.bus import Bus, Record
+from narrows.model.errors import NarrowsError
 from narrows.model.resources import SECRET_KINDS, Change, Outcome, Report, ResourceSet
 from narrows.runtime.feeds import POLL_S, follow
 from narrows.runtime.folder import write_durably
@@ -45,25 +46,28 @@ class ResourceCache(Generic[Spec]):
         kind: str,
         spec: type[Spec],
         on_change: Callable[[], None] = lambda: None,
+        folders: Sequence[Path] = (),
     ) -> None:
-        """Loads the copy cached in the consumer's folder, so it may block."""
+        """Loads the latest copy in `folders`, or in the consumer's own, so it may block."""
         self.specs: dict[str, Spec] = {}
         """By resource name. A change replaces the dictionary, and never alters it."""
-        self.known = False
-        """Whether the manager has given them, in this run or an earlier one."""
+        self.confirmed = False
+        """Whether the manager has given them in this run."""
+        self.asked = asyncio.Event()
+        """Set once the manager has first answered, or failed to."""
         self._consumer = consumer
         self._kind = kind
         self._spec = spec
         self._on_change = on_change
-        self._path = consumer.folder / f"resources-{kind}.json"
+        self._paths = [each / f"resources-{kind}.json" for each in folders or [consumer.folder]]
         self._held = ResourceSet(digest="", resources=[])
         self._outcomes: dict[str, Outcome] = {}
-        try:
-            self._use(ResourceSet.model_validate_json(self._path.read_bytes()))
-        except FileNotFoundError:
-            pass
-        except (OSError, ValidationError):
-            log.warning("Cannot read %s. Defaults apply until the manager answers.", self._path)
+        if copies := [path for path in self._paths if path.exists()]:
+            latest = max(copies, key=lambda path: path.stat().st_mtime_ns)
+            try:
+                self._use(ResourceSet.model_validate_json(latest.read_bytes()))
+            except (OSError, ValidationError):
+                log.warning("Cannot read %s. Defaults apply until the manager answers.", latest)
 
     async def follow(self) -> None:
         """Keep `specs` current until cancelled. Returns at once if the site has no manager."""
@@ -75,15 +79,19 @@ class ResourceCache(Generic[Spec]):
         report = Report(
             services=self._consumer.services, digest=self._held.digest, outcomes=self._outcomes
         )
-        return await self._consumer.peers.fetch(
-            "manager",
-            f"/internal/resources/{self._kind}",
-            ResourceSet,
-            method="POST",
-            params={"wait_s": POLL_S, "lag_s": lag_s},
-            json=report.model_dump(),
-            within_s=POLL_S + 15,
-        )
+        try:
+            return await self._consumer.peers.fetch(
+                "manager",
+                f"/internal/resources/{self._kind}",
+                ResourceSet,
+                method="POST",
+                params={"wait_s": POLL_S if self.confirmed else 0, "lag_s": lag_s},
+                json=report.model_dump(),
+                within_s=POLL_S + 15,
+            )
+        except NarrowsError:
+            self.asked.set()
+            raise
 
     def _hear(self, record: Record) -> ResourceSet | None:
         if record.key != self._kind:
@@ -91,18 +99,21 @@ class ResourceCache(Generic[Spec]):
         return Change.model_validate_json(record.value).applied_to(self._held)
 
     async def _apply(self, wanted: ResourceSet) -> None:
-        if self.known and wanted.resources == self._held.resources:
-            self._held = wanted
-            return
-        await asyncio.to_thread(self._save, wanted)
+        changed = wanted.resources != self._held.resources
+        if changed or not self.confirmed:
+            await asyncio.to_thread(self._save, wanted)
         self._use(wanted)
-        self._on_change()
+        if changed:
+            self._on_change()
+        self.confirmed = True
+        self.asked.set()
 
     def _save(self, wanted: ResourceSet) -> None:
-        try:
-            write_durably(self._path, wanted.model_dump_json().encode())
-        except OSError as error:
-            log.warning("Cannot write %s: %s. It applies until a restart.", self._path, error)
+        for path in self._paths:
+            try:
+                write_durably(path, wanted.model_dump_json().encode())
+            except OSError as error:
+                log.warning("Cannot write %s: %s. It applies until a restart.", path, error)
 
     def _use(self, wanted: ResourceSet) -> None:
         """A resource that this version cannot read is reported, and holds up no other."""
@@ -114,4 +125,4 @@ class ResourceCache(Generic[Spec]):
             except ValidationError as error:
                 fault = describe_faults(error.errors())
             outcomes[resource.name] = Outcome(version=resource.version, error=fault)
-        self.specs, self._outcomes, self._held, self.known = specs, outcomes, wanted, True
+        self.specs, self._outcomes, self._held = specs, outcomes, wanted

@@ -1,5 +1,6 @@
 """Serves an app on a socket, and stops it promptly and quietly."""
 
+import asyncio
 import logging
 import signal
 import socket
@@ -12,6 +13,7 @@ from fastapi import FastAPI
 from narrows.model.errors import NarrowsError
 from narrows.model.link import MAX_MESSAGE_BYTES
 from narrows.runtime.drain import Drain
+from narrows.runtime.tasks import race
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +36,25 @@ class Server(uvicorn.Server):
         )
         super().__init__(options)
         self._drain: Drain = app.state.drain
+        self._impatient = False
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A stop that was asked for is a success, where uvicorn would die of the signal."""
-        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self._impatient = self.should_exit and sig == signal.SIGINT
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """The drain comes first, since uvicorn begins by closing the links that queries need."""
         log.info("Stopping")
-        if not await self._drain.run():
-            log.warning("Some requests did not finish within drain_s, and are cut short")
+        draining = asyncio.create_task(self._drain.run())
+        await race(draining, asyncio.create_task(self._second_interrupt()))
+        if draining.cancelled() or not draining.result():
+            log.warning("Some requests have not finished, and are cut short")
         await super().shutdown(sockets)
+
+    async def _second_interrupt(self) -> None:
+        while not self._impatient:  # noqa: ASYNC110 (a signal handler cannot set an event)
+            await asyncio.sleep(0.1)
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,6 +1,7 @@
 """Every setting of a site."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -34,8 +35,12 @@ def _split(value: Any) -> Any:
 
 def _address(listen: str) -> tuple[str, int]:
     host, _, port = listen.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 2**16):
-        raise ValueError("write it as HOST:PORT, such as 127.0.0.1:8420")
+    if not (
+        re.fullmatch(r"[\w.-]+|\[[0-9A-Za-z:.%]+\]", host)
+        and port.isdecimal()
+        and int(port) < 2**16
+    ):
+        raise ValueError("write it as HOST:PORT, with no scheme and no spaces")
     return host.strip("[]"), int(port)
 
 
@@ -56,6 +61,12 @@ def _checked_secret(secret: SecretStr) -> SecretStr:
     if not text or not text.isprintable() or text != text.strip():
         raise ValueError("a token is printable text, with no space at either end")
     return secret
+
+
+def _checked_redis(url: RedisDsn) -> RedisDsn:
+    if url.query or not (url.path or "/0").removeprefix("/").isdecimal():
+        raise ValueError("write it as redis://HOST:PORT/NUMBER, with no options after it")
+    return url
 
 
 Address = Annotated[str, AfterValidator(_checked_listen)]
@@ -123,7 +134,7 @@ class Settings(BaseSettings):
         "PLAIN", description="The SASL mechanism: `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."
     )
     kafka_changes: bool = Field(True, description="Whether the change feed goes to Kafka.")
-    redis_url: RedisDsn | None = Field(
+    redis_url: Annotated[RedisDsn, AfterValidator(_checked_redis)] | None = Field(
         None, description="Where the manager keeps its state, in place of SQLite."
     )
     redis_password: SecretStr | None = Field(None, description="If `redis_url` does not hold it.")

@@ -50,21 +50,40 @@ def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings
 
 
 def _in_file(path: Path) -> Iterator[_Given]:
+    """Values are taken as typed, where YAML's own rules would read the password 0123 as 83."""
     try:
-        text = path.read_bytes()
-        content, document = yaml.safe_load(text) or {}, yaml.compose(text, yaml.SafeLoader)
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise BadInput(f"Cannot read the settings in {path}: {error}") from None
-    if not isinstance(content, dict):
+        document = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+    except OSError as error:
+        raise BadInput(f"Cannot read the settings in {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        # Its own message would quote the line, which may hold a secret.
+        mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
+        where = f" near line {mark.line + 1}" if mark else ""
+        raise BadInput(
+            f"Cannot read the settings in {path}: it is not YAML{where}. Put a space after each "
+            "key's colon, and quotes around a value that has signs."
+        ) from None
+    if document is not None and not isinstance(document, yaml.MappingNode):
         raise BadInput(f"{path} must hold settings as lines of `key: value`.")
-    # The document has a repeated key twice, where the content has kept only its last value.
-    for node, _ in document.value if document and content else ():
-        key = str(node.value).lower().replace("-", "_")
-        each = _Given(key, content.get(node.value), f"in {path}")
+    for name, node in document.value if document else ():
+        key = str(name.value).lower().replace("-", "_")
+        each = _Given(key, _typed(node), f"in {path}")
+        if not key.isidentifier():
+            raise BadInput(f"Line {name.start_mark.line + 1} of {path} is not `key: value`.")
         if key not in _KEYS:
             raise _unknown(each, 0.6)
         if each.value is not None:
             yield each
+        elif key.endswith(("token", "password")):
+            raise BadInput(_wrong(each, "it has no value. Put quotes around a value with signs"))
+
+
+def _typed(node: yaml.Node) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return None if not node.style and node.value in ("", "~", "null") else node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [item.value for item in node.value]
+    return {str(key.value): value.value for key, value in node.value}
 
 
 def _in_environment() -> Iterator[_Given]:
@@ -78,9 +97,18 @@ def _in_environment() -> Iterator[_Given]:
                 raise _unknown(each, _SLIP)
 
 
+def stray_variables() -> list[str]:
+    """Those that look like settings, and are not."""
+    names = (name for name in os.environ if name.upper().startswith(_PREFIX))
+    known = {*_KEYS, "config", "url", "query_token"}
+    return sorted(name for name in names if name[len(_PREFIX) :].lower() not in known)
+
+
 def _resolved(given: _Given) -> _Given:
     if given.key in Settings.model_fields:
         return given
+    if given.key.startswith("tls_"):
+        return given._replace(key=given.key.removesuffix(_FROM_FILE))  # These are paths already.
     try:
         value = read_secret(str(given.value))
     except BadInput as error:

@@ -39,7 +39,7 @@ class Watched(ResourceCache):
         return super()._hear(record)
 
     async def listening(self):
-        await eventually(lambda: self.known and self.lags[-1])
+        await eventually(lambda: self.confirmed and self.lags[-1])
 
 
 async def test_a_change_arrives_by_the_bus_and_an_old_one_does_not_apply_again(site, monkeypatch):

@@ -45,10 +45,14 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
         (f"tls_ca: {__file__}", r"tls_ca \(in .*site.yaml\) is wrong: Cannot read the CA"),
         (f"tls_cert: {__file__}", "tls_cert and tls_key go together"),
         (f"tls_cert: {__file__}\ntls_key: {__file__}", r"tls_cert \(in .*\) is wrong: Cannot use"),
-        ("? [a]\n: b", "Cannot read"),
+        ("? [a]\n: b", "Line 1 of"),
         ("- a", "key: value"),
         ("a: [", "Cannot read"),
-        ("site: 2024-13-45", "Cannot read"),
+        ("redis_url: redis://host/0?foo=1", "no options after it"),
+        ("redis_url: redis://host/abc", "NUMBER"),
+        ("listen: http://127.0.0.1:8420", "no scheme"),
+        ("kafka_brokers: a:9092 b:9092", "no spaces"),
+        (f"tls_ca_file: {__file__}", "Cannot read the CA"),
     ],
 )
 def test_a_wrong_file_is_refused_by_key(tmp_path, content, complaint):
@@ -90,6 +94,22 @@ def test_any_setting_can_come_from_a_file_of_its_own(tmp_path, monkeypatch):
     (tmp_path / "token").write_text("\n")
     with pytest.raises(BadInput, match=r"NARROWS_TOKEN_FILE.* is empty"):
         load_settings(NEEDED)
+
+
+@pytest.mark.parametrize("value", ["@S3cret", "*S3cret", '"S3cret', "&S3cret", "S3cret: x"])
+@pytest.mark.parametrize("line", ["token: {}", "site: a\ntoken:{}\ndata: b", "token:{}"])
+def test_a_secret_that_yaml_cannot_read_is_refused_and_not_shown(tmp_path, line, value):
+    (tmp_path / "site.yaml").write_text(line.format(value))
+    with pytest.raises(BadInput) as raised:
+        load_settings(NEEDED, tmp_path / "site.yaml")
+    assert "s3cret" not in raised.value.detail.lower()
+
+
+def test_values_are_taken_as_typed(tmp_path):
+    (tmp_path / "site.yaml").write_text("site: 2024-13-45\ntoken: 012345\nparent:\nsalvage: yes")
+    settings = load_settings({"data": "d"}, tmp_path / "site.yaml")
+    assert (settings.site, settings.token.get_secret_value()) == ("2024-13-45", "012345")
+    assert (settings.parent, settings.salvage) == (None, True)
 
 
 def test_a_misspelt_variable_is_refused_and_other_programs_are_left_alone(monkeypatch):
