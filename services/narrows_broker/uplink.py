@@ -6,6 +6,7 @@ import random
 import ssl
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Literal
@@ -79,6 +80,7 @@ class Dialler:
             log.warning("The parent's URL is not https, so its token and all data travel in clear")
         self._parent: str | None = None
         self._connected_at: float | None = None
+        self._greeted_at: datetime | None = None
         self._error: str | None = None
 
     def status(self) -> Uplink:
@@ -86,6 +88,7 @@ class Dialler:
             url=self._url,
             parent=self._parent,
             connected=self._connected_at is not None,
+            connected_at=None if self._connected_at is None else self._greeted_at,
             error=self._error,
             link_bytes=self._meter.link_bytes,
         )
@@ -122,6 +125,7 @@ class Dialler:
             socket, subtree = _Dialled(connection), self._tree.subtree()
             self._parent = await self._greet(socket, subtree)
             self._connected_at, self._error = time.monotonic(), None
+            self._greeted_at = datetime.now(UTC)
             self._tree.note_change()
             self._health.report("uplink", None, quietly=True)
             log.info("Connected to site %r at %s", self._parent, self._url)

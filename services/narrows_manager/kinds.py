@@ -8,8 +8,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from narrows.model.errors import NotFound
+from narrows.model.link_policy import ALLOWANCE, LINK_POLICY, Allowance, LinkPolicy
 from narrows.model.names import fold
 from narrows.model.resources import REPLICATION_POLICY, TOKEN, ReplicationPolicy
+from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.model.tokens import Token
 
 
@@ -39,6 +41,11 @@ KINDS = {
             ("datastore",),
         ),
         Kind(TOKEN, Token, itemgetter("sha256"), "secret"),
+        Kind(SITE_RECORD, SiteRecord, lambda _: object(), "site", ("broker", "datastore")),
+        Kind(
+            LINK_POLICY, LinkPolicy, lambda spec: LinkPolicy(**spec).subject, "links", ("broker",)
+        ),
+        Kind(ALLOWANCE, Allowance, lambda _: object(), "link", ("broker",)),
     ]
 }
 

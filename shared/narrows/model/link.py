@@ -32,8 +32,12 @@ FRAGMENT = LinkRoute("/internal/fragment", "datastore", "query")
 OFFERS = LinkRoute("/internal/offers", "datastore", "replication")
 TRANSFER = LinkRoute("/internal/transfer", "datastore", "replication")
 REPORT = LinkRoute("/internal/report", "manager", "control")
+MANAGE = LinkRoute("/internal/manage", "manager", "control")
+RESTORE = LinkRoute("/internal/restore", "datastore", "replication")
 
-LINK_ROUTES = {route.path: route for route in (CATALOG, FRAGMENT, OFFERS, TRANSFER, REPORT)}
+LINK_ROUTES = {
+    route.path: route for route in (CATALOG, FRAGMENT, OFFERS, TRANSFER, REPORT, MANAGE, RESTORE)
+}
 
 
 class LinkBytes(BaseModel):
@@ -58,6 +62,10 @@ class Site(BaseModel):
     last_contact: datetime | None = None
     link_bytes: LinkBytes | None = None
     """The meter of a direct child's link."""
+    token: str | None = None
+    """The name of the token that a direct child's link was opened with."""
+    stopped: list[Purpose] = []
+    """What the policy of a direct child's link holds back for now."""
 
 
 class Uplink(BaseModel):
@@ -66,6 +74,7 @@ class Uplink(BaseModel):
     url: str
     parent: str | None = None
     connected: bool
+    connected_at: datetime | None = None
     error: str | None = None
     link_bytes: LinkBytes = LinkBytes()
 

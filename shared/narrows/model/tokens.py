@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, ByteSize, Field, model_validator
 
 from narrows.model.names import SiteName, StreamName
 
@@ -20,6 +20,13 @@ class Token(BaseModel, frozen=True, extra="forbid"):
     """The only streams that it may read or write."""
     site: SiteName | None = None
     """The child that a link token speaks for."""
+    link_share: float | None = Field(None, gt=0, le=1)
+    """The part of each link's budgets that its queries may use."""
+    allow_partial: bool = False
+    timeout_s: float | None = Field(None, gt=0, allow_inf_nan=False)
+    max_result_bytes: ByteSize | None = Field(None, gt=0)
+    max_link_bytes: ByteSize | None = Field(None, gt=0)
+    """With the three before it, the defaults of its queries."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

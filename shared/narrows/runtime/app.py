@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, disabl
 from narrows.backends.bus import Bus
 from narrows.backends.bus.local import LocalBus
 from narrows.model.errors import BadInput
-from narrows.runtime import openapi, status
+from narrows.runtime import backup, openapi, status
 from narrows.runtime.auth import Authenticate
 from narrows.runtime.disks import DiskMetrics
 from narrows.runtime.drain import Drain
@@ -83,6 +83,8 @@ def open_app(settings: Settings) -> Iterator[FastAPI]:
             app.state.error_forms |= services[-1].error_forms
         app.include_router(status.router(site, health, drain, metrics))
         app.include_router(openapi.router(app, peers))
+        snapshots = {n: (s.snapshot, folders[n]) for n, s in zip(chosen, services, strict=True)}
+        app.include_router(backup.router(site, peers, snapshots))
         app.add_middleware(Authenticate, keyring=keyring)
         app.add_middleware(Requests, drain=drain, metrics=metrics, secret=service_secret(settings))
         ProcessCollector(registry=metrics)

@@ -15,6 +15,7 @@ from narrows.model.tokens import Scope
 from narrows.runtime.browsers import refuse_foreign_pages
 from narrows.runtime.http import HEALTH_PATHS, INTERNAL, error_response
 from narrows.runtime.keyring import Grant, Keyring
+from narrows.runtime.payer import payer
 
 SCHEME = "token"
 
@@ -42,6 +43,7 @@ class Authenticate:
         if path in HEALTH_PATHS:
             return
         grant = connection.scope["auth"] = await self._keyring.identify(_presented(connection))
+        payer.set(grant.token_name if grant.token and grant.token.link_share else None)
         if path.startswith(INTERNAL) and not grant.internal:
             raise Forbidden("Routes under /internal are for this site's own services.")
 

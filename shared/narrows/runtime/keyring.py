@@ -31,6 +31,8 @@ class Grant:
     internal: bool = False
     sha256: str | None = field(default=None, repr=False)
     """Of a token that can be revoked."""
+    token_name: str | None = None
+    token: Token | None = field(default=None, repr=False)
 
     def covers(self, stream: str) -> bool:
         return self.streams is None or fold(stream) in self.streams
@@ -112,6 +114,9 @@ class Keyring:
     def still_grants(self, grant: Grant) -> bool:
         return grant.sha256 is None or self._grants.get(grant.sha256) == grant
 
+    def token(self, name: str) -> Token | None:
+        return self._tokens.specs.get(name)
+
     def has_link_token(self, site: str) -> bool:
         return any(grant.site and fold(grant.site) == fold(site) for grant in self._grants.values())
 
@@ -128,4 +133,6 @@ def _grant(name: str, token: Token) -> Grant:
         streams=None if token.streams is None else frozenset(map(fold, token.streams)),
         site=token.site,
         sha256=token.sha256,
+        token_name=name,
+        token=token,
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fastapi import APIRouter
 from prometheus_client import CollectorRegistry, Gauge
 
+from narrows.runtime.backup import Snapshot, small_files
 from narrows.runtime.drain import Drain
 from narrows.runtime.health import Health
 from narrows.runtime.http import ErrorForm
@@ -39,3 +40,4 @@ class Service:
     running: Callable[[], AbstractAsyncContextManager[None]]
     error_forms: Mapping[str, ErrorForm] = field(default_factory=dict)
     """By path, for routes of a protocol that has no problem details."""
+    snapshot: Snapshot = small_files

@@ -69,6 +69,7 @@ def _checked_redis(url: RedisDsn) -> RedisDsn:
     return url
 
 
+Permit = Literal["restore"]
 Address = Annotated[str, AfterValidator(_checked_listen)]
 Secret = Annotated[SecretStr, AfterValidator(_checked_secret)]
 _ANY_CASE = BeforeValidator(lambda value: str(value).lower())
@@ -152,6 +153,9 @@ class Settings(BaseSettings):
     parent_token: Secret | None = Field(None, description="A link token of the parent's.")
     parent_proxy: AnyHttpUrl | None = Field(
         None, description="An HTTP proxy to dial the parent through. When unset, `https_proxy`."
+    )
+    parent_may: Annotated[list[Permit], NoDecode, BeforeValidator(_split)] = Field(
+        ["restore"], description="What the parent may do here, beside reading: see fleet.md."
     )
     heartbeat_s: float = Field(
         10,
