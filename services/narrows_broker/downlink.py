@@ -107,7 +107,7 @@ class Downlinks:
         child.meter.count("parent", "control", accepting)
         child.meter.heard()
         link = Link("parent", child.meter, self._answer)
-        self._tree.connect(child, hello, link)
+        self._tree.connect(child, hello, link, grant.token_name)
         log.info("Site %r has connected", child.name)
         try:
             await socket.send(welcome)

@@ -24,6 +24,8 @@ class Child(BaseModel):
     name: str
     identity: str
     sites: list[Descendant] = []
+    unseen: list[Descendant] = []
+    """Sites that were below an earlier box of this name, and have not been seen since."""
     meter: Meter = Field(default_factory=Meter)
 
 

@@ -8,9 +8,12 @@ from fastapi import APIRouter, Query, Request, Response, WebSocket
 from prometheus_client import Counter
 
 from narrows.model.link import Sites
+from narrows.model.names import fold
+from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.runtime.auth import needs
 from narrows.runtime.http import MAX_WAIT_S, long_poll
 from narrows.runtime.relay import RELAY_PATH
+from narrows.runtime.resources import ResourceCache
 from narrows.runtime.service import Context, Service
 from narrows_broker.downlink import Downlinks
 from narrows_broker.greeting import LINK_PATH
@@ -26,6 +29,12 @@ def create(context: Context) -> Service:
     settings = context.settings
     memory = Memory(context.folder)
     tree = Tree(settings.site, memory, settings.max_children)
+
+    def retire() -> None:
+        tree.retire({fold(name) for name, record in records.specs.items() if record.retired})
+
+    records: ResourceCache[SiteRecord] = ResourceCache(context, SITE_RECORD, SiteRecord, retire)
+    retire()
     dialler = Dialler(context, tree, memory.state) if settings.parent else None
     context.metrics.register(LinkMetrics(tree, dialler))
     refusals = Counter(
@@ -63,7 +72,8 @@ def create(context: Context) -> Service:
     async def running() -> AsyncIterator[None]:
         dialling = [dialler.keep_connected()] if dialler else []
         try:
-            async with context.health.vital("broker", memory.keep_saving(), *dialling):
+            loops = memory.keep_saving(), records.follow(), *dialling
+            async with context.health.vital("broker", *loops):
                 yield
         finally:
             await memory.close()

@@ -2,7 +2,7 @@
 
 import secrets
 
-from narrows.model.link import Site
+from narrows.model.link import MAX_SITES, Site
 from narrows.model.names import fold
 from narrows.runtime.tasks import Signal
 from narrows_broker.greeting import Descendant, Hello, Refused
@@ -18,6 +18,8 @@ class Tree:
         self._children = memory.state.children
         self._max_children = max_children
         self._links: dict[str, Link] = {}
+        self._tokens: dict[str, str | None] = {}
+        self._retired: set[str] = set()
         self._run = secrets.token_hex(6)
         self._changes = 0
 
@@ -34,7 +36,7 @@ class Tree:
         return self._links.get(fold(name))
 
     def children(self) -> list[Child]:
-        return list(self._children.values())
+        return [child for key, child in self._children.items() if key not in self._retired]
 
     def sites(self) -> list[Site]:
         """Each name once. A site that has moved is listed where it is connected."""
@@ -53,12 +55,14 @@ class Tree:
         key = fold(hello.site)
         if key == fold(self.site):
             raise Refused(f"The name {hello.site!r} is the parent's own. Give another --site.")
+        if key in self._retired:
+            raise Refused(f"The site {hello.site!r} is retired at {self.site!r}.")
         self._refuse_cycle(hello.site, hello.sites)
         for site in self.sites():
             if fold(site.name) == key and site.connected and site.via != site.name:
                 raise name_in_use(hello.site, site.parent)
         if key not in self._children:
-            if len(self._children) >= self._max_children:
+            if len(self.children()) >= self._max_children:
                 raise Refused(
                     f"Site {self.site!r} has its limit of {self._max_children} children. "
                     "Raise its max_children, or give another --parent."
@@ -67,7 +71,10 @@ class Tree:
             await self._memory.save()
         return self._children[key]
 
-    def connect(self, child: Child, hello: Hello, link: Link) -> None:
+    def connect(self, child: Child, hello: Hello, link: Link, token: str | None) -> None:
+        if hello.identity != child.identity:
+            child.unseen = [*child.sites, *child.unseen][:MAX_SITES]
+        self._tokens[fold(child.name)] = token
         child.name, child.identity, child.sites = hello.site, hello.identity, hello.sites
         self._links[fold(child.name)] = link
         self.note_change()
@@ -83,7 +90,16 @@ class Tree:
         child.sites = sites
         self.note_change()
 
+    def retire(self, names: set[str]) -> None:
+        self._retired = names
+        for key in names & set(self._links):
+            self._links.pop(key).close("The site is retired.")
+        self.note_change()
+
     def note_change(self) -> None:
+        for child in self._children.values():
+            seen = {fold(site.name) for site in child.sites}
+            child.unseen = [site for site in child.unseen if fold(site.name) not in seen]
         self._changes += 1
         self._memory.sites_changed = True
         self._changed.notify()
@@ -97,10 +113,13 @@ class Tree:
             connected=up,
             last_contact=child.meter.last_contact,
             link_bytes=child.meter.link_bytes,
+            token=self._tokens.get(fold(child.name)) if up else None,
         )
+        below = [*child.sites, *(site._replace(connected=False) for site in child.unseen)]
         return [direct] + [
             Site(name=name, parent=parent, via=child.name, connected=up and connected)
-            for name, parent, connected in child.sites
+            for name, parent, connected in below
+            if (up and connected) or fold(name) not in self._retired
         ]
 
     def _refuse_cycle(self, child: str, sites: list[Descendant]) -> None:

@@ -51,6 +51,27 @@ class LinkBytes(BaseModel):
         return sum(self.up.values()) + sum(self.down.values())
 
 
+class Period(BaseModel):
+    """One budget of a link, until it next resets."""
+
+    name: Literal["day", "month"]
+    limit_bytes: int
+    """The budget, and what allowances add to it."""
+    used_bytes: int
+    resets_at: datetime
+    exhausted_at: datetime | None = None
+    """When it runs out at the recent rate, if that is before it resets."""
+
+
+class Budget(BaseModel):
+    """What a link has cost on the socket, packet headers included."""
+
+    periods: list[Period] = []
+    """Empty for a link that has no budget."""
+    socket_bytes: int = 0
+    """All that was ever counted."""
+
+
 class Site(BaseModel):
     """A site below this one."""
 
@@ -66,6 +87,11 @@ class Site(BaseModel):
     """The name of the token that a direct child's link was opened with."""
     stopped: list[Purpose] = []
     """What the policy of a direct child's link holds back for now."""
+    budget: Budget | None = None
+    version: str | None = None
+    """The release of narrows that a direct child last ran."""
+    clock_skew_s: float | None = None
+    """A direct child's clock minus this site's, less the delay of one message."""
 
 
 class Uplink(BaseModel):
@@ -77,6 +103,8 @@ class Uplink(BaseModel):
     connected_at: datetime | None = None
     error: str | None = None
     link_bytes: LinkBytes = LinkBytes()
+    stopped: list[Purpose] = []
+    budget: Budget | None = None
 
 
 class Sites(BaseModel):
@@ -86,4 +114,4 @@ class Sites(BaseModel):
     sites: list[Site]
     uplink: Uplink | None = None
     version: str = ""
-    """Changes when a site appears, connects or disconnects."""
+    """Changes when a site appears, connects or disconnects, or its `stopped` changes."""
