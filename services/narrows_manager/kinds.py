@@ -8,9 +8,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from narrows.model.errors import NotFound
+from narrows.model.fleet import FLEET_PLAN, Plan
 from narrows.model.link_policy import ALLOWANCE, LINK_POLICY, Allowance, LinkPolicy
 from narrows.model.names import fold
 from narrows.model.resources import REPLICATION_POLICY, TOKEN, ReplicationPolicy
+from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.model.tokens import Token
 
@@ -22,8 +24,12 @@ class Kind:
     subject: Callable[[dict[str, Any]], Hashable]
     """What a valid spec governs. No two resources of a kind may govern the same."""
     subject_in_words: str
-    consumers: tuple[str, ...] = ()
-    """The services that use it; all of the site's when empty."""
+    consumers: tuple[str, ...] | None = None
+    """The services that use it; all of the site's when None."""
+    from_parent: bool = True
+    """Whether a parent's plan may hold it."""
+    set_by: str | None = None
+    """What alone writes it, in words."""
 
 
 def _stream_and_site(spec: dict[str, Any]) -> Hashable:
@@ -40,12 +46,21 @@ KINDS = {
             "stream and site",
             ("datastore",),
         ),
-        Kind(TOKEN, Token, itemgetter("sha256"), "secret"),
-        Kind(SITE_RECORD, SiteRecord, lambda _: object(), "site", ("broker", "datastore")),
+        Kind(TOKEN, Token, itemgetter("sha256"), "secret", from_parent=False),
+        Kind(
+            SITE_RECORD,
+            SiteRecord,
+            lambda _: object(),
+            "site",
+            ("broker", "datastore"),
+            from_parent=False,
+        ),
         Kind(
             LINK_POLICY, LinkPolicy, lambda spec: LinkPolicy(**spec).subject, "links", ("broker",)
         ),
         Kind(ALLOWANCE, Allowance, lambda _: object(), "link", ("broker",)),
+        Kind(FLEET_PLAN, Plan, lambda _: None, "fleet", (), False, "`narrows apply`"),
+        Kind(SITE_SETTINGS, SiteSettings, lambda _: None, "site", None, False, "the site's parent"),
     ]
 }
 

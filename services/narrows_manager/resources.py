@@ -47,6 +47,7 @@ class Resources:
         counts: Gauge,
     ) -> None:
         self.kind = kind
+        self.on_change: Callable[[], None] = lambda: None
         self._store = store
         self._consumers = consumers
         self._announce = announce
@@ -60,6 +61,10 @@ class Resources:
 
     async def all(self) -> list[ResourceView]:
         return [self._view(resource) for resource in await self._load()]
+
+    async def specs(self) -> dict[str, dict[str, Any]]:
+        """By name."""
+        return {resource.name: resource.spec for resource in await self._load()}
 
     async def get(self, name: str) -> ResourceView:
         return self._view(self._existing(await self._load(), name))
@@ -137,6 +142,7 @@ class Resources:
     def _wake_polls(self) -> None:
         self._revision = secrets.token_hex(6)
         self._changed.notify()
+        self.on_change()
 
     def _count(self, stored: list[Resource]) -> None:
         states = [self._consumers.status(resource).state for resource in stored]

@@ -11,18 +11,21 @@ from narrows.runtime.remote import Remote
 from narrows.runtime.service import Context, Service
 from narrows_manager.announcer import Announcer
 from narrows_manager.consumers import Consumers
+from narrows_manager.fleet.parts import Fleet
+from narrows_manager.fleet.records import RECORD_KINDS
 from narrows_manager.kinds import KINDS
 from narrows_manager.measuring import open_source
 from narrows_manager.reports import Reports
 from narrows_manager.resources import Resources
 from narrows_manager.routes import figures, resources
+from narrows_manager.routes import fleet as fleet_routes
 from narrows_manager.state import open_store
 from narrows_manager.usage import USAGE, Usage
 
 
 def create(context: Context) -> Service:
     settings, peers, health = context.settings, context.peers, context.health
-    store = open_store(settings, context.folder, [*KINDS, USAGE])
+    store = open_store(settings, context.folder, [*KINDS, USAGE, *RECORD_KINDS])
     source = open_source(settings, peers)
     announcer, usage = Announcer(context.bus), Usage(context, store)
     reports = Reports(Remote(peers), settings.report_interval_s)
@@ -34,13 +37,22 @@ def create(context: Context) -> Service:
     )
     by_kind = {
         name: Resources(
-            kind, store, Consumers(kind.consumers or peers.services), announcer.announce, counts
+            kind,
+            store,
+            Consumers(peers.services if kind.consumers is None else kind.consumers),
+            announcer.announce,
+            counts,
         )
         for name, kind in KINDS.items()
     }
 
+    fleet, guarded = Fleet(context, store, by_kind), context.keyring.guarded
+
     router = APIRouter()
-    router.include_router(resources.router(by_kind, guarded=context.keyring.guarded))
+    router.include_router(
+        resources.router(by_kind, fleet.resources.check_local_change, guarded=guarded)
+    )
+    router.include_router(fleet_routes.router(fleet))
     router.include_router(figures.router(settings.site, usage, reports, source))
 
     async def set_gauges() -> None:
@@ -50,8 +62,8 @@ def create(context: Context) -> Service:
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
-        loops = [set_gauges(), announcer.run(), usage.run()]
-        loops += [reports.run()] if peers.has("broker") else []
+        loops = [set_gauges(), announcer.run(), usage.run(), fleet.settings.run()]
+        loops += [reports.run(), fleet.reconciler.run()] if peers.has("broker") else []
         loops += [health.watch("redis", store.check)] if settings.redis_url else []
         loops += [health.watch("prometheus", source.check)] if settings.prometheus_url else []
         try:

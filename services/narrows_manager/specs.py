@@ -1,14 +1,17 @@
-"""Reads a resource's spec from the JSON or YAML that an operator wrote."""
+"""Reads specs and requests from the JSON or YAML that an operator wrote."""
 
-from typing import Any
+import re
+from typing import Any, ClassVar, TypeVar
 
 import orjson
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from narrows.model.errors import BadInput
 from narrows.runtime.http import describe_faults
 from narrows_manager.kinds import Kind
+
+M = TypeVar("M", bound=BaseModel)
 
 MAX_SPEC_BYTES = 64 * 1024
 
@@ -24,13 +27,38 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value):
-            raise yaml.YAMLError("a key appears twice")
+            raise yaml.MarkedYAMLError(problem="a key appears twice", problem_mark=node.start_mark)
         return mapping
+
+
+class _AsTyped(_Loader):
+    """Leaves `no`, `007`, `1.10` and `22:00` as text, which a field of another type still reads."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        None: [
+            ("tag:yaml.org,2002:null", re.compile("^(~|null|)$")),
+            ("tag:yaml.org,2002:int", re.compile("^(0|[1-9][0-9]{0,17})$")),
+        ]
+    }
 
 
 def read_spec(kind: Kind, body: bytes, content_type: str) -> dict[str, Any]:
     """The valid spec, with its defaults filled in. May block for as long as YAML takes."""
-    document = _parse(body, content_type)
+    return valid_spec(kind, _parse(body, content_type, _Loader), kind.name)
+
+
+def parse_as_typed(body: bytes) -> object:
+    return _parse(body, "", _AsTyped)
+
+
+def read_json(model: type[M], body: bytes) -> M:
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        raise BadInput(f"The request is not valid. {describe_faults(error.errors())}.") from None
+
+
+def valid_spec(kind: Kind, document: object, what: str) -> dict[str, Any]:
     fields = ", ".join(kind.spec.model_fields)
     if not isinstance(document, dict):
         raise BadInput(f"A {kind.name} is a JSON or YAML object. Its fields are {fields}.")
@@ -38,18 +66,22 @@ def read_spec(kind: Kind, body: bytes, content_type: str) -> dict[str, Any]:
         return kind.spec.model_validate(document).model_dump(mode="json")
     except ValidationError as error:
         faults = describe_faults(error.errors())
-        raise BadInput(f"The {kind.name} is wrong. {faults}. Its fields are {fields}.") from None
+        raise BadInput(f"The {what} is wrong. {faults}. Its fields are {fields}.") from None
 
 
-def _parse(body: bytes, content_type: str) -> object:
+def _parse(body: bytes, content_type: str, loader: type[_Loader]) -> object:
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError as error:
         if "json" in content_type.lower():
             raise BadInput(f"The body is not valid JSON: {error}. Correct it.") from None
     try:
-        return yaml.load(body, _Loader)
+        return yaml.load(body, loader)
     # PyYAML lets many built-in errors through, for a wrong date or tag or for deep nesting.
     except Exception as error:
         reason = " ".join(str(error).split())
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+            # Its own message would quote the line, which may hold a secret.
+            said = ", ".join(filter(None, [error.context, error.problem]))
+            reason = f"{said}, near line {error.problem_mark.line + 1}"
         raise BadInput(f"The body is neither valid JSON nor YAML: {reason}. Correct it.") from None

@@ -1,7 +1,7 @@
 """Desired state, for operators and for the services that use it."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -18,11 +18,12 @@ from narrows_manager.specs import MAX_SPEC_BYTES, read_spec
 
 _ONE = "/v1/resources/{kind}/{name:path}"
 _MAX_REPORT_BYTES = 4 * 2**20
+_SCHEMAS = [kind.spec.model_json_schema() for kind in KINDS.values() if not kind.set_by]
 _SPEC_BODY = {
     "requestBody": {
         "required": True,
         "content": {
-            media: {"schema": {"anyOf": [kind.spec.model_json_schema() for kind in KINDS.values()]}}
+            media: {"schema": {"anyOf": _SCHEMAS}}
             for media in ("application/json", "application/yaml")
         },
     }
@@ -39,11 +40,22 @@ async def _conditions(
 Given = Annotated[Conditions, Depends(_conditions)]
 
 
-def router(by_kind: Mapping[str, Resources], *, guarded: bool) -> APIRouter:
+def router(
+    by_kind: Mapping[str, Resources],
+    check_change: Callable[[str, str], Awaitable[None]],
+    *,
+    guarded: bool,
+) -> APIRouter:
     routes, admin = APIRouter(tags=["manager"]), needs("admin")
 
     def of(kind: str) -> Resources:
         return by_kind[find_kind(kind).name]
+
+    async def to_change(kind: str, name: str) -> Resources:
+        if writer := find_kind(kind).set_by:
+            raise Conflict(f"Only {writer} changes a resource of the kind {kind}.")
+        await check_change(kind, name)
+        return of(kind)
 
     @routes.get("/v1/resources/{kind}", dependencies=admin)
     async def list_resources(kind: str) -> dict[str, list[ResourceView]]:
@@ -60,7 +72,7 @@ def router(by_kind: Mapping[str, Resources], *, guarded: bool) -> APIRouter:
         kind: str, name: str, request: Request, response: Response, conditions: Given
     ) -> ResourceView:
         """Create or replace a resource, and wait briefly for its consumers to apply it."""
-        resources = of(kind)
+        resources = await to_change(kind, name)
         if kind == TOKEN and not guarded:
             raise Conflict(
                 "This site has no root token, so it asks nobody for one. Restart it with "
@@ -78,7 +90,8 @@ def router(by_kind: Mapping[str, Resources], *, guarded: bool) -> APIRouter:
         kind: str, name: str, request: Request, response: Response, conditions: Given
     ) -> None:
         """Delete a resource, and wait briefly for its consumers to drop it."""
-        _changed(request, response, await of(kind).delete(name, conditions))
+        resources = await to_change(kind, name)
+        _changed(request, response, await resources.delete(name, conditions))
 
     @routes.post("/internal/resources/{kind}", include_in_schema=False)
     async def poll(

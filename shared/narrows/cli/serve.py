@@ -4,11 +4,14 @@ import logging
 import signal
 import sys
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from narrows.model.resources import Strategy
+
+if TYPE_CHECKING:
+    from narrows.runtime.launch import Launch
 
 log = logging.getLogger("narrows")
 
@@ -37,24 +40,60 @@ def command(config: Path | None, **flags: Any) -> None:
     # Recovery is safe to interrupt, and a container's first process would ignore the signal.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
-    from narrows.runtime.app import open_app
+    from narrows.runtime.launch import Launch
     from narrows.runtime.logs import start_logging
-    from narrows.runtime.server import Server, listen
-    from narrows.runtime.settings_sources import load_settings, stray_variables
-    from narrows.runtime.tls import serving
+    from narrows.runtime.restarts import start_again
+    from narrows.runtime.settings_sources import load_settings
 
-    settings = load_settings(flags, config)
-    start_logging(settings)
+    launch = Launch(lambda: load_settings(flags, config))
+    start_logging(launch.settings)
+    _warn_of_slips(launch)
+    try:
+        again = _serve(launch)
+    except (Exception, SystemExit) as error:
+        if not launch.trial or (isinstance(error, SystemExit) and not error.code):
+            raise
+        cause = "See its log." if isinstance(error, SystemExit) else str(error) or repr(error)
+        log.error("Cannot run on the parent's settings", extra={"reason": cause})
+        launch.fail(f"It could not start on them. {cause}")
+        again = True
+    if again:
+        start_again()
+
+
+def _warn_of_slips(launch: "Launch") -> None:
+    from narrows.runtime.enrolment import read_enrolment
+    from narrows.runtime.settings_sources import stray_variables
+
+    own = launch.own
     if stray := stray_variables():
         log.warning("These variables are not settings, and do nothing: %s", ", ".join(stray))
-    if settings.token and len(settings.token.get_secret_value()) < _STRONG_TOKEN:
+    if own.token and len(own.token.get_secret_value()) < _STRONG_TOKEN:
         log.warning("The root token is short enough to guess. Use `openssl rand -hex 32`.")
+    joined = (
+        read_enrolment(own.data / "broker") if "broker" in (own.services or ["broker"]) else None
+    )
+    if joined and own.parent_token and own.parent_token.get_secret_value() != joined.parent_token:
+        log.warning("The setting parent_token is used, not the one from `narrows join`. Unset it.")
+
+
+def _serve(launch: "Launch") -> bool:
+    """Returns whether to start again."""
+    from narrows.runtime.app import open_app
+    from narrows.runtime.server import Server, listen
+    from narrows.runtime.tls import serving
+
+    settings = launch.settings
     cert, key = settings.tls_cert, settings.tls_key
     tls = serving(cert, key) if cert and key else None
-    with open_app(settings) as app, listen(*settings.address) as listener:
+    with open_app(settings, launch) as app, listen(*settings.address) as listener:
         scheme = "https" if tls else "http"
         log.info("Site %s is listening on %s://%s", settings.site, scheme, settings.listen)
         server = Server(app, tls)
+        app.state.restarts.stop_server = server.stop
         signal.signal(signal.SIGTERM, server.handle_exit)
         server.run([listener])
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if app.state.restarts.wanted and not server.signalled:
+        return True
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    return False

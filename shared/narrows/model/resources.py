@@ -4,12 +4,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from narrows.model.fleet import FLEET_PLAN
 from narrows.model.names import SiteName, StreamName, fold
+from narrows.model.site_settings import SITE_SETTINGS
 
 REPLICATION_POLICY = "replication-policy"
 TOKEN = "token"
 
-SECRET_KINDS = frozenset({TOKEN})
+SECRET_KINDS = frozenset({TOKEN, FLEET_PLAN, SITE_SETTINGS})
 """These never go on the bus, which others may read."""
 
 PENDING_HEADER = "narrows-pending"

@@ -2,19 +2,24 @@
 
 import hashlib
 import secrets
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ByteSize, Field, model_validator
 
 from narrows.model.names import SiteName, StreamName
 
 Scope = Literal["read", "write", "admin", "link"]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class SecretHash(BaseModel):
+    sha256: Sha256
 
 
 class Token(BaseModel, frozen=True, extra="forbid"):
     """A site never sees a token's secret until it is presented, and never stores it."""
 
-    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+    sha256: Sha256
     scopes: tuple[Scope, ...] = Field(min_length=1, max_length=4)
     streams: tuple[StreamName, ...] | None = Field(None, min_length=1, max_length=1000)
     """The only streams that it may read or write."""

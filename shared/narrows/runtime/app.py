@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, disabl
 from narrows.backends.bus import Bus
 from narrows.backends.bus.local import LocalBus
 from narrows.model.errors import BadInput
-from narrows.runtime import backup, openapi, status
+from narrows.runtime import backup, join_route, openapi, recent_logs, status
 from narrows.runtime.auth import Authenticate
 from narrows.runtime.disks import DiskMetrics
 from narrows.runtime.drain import Drain
@@ -19,17 +19,22 @@ from narrows.runtime.folder import claim_folder
 from narrows.runtime.health import Health
 from narrows.runtime.http import answer_errors_as_problems
 from narrows.runtime.keyring import Keyring, service_secret
+from narrows.runtime.launch import Launch
 from narrows.runtime.peers import Peers
 from narrows.runtime.requests import Requests
 from narrows.runtime.resources import Consumer
+from narrows.runtime.restarts import Restarts
 from narrows.runtime.service import Context, Service
 from narrows.runtime.settings import Settings
 from narrows.runtime.tls import trusting
 
 
 @contextmanager
-def open_app(settings: Settings) -> Iterator[FastAPI]:
-    """Lock and recover each service's folder, and yield the app that serves them."""
+def open_app(settings: Settings, launch: Launch | None = None) -> Iterator[FastAPI]:
+    """Lock and recover each service's folder, and yield the app that serves them.
+
+    With `launch`, it follows its parent's settings through `app.state.restarts`.
+    """
     known = {point.name: point for point in entry_points(group="narrows.services")}
     chosen = tuple(dict.fromkeys(settings.services or known))
     if unknown := [name for name in chosen if name not in known]:
@@ -56,6 +61,7 @@ def open_app(settings: Settings) -> Iterator[FastAPI]:
             for service in services:
                 await running.enter_async_context(service.running())
             loops = [keyring.follow(), site.watch_peers()]
+            loops += [restarts.run()] if restarts else []
             loops += [health.watch("kafka", bus.check)] if settings.kafka_brokers else []
             async with health.vital(chosen[0], *loops):
                 yield
@@ -74,6 +80,10 @@ def open_app(settings: Settings) -> Iterator[FastAPI]:
         folders = {name: locks.enter_context(claim_folder(data / name)) for name in chosen}
         process = Consumer(chosen, settings, folders[chosen[0]], peers, bus)
         keyring = Keyring(process, list(folders.values()), health)
+        restarts = Restarts(launch, process, list(folders.values()), health) if launch else None
+        if restarts:
+            app.state.restarts = restarts
+            app.include_router(restarts.router())
         for name, folder in folders.items():
             context = Context(
                 (name,), settings, folder, peers, bus, metrics, backlog, health, keyring, drain
@@ -82,6 +92,8 @@ def open_app(settings: Settings) -> Iterator[FastAPI]:
             app.include_router(services[-1].router)
             app.state.error_forms |= services[-1].error_forms
         app.include_router(status.router(site, health, drain, metrics))
+        app.include_router(recent_logs.router(chosen))
+        app.include_router(join_route.router(peers))
         app.include_router(openapi.router(app, peers))
         snapshots = {n: (s.snapshot, folders[n]) for n, s in zip(chosen, services, strict=True)}
         app.include_router(backup.router(site, peers, snapshots))

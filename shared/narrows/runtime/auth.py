@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Send
 from starlette.types import Scope as Request
 
 from narrows.model.errors import Forbidden, NarrowsError
+from narrows.model.joining import JOIN_PATH
 from narrows.model.tokens import Scope
 from narrows.runtime.browsers import refuse_foreign_pages
 from narrows.runtime.http import HEALTH_PATHS, INTERNAL, error_response
@@ -40,7 +41,7 @@ class Authenticate:
         path = connection.scope["path"]
         if not self._keyring.guarded:
             refuse_foreign_pages(connection)
-        if path in HEALTH_PATHS:
+        if path in HEALTH_PATHS or path == JOIN_PATH:
             return
         grant = connection.scope["auth"] = await self._keyring.identify(_presented(connection))
         payer.set(grant.token_name if grant.token and grant.token.link_share else None)

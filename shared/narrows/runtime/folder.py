@@ -4,10 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import filelock
+from pydantic import BaseModel, ValidationError
 
-from narrows.model.errors import NarrowsError
+from narrows.model.errors import NarrowsError, Unavailable
+
+M = TypeVar("M", bound=BaseModel)
 
 FORMAT_VERSION = 1
 
@@ -46,10 +50,13 @@ def _check_format(folder: Path) -> None:
         )
 
 
-def write_durably(path: Path, content: bytes | memoryview) -> None:
+def write_durably(path: Path, content: bytes | memoryview, *, private: bool = False) -> None:
     """After a crash, `path` holds either all of `content` or what it held before."""
     draft = path.with_name(path.name + ".tmp")
     try:
+        if private:
+            draft.unlink(missing_ok=True)
+            draft.touch(0o600)
         with draft.open("wb") as file:
             file.write(content)
             file.flush()
@@ -58,6 +65,26 @@ def write_durably(path: Path, content: bytes | memoryview) -> None:
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    """Durably, and for its owner's eyes only."""
+    try:
+        write_durably(path, record.model_dump_json(exclude_none=True).encode(), private=True)
+    except OSError as error:
+        raise Unavailable(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def read_record(path: Path, kind: type[M]) -> M | None:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise NarrowsError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValidationError:
+        # Its own message would quote the file, which may hold a secret.
+        raise NarrowsError(f"{path} is damaged. Restore it, or delete it and join anew.") from None
 
 
 def sync_folder(folder: Path) -> None:

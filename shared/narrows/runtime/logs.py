@@ -11,7 +11,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from narrows.model.names import printable
-from narrows.runtime import request_ids
+from narrows.runtime import recent_logs, request_ids
 from narrows.runtime.settings import Settings
 
 _MAX_QUEUED_LINES = 10_000
@@ -43,6 +43,7 @@ def start_logging(settings: Settings) -> None:
             add_origin,
             structlog.processors.format_exc_info,
             structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+            recent_logs.remember,
             *rendering,
         ]
     )

@@ -48,6 +48,11 @@ class Peers:
         """All that this site is set up to have."""
         return list(self._clients)
 
+    @property
+    def one_of_each_process(self) -> list[str]:
+        """A service through which to reach each process of the site."""
+        return [names[0] for names in (self.local, *self.remote.values())]
+
     def has(self, service: str) -> bool:
         return service in self._clients
 

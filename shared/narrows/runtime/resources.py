@@ -37,6 +37,21 @@ class Consumer:
         return self.bus if self.settings.kafka_brokers or service in self.peers.local else None
 
 
+def copy_paths(kind: str, folders: Sequence[Path]) -> list[Path]:
+    return [folder / f"resources-{kind}.json" for folder in folders]
+
+
+def read_copy(paths: Sequence[Path]) -> ResourceSet | None:
+    """The latest of them."""
+    if copies := [path for path in paths if path.exists()]:
+        latest = max(copies, key=lambda path: path.stat().st_mtime_ns)
+        try:
+            return ResourceSet.model_validate_json(latest.read_bytes())
+        except (OSError, ValidationError):
+            log.warning("Cannot read %s. Defaults apply until the manager answers.", latest)
+    return None
+
+
 class ResourceCache(Generic[Spec]):
     """Every resource of one kind. `on_change` is called on the event loop after each change."""
 
@@ -59,15 +74,11 @@ class ResourceCache(Generic[Spec]):
         self._kind = kind
         self._spec = spec
         self._on_change = on_change
-        self._paths = [each / f"resources-{kind}.json" for each in folders or [consumer.folder]]
+        self._paths = copy_paths(kind, folders or [consumer.folder])
         self._held = ResourceSet(digest="", resources=[])
         self._outcomes: dict[str, Outcome] = {}
-        if copies := [path for path in self._paths if path.exists()]:
-            latest = max(copies, key=lambda path: path.stat().st_mtime_ns)
-            try:
-                self._use(ResourceSet.model_validate_json(latest.read_bytes()))
-            except (OSError, ValidationError):
-                log.warning("Cannot read %s. Defaults apply until the manager answers.", latest)
+        if copy := read_copy(self._paths):
+            self._use(copy)
 
     async def follow(self) -> None:
         """Keep `specs` current until cancelled. Returns at once if the site has no manager."""
@@ -111,7 +122,8 @@ class ResourceCache(Generic[Spec]):
     def _save(self, wanted: ResourceSet) -> None:
         for path in self._paths:
             try:
-                write_durably(path, wanted.model_dump_json().encode())
+                content = wanted.model_dump_json().encode()
+                write_durably(path, content, private=self._kind in SECRET_KINDS)
             except OSError as error:
                 log.warning("Cannot write %s: %s. It applies until a restart.", path, error)
 

@@ -37,10 +37,14 @@ class Server(uvicorn.Server):
         super().__init__(options)
         self._drain: Drain = app.state.drain
         self._impatient = False
+        self.signalled = False
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A stop that was asked for is a success, where uvicorn would die of the signal."""
-        self._impatient = self.should_exit and sig == signal.SIGINT
+        self._impatient = self.signalled and sig == signal.SIGINT
+        self.signalled = self.should_exit = True
+
+    def stop(self) -> None:
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -27,10 +27,17 @@ from narrows.model.resources import Strategy
 MiB = 2**20
 
 
-def _split(value: Any) -> Any:
+def split_list(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value
+
+
+def _permits(value: Any) -> Any:
+    names = split_list(value)
+    if isinstance(names, list):
+        return [name for each in names if (name := str(each).lower()) != "none"]
+    return names
 
 
 def _address(listen: str) -> tuple[str, int]:
@@ -69,7 +76,8 @@ def _checked_redis(url: RedisDsn) -> RedisDsn:
     return url
 
 
-Permit = Literal["restore"]
+Permit = Literal["restore", "status", "logs", "resources", "settings", "rotate", "below"]
+Permits = Annotated[list[Permit], NoDecode, BeforeValidator(_permits)]
 Address = Annotated[str, AfterValidator(_checked_listen)]
 Secret = Annotated[SecretStr, AfterValidator(_checked_secret)]
 _ANY_CASE = BeforeValidator(lambda value: str(value).lower())
@@ -87,7 +95,7 @@ class Settings(BaseSettings):
     site: SiteName = Field(description="This site's name, unique in the fleet.")
     data: Path = Field(description="The data folder. Each service keeps a subfolder of its own.")
     listen: Address = Field("127.0.0.1:8420", description="The address to listen on.")
-    services: Annotated[list[str], NoDecode, BeforeValidator(_split)] = Field(
+    services: Annotated[list[str], NoDecode, BeforeValidator(split_list)] = Field(
         [], description="The services to run in this process; all of them when empty."
     )
     token: Secret | None = Field(
@@ -120,7 +128,7 @@ class Settings(BaseSettings):
     )
 
     # The scaled-out backends.
-    kafka_brokers: Annotated[list[Address], NoDecode, BeforeValidator(_split)] = Field(
+    kafka_brokers: Annotated[list[Address], NoDecode, BeforeValidator(split_list)] = Field(
         [], description="Kafka's bootstrap servers, as `HOST:PORT`. With any, Kafka is the bus."
     )
     kafka_prefix: str | None = Field(
@@ -154,8 +162,15 @@ class Settings(BaseSettings):
     parent_proxy: AnyHttpUrl | None = Field(
         None, description="An HTTP proxy to dial the parent through. When unset, `https_proxy`."
     )
-    parent_may: Annotated[list[Permit], NoDecode, BeforeValidator(_split)] = Field(
-        ["restore"], description="What the parent may do here, beside reading: see fleet.md."
+    parent_may: Permits = Field(
+        ["restore"],
+        description="What the parent [may do here](fleet.md#permits) beside reading, or `none`.",
+    )
+    settings_trial_s: float = Field(
+        300,
+        ge=1,
+        le=86_400,
+        description="How soon the link must return on the parent's settings, or they roll back.",
     )
     heartbeat_s: float = Field(
         10,

@@ -1,8 +1,9 @@
-"""Reading the settings: from flags, then `NARROWS_*` variables, then a YAML file."""
+"""Reading the settings: from flags, `NARROWS_*` variables, a YAML file, and what joining stored."""
 
 import difflib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +11,9 @@ import yaml
 from pydantic import ValidationError
 
 from narrows.model.errors import BadInput
+from narrows.runtime.enrolment import ENROLMENT_FILE, find_enrolment, trust_file
 from narrows.runtime.secret_files import read_secret
-from narrows.runtime.settings import Settings
+from narrows.runtime.settings import Settings, split_list
 from narrows.runtime.tls import serving, trusting
 
 _PREFIX = "NARROWS_"
@@ -33,6 +35,10 @@ def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings
     given: dict[str, _Given] = {}
     for layer in (_in_file(config) if config else (), _in_environment(), typed):
         given |= _by_key([_resolved(each) for each in layer])
+    joined = find_enrolment(_folders_given(given))
+    if joined:
+        where = f"in {joined[0] / ENROLMENT_FILE}"
+        given = {k: _Given(k, v, where) for k, v in joined[1].settings().items()} | given
     try:
         settings = Settings(**{key: each.value for key, each in given.items()})
     except ValidationError as error:
@@ -46,7 +52,23 @@ def load_settings(flags: dict[str, Any], config: Path | None = None) -> Settings
             serving(settings.tls_cert, settings.tls_key)
     except BadInput as error:
         raise BadInput(_wrong(given[key], error.detail)) from error
+    if joined and joined[1].ca:
+        trusted = trust_file(joined[0], joined[1].ca, settings.tls_ca)
+        return settings.model_copy(update={"tls_ca": trusted})
     return settings
+
+
+def service_folders(data: Path, services: Sequence[str]) -> list[Path]:
+    """Those of a process that runs `services`, or every service if none is named."""
+    known = [point.name for point in entry_points(group="narrows.services")]
+    return [data / name for name in [each for each in services if each in known] or known]
+
+
+def _folders_given(given: dict[str, _Given]) -> list[Path]:
+    if "data" not in given:
+        return []
+    services = split_list(given["services"].value) if "services" in given else []
+    return service_folders(Path(str(given["data"].value)), services)
 
 
 def _in_file(path: Path) -> Iterator[_Given]:

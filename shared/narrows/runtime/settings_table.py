@@ -29,6 +29,8 @@ def _default(field: FieldInfo) -> str:
     match field.default:
         case None | []:
             return "none"
+        case list(items):
+            return f"`{','.join(items)}`"
         case ByteSize() as size:
             return f"`{size.human_readable().replace('.0', '')}`"
         case bool(flag):

@@ -1,0 +1,1 @@
+"""Managing the sites below, and being managed by the parent."""

@@ -1,0 +1,87 @@
+"""Reads an operator's plan, and works out each child's part of it."""
+
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from narrows.model.errors import BadInput
+from narrows.model.fleet import Entry, Orders, Plan, Specs
+from narrows.model.names import check_name, fold
+from narrows.model.site_settings import Values
+from narrows.model.sites import Labels
+from narrows.runtime.http import describe_faults
+from narrows.runtime.parent_settings import parsed
+from narrows_manager.kinds import KINDS, Kind
+from narrows_manager.specs import parse_as_typed, valid_spec
+
+_FORM = "An entry has `select`, and `resources` or `settings`."
+
+
+def read_entries(body: bytes) -> list[Entry]:
+    """Valid as a whole, with each spec's defaults filled in. May block."""
+    document = parse_as_typed(body)
+    if isinstance(document, dict):
+        document = document["entries"] if set(document) == {"entries"} else [document]
+    if not isinstance(document, list):
+        raise BadInput(f"A plan is a list of entries. {_FORM} To want nothing, write `[]`.")
+    entries = []
+    for number, given in enumerate(document, 1):
+        try:
+            entries.append(_valid(given))
+        except BadInput as error:
+            raise BadInput(f"Entry {number}: {error.detail}") from None
+    return entries
+
+
+def kind_from_parent(name: str) -> Kind:
+    allowed = [kind.name for kind in KINDS.values() if kind.from_parent]
+    if name not in allowed:
+        raise BadInput(
+            f"A parent cannot give a site resources of the kind {name[:60]!r}. "
+            f"Choose from {', '.join(allowed)}."
+        )
+    return KINDS[name]
+
+
+def orders_for(plan: Plan, site: str, labels: Labels, below: Sequence[str]) -> Orders:
+    """`below` names the sites under this one. It is sent no entry that cannot be theirs."""
+    resources: Specs = {}
+    settings: Values = {}
+    for entry in plan.entries:
+        if entry.select.selects(site, labels):
+            settings |= entry.settings
+            for kind, specs in entry.resources.items():
+                names, earlier = set(map(fold, specs)), resources.get(kind, {})
+                resources[kind] = {n: s for n, s in earlier.items() if fold(n) not in names} | specs
+    return Orders(
+        resources={kind: specs for kind, specs in resources.items() if specs},
+        settings=settings,
+        below=[entry for entry in plan.entries if any(map(entry.select.may_select, below))],
+        attempt=plan.attempt,
+    )
+
+
+def _valid(given: object) -> Entry:
+    if isinstance(given, dict):
+        given = {key: value for key, value in given.items() if value is not None}
+    try:
+        entry = Entry.model_validate(given)
+    except ValidationError as error:
+        raise BadInput(f"{describe_faults(error.errors())}. {_FORM}") from None
+    settings = {key.lower().replace("-", "_"): value for key, value in entry.settings.items()}
+    if len(settings) < len(entry.settings):
+        raise BadInput("A setting is given twice. Remove one.")
+    parsed(settings)
+    resources: Specs = {}
+    for kind_name, specs in entry.resources.items():
+        kind, valid = kind_from_parent(kind_name), resources.setdefault(kind_name, {})
+        for name, written in specs.items():
+            spec = valid_spec(kind, written, f"{kind.name} {check_name(kind.name, name)!r}")
+            for other, theirs in valid.items():
+                if fold(other) == fold(name) or kind.subject(theirs) == kind.subject(spec):
+                    raise BadInput(
+                        f"The {kind.name} {name!r} has the same name, or covers the same "
+                        f"{kind.subject_in_words}, as {other!r}. Keep one."
+                    )
+            valid[name] = spec
+    return Entry(select=entry.select, resources=resources, settings=settings)

@@ -1,0 +1,39 @@
+"""What the manager notes for itself, beside the resources."""
+
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from narrows.backends.state import StateStore
+from narrows.model.names import fold
+
+M = TypeVar("M", bound=BaseModel)
+
+INVITATIONS = "invitation"
+PROGRESS = "progress"
+ROTATIONS = "rotation"
+OBEDIENCE = "obedience"
+RECORD_KINDS = (INVITATIONS, PROGRESS, ROTATIONS, OBEDIENCE)
+
+
+class Records(Generic[M]):
+    def __init__(self, store: StateStore, kind: str, model: type[M]) -> None:
+        self._store = store
+        self._kind = kind
+        self._model = model
+
+    async def all(self) -> dict[str, M]:
+        """By folded name."""
+        stored = await self._store.resources(self._kind)
+        return {fold(each.name): self._model.model_validate(each.spec) for each in stored}
+
+    async def get(self, name: str) -> M | None:
+        stored = await self._store.resources(self._kind)
+        found = (each.spec for each in stored if fold(each.name) == fold(name))
+        return next(map(self._model.model_validate, found), None)
+
+    async def put(self, name: str, record: M) -> None:
+        await self._store.put(self._kind, name, record.model_dump(mode="json"))
+
+    async def delete(self, name: str) -> None:
+        await self._store.delete(self._kind, name)

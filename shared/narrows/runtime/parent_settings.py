@@ -1,0 +1,75 @@
+"""Which settings a parent may give, and laying them over a site's own."""
+
+import difflib
+import math
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from narrows.model.errors import BadInput
+from narrows.model.site_settings import Values
+from narrows.runtime.http import describe_faults
+from narrows.runtime.settings import Settings
+
+# None of these names a file, opens the site, widens a permit or gives up rows.
+FROM_PARENT = (
+    "log_level",
+    "log_format",
+    "drain_s",
+    "report_interval_s",
+    "parent",
+    "parent_proxy",
+    "heartbeat_s",
+    "max_children",
+    "max_body_bytes",
+    "max_streams",
+    "max_open_bytes",
+    "min_free_bytes",
+    "partition_rows",
+    "seal_after_s",
+    "idempotency_window_s",
+    "query_timeout_s",
+    "query_memory_bytes",
+    "query_workers",
+    "max_result_bytes",
+    "max_query_link_bytes",
+    "replication",
+    "max_replica_bytes",
+)
+
+
+def parsed(values: Values) -> dict[str, Any]:
+    """Raises BadInput, which names the setting and never shows its value."""
+    return {key: _parsed(key, text) for key, text in values.items()}
+
+
+def laid_over(own: Settings, values: Values) -> Settings:
+    settings = own.model_copy(update=parsed(values))
+    schemes = [each.parent and each.parent.scheme for each in (own, settings)]
+    if schemes == ["https", "http"]:
+        raise BadInput("This site dials its parent over TLS, and only the site can give that up.")
+    return settings
+
+
+def _parsed(key: str, text: str) -> Any:
+    if key not in Settings.model_fields:
+        alike = difflib.get_close_matches(key, FROM_PARENT, 1)
+        hint = f" Did you mean {alike[0]}?" if alike else ""
+        raise BadInput(f"There is no setting {key[:60]!r}.{hint}")
+    if key not in FROM_PARENT:
+        raise BadInput(f"Only a site itself can set {key}. Remove it.")
+    try:
+        value = _adapter(key).validate_python(text)
+    except ValidationError as error:
+        raise BadInput(f"The setting {key} is wrong: {describe_faults(error.errors())}.") from None
+    if isinstance(value, float) and not math.isfinite(value):
+        raise BadInput(f"The setting {key} is wrong: it must be a finite number.")
+    return value
+
+
+@cache
+def _adapter(key: str) -> TypeAdapter[Any]:
+    field = Settings.model_fields[key]
+    annotation: Any = Annotated[field.annotation, field]
+    return TypeAdapter(annotation)
