@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from fastapi import WebSocket, WebSocketDisconnect
 from prometheus_client import Counter
@@ -13,22 +14,32 @@ from narrows.runtime.auth import grant_of
 from narrows.runtime.keyring import Grant
 from narrows.runtime.service import Context
 from narrows.runtime.tasks import background
+from narrows_broker.accounts import Accounts
+from narrows_broker.child_account import ChildAccount
+from narrows_broker.events import Events
 from narrows_broker.forward import forward
 from narrows_broker.greeting import (
     GREETING_TIMEOUT_S,
+    MAX_BARS,
+    MAX_REASON,
+    MAX_TIERS,
     PROTOCOL,
-    Descendant,
     Hello,
+    Notice,
     Refused,
+    Standing,
     Subtree,
     Welcome,
+    name_in,
     read,
     read_greeting,
+    written,
 )
 from narrows_broker.link import Link
 from narrows_broker.memory import Child
-from narrows_broker.tree import Tree, name_in_use
-from narrows_broker.wire import LinkError, socket_bytes
+from narrows_broker.names import in_use
+from narrows_broker.tree import Tree
+from narrows_broker.wire import Kind, LinkError, Message, socket_bytes
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +50,17 @@ OTHER_FOLDER_PROBE_S = 5
 
 # The server's 101 response, with Upgrade, Connection, Sec-WebSocket-Accept and Date.
 _UPGRADE_RESPONSE_BYTES = 166
+_CLOCKS_AGREE_S = 5
+_NAMELESS = "(unknown)"
 
 
 class Downlinks:
-    def __init__(self, context: Context, tree: Tree, refusals: Counter) -> None:
+    def __init__(
+        self, context: Context, tree: Tree, accounts: Accounts, events: Events, refusals: Counter
+    ) -> None:
         self._tree = tree
+        self._accounts = accounts
+        self._events = events
         self._answer = partial(forward, context, "child")
         self._keyring = context.keyring
         self._refusals = refusals
@@ -51,25 +68,31 @@ class Downlinks:
     async def serve(self, websocket: WebSocket) -> None:
         """Returns when the link has ended, or has been refused."""
         socket, grant = _Accepted(websocket), grant_of(websocket)
+        name = grant.site or _NAMELESS
         with suppress(LinkError, TimeoutError):
             await socket.accept()
             async with asyncio.timeout(GREETING_TIMEOUT_S):
                 greeting = await socket.receive()
             try:
+                name = grant.site or name_in(greeting) or name
                 hello = read_greeting(Hello, greeting, "child")
-                self._check_claims(grant, hello.site, hello.sites)
+                self._check_token(grant, hello.site)
                 child = await self._tree.enrol(hello)
                 await self._evict_dead_link(child, hello)
+                self._tree.check(hello.site)
             except Refused as refusal:
                 self._refusals.inc()
-                log.warning("Refused a link: %s", refusal)
-                await socket.send(self._welcome(str(refusal)))
+                if self._events.record(name, "refused", str(refusal)):
+                    log.warning("Refused a link: %s", refusal)
+                reason = str(refusal)[:MAX_REASON]
+                welcome = Welcome(protocol=PROTOCOL, site=self._tree.site, refused=reason)
+                await socket.send(written(welcome))
                 return
             dialling = _request_bytes(websocket) + socket_bytes(len(greeting), "child")
             child.meter.count("child", "control", dialling)
-            await self._carry(socket, child, hello, grant)
+            await self._carry(socket, self._accounts.of(child), hello, grant)
 
-    def _check_claims(self, grant: Grant, child: str, below: list[Descendant]) -> None:
+    def _check_token(self, grant: Grant, child: str) -> None:
         if not self._keyring.still_grants(grant):
             raise Refused("Its token has been revoked.")
         if grant.site is not None and fold(grant.site) != fold(child):
@@ -77,50 +100,79 @@ class Downlinks:
                 f"The site {child!r} has shown {grant.name}, which speaks for {grant.site!r}. "
                 "Give it a link token of its own."
             )
-        for site in below:
-            if site.connected and self._keyring.has_link_token(site.name):
-                raise Refused(
-                    f"The site {child!r} claims {site.name!r} below it, which has a link token of "
-                    f"its own at {self._tree.site!r}. Revoke that, or rename one of the two."
-                )
 
     async def _evict_dead_link(self, child: Child, hello: Hello) -> None:
         wait_s = SAME_FOLDER_PROBE_S if hello.identity == child.identity else OTHER_FOLDER_PROBE_S
         while old := self._tree.link(child.name):
             if await old.answers_within(wait_s):
-                raise name_in_use(hello.site, self._tree.site)
+                raise Refused(in_use(hello.site, self._tree.site))
             old.close("The site has connected anew.")
-            self._tree.disconnect(child, old)
+            self._disconnect(self._accounts.of(child), old)
 
-    async def _carry(self, socket: "_Accepted", child: Child, hello: Hello, grant: Grant) -> None:
-        def on_sites(data: bytes) -> None:
-            below = read(Subtree, data).root
-            self._check_claims(grant, child.name, below)
-            self._tree.replace_subtree(child, below)
+    async def _carry(
+        self, socket: "_Accepted", account: ChildAccount, hello: Hello, grant: Grant
+    ) -> None:
+        child = account.child
+
+        def on_note(note: Message) -> None:
+            if note.kind == Kind.SITES:
+                self._tree.replace_subtree(child, read(Subtree, note.payload).root)
+            elif note.kind == Kind.STANDING:
+                standing = read(Standing, note.payload)
+                account.hear(standing)
+                if abs(standing.parents_clock - account.now().timestamp()) > _CLOCKS_AGREE_S:
+                    link.tell(Kind.NOTICE, written(self._notice(account)))
 
         async def end_when_revoked() -> None:
             await self._keyring.changed.until(lambda: not self._keyring.still_grants(grant), None)
             link.close("Its token has been revoked.")
 
-        welcome = self._welcome()
-        accepting = _UPGRADE_RESPONSE_BYTES + socket_bytes(len(welcome), "parent")
-        child.meter.count("parent", "control", accepting)
-        child.meter.heard()
-        link = Link("parent", child.meter, self._answer)
-        self._tree.connect(child, hello, link, grant.token_name)
-        log.info("Site %r has connected", child.name)
+        if hello.standing:
+            account.hear(hello.standing, in_greeting=True)
+        link = account.link = Link("parent", child.meter, self._answer, account)
         try:
+            self._tree.connect(child, hello, link, grant.token_name)
+            self._events.record(child.name, "connected")
+            log.info("Site %r has connected", child.name)
+            notice, usage = self._notice(account), account.books.usage
+            welcome = written(
+                Welcome(protocol=PROTOCOL, site=self._tree.site, notice=notice, usage=usage)
+            )
+            accepting = _UPGRADE_RESPONSE_BYTES + socket_bytes(len(welcome), "parent")
+            child.meter.count("parent", "control", accepting)
+            child.meter.heard()
             await socket.send(welcome)
-            async with background(end_when_revoked()):
-                await link.run(socket, hello.heartbeat_s, on_sites)
+            async with background(end_when_revoked(), self._keep_told(account, link, notice)):
+                await link.run(socket, hello.heartbeat_s, on_note)
         finally:
             link.close("The connection closed.")
-            self._tree.disconnect(child, link)
-            log.info("Site %r has disconnected. %s", child.name, link.closed_because)
+            self._disconnect(account, link)
 
-    def _welcome(self, refused: str | None = None) -> bytes:
-        welcome = Welcome(protocol=PROTOCOL, site=self._tree.site, refused=refused)
-        return welcome.model_dump_json(exclude_none=True).encode()
+    def _disconnect(self, account: ChildAccount, link: Link) -> None:
+        self._tree.disconnect(account.child, link)
+        if account.link is link:
+            account.link = None
+            reason = account.why_stopped("control") or link.closed_because
+            self._events.record(account.child.name, "lost", reason)
+            log.info("Site %r has disconnected. %s", account.child.name, reason)
+
+    async def _keep_told(self, account: ChildAccount, link: Link, told: Notice) -> None:
+        while True:
+            version, notice = self._tree.version, self._notice(account)
+            if notice != told.model_copy(update={"clock": notice.clock}):
+                told = notice
+                link.tell(Kind.NOTICE, written(notice))
+            await self._tree.changed_since(version, None)
+
+    def _notice(self, account: ChildAccount) -> Notice:
+        names = self._tree.names
+        bars = names.bars.get(fold(account.site), {})
+        return Notice(
+            clock=round(account.now().timestamp(), 2),
+            terms=account.books.parents,
+            above=[*names.above, self._tree.site][-MAX_TIERS:],
+            barred={key: why[:MAX_REASON] for key, why in islice(bars.items(), MAX_BARS)},
+        )
 
 
 class _Accepted:

@@ -20,6 +20,7 @@ FRAME_BYTES = 16 * 1024
 # Streams bound the memory. The connection's window is kept out of the way, or one stalled reader
 # would stop every other stream.
 _CONNECTION_WINDOW_BYTES = 2**30
+_HELD_BACK = ErrorCodes.ENHANCE_YOUR_CALM
 _REQUEST_ID = request_ids.HEADER.encode()
 
 
@@ -33,6 +34,8 @@ class Exchange:
     request_id: str | None = None
     stream_id: int = 0
     """Zero until the request's headers leave."""
+    payer: str | None = None
+    """The token whose share pays. Only the end that asks knows it."""
     status: int = 0
     failure: str | None = None
     link_bytes: int = 0
@@ -109,12 +112,12 @@ class Exchanges:
             self._h2.increment_flow_control_window(exchange.read_since_update, exchange.stream_id)
             exchange.read_since_update = 0
 
-    def drop(self, exchange: Exchange) -> None:
+    def drop(self, exchange: Exchange, *, held_back: bool = False) -> None:
         """Forget `exchange`, and reset its stream if it is unfinished."""
         finished = exchange.end_sent and exchange.inbox_ended
         if self._open.pop(exchange.stream_id, None) and not finished:
             code = ErrorCodes.CANCEL if exchange.asking else ErrorCodes.INTERNAL_ERROR
-            self._h2.reset_stream(exchange.stream_id, code)
+            self._h2.reset_stream(exchange.stream_id, _HELD_BACK if held_back else code)
 
     def _send_headers(self, exchange: Exchange) -> None:
         if exchange.asking:
@@ -157,6 +160,11 @@ class Exchanges:
                 exchange.read_since_update += event.flow_controlled_length - len(event.data)
             case events.StreamEnded():
                 exchange.inbox_ended = True
+            case events.StreamReset() if event.error_code == _HELD_BACK:
+                del self._open[exchange.stream_id]
+                exchange.failure = (
+                    "The budget or the hours of its link hold this call back. See `narrows status`."
+                )
             case events.StreamReset():
                 del self._open[exchange.stream_id]
                 exchange.failure = (

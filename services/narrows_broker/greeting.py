@@ -1,10 +1,11 @@
-"""What two brokers tell each other before a link carries anything, and about the sites below."""
+"""What two brokers tell each other in JSON: their greetings, and the changes to what those said."""
 
 from typing import Annotated, NamedTuple, TypeVar
 
-from pydantic import BaseModel, Field, RootModel, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, RootModel, ValidationError
 
 from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
+from narrows.model.link_policy import Terms, Usage
 from narrows.model.names import SiteName
 from narrows.runtime.http import describe_faults
 from narrows_broker.wire import OTHER_END, LinkError, Role
@@ -12,6 +13,9 @@ from narrows_broker.wire import OTHER_END, LinkError, Role
 PROTOCOL = 1
 LINK_PATH = "/v1/link"
 GREETING_TIMEOUT_S = 30
+MAX_TIERS = 32
+MAX_BARS = 256
+MAX_REASON = 2000
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -33,6 +37,42 @@ class Subtree(RootModel[Descendants]):
     """Every site below a child."""
 
 
+Clock = Annotated[float, Field(ge=-(2**31), le=2**37)]
+"""In seconds since 1970."""
+Reason = Annotated[str, Field(max_length=MAX_REASON)]
+
+
+def _plausible(usage: Usage) -> Usage:
+    if max([usage.total, *usage.charged.values(), *usage.allowed.values()]) >= 2**63:
+        raise ValueError("a count is out of range")
+    return usage
+
+
+HeardUsage = Annotated[Usage, AfterValidator(_plausible)]
+
+
+class Standing(BaseModel):
+    """What a child tells its parent of their link."""
+
+    clock: Clock
+    parents_clock: Clock
+    """The time by which it keeps the account."""
+    usage: HeardUsage = Field(default_factory=Usage)
+    terms: Terms = Terms()
+    """Those that it has set itself."""
+
+
+class Notice(BaseModel):
+    """What a parent tells a child. Each replaces the one before."""
+
+    clock: Clock
+    terms: Terms = Terms()
+    above: list[SiteName] = Field(max_length=MAX_TIERS)
+    """The sites above the child, from the top."""
+    barred: dict[str, Reason] = Field({}, max_length=MAX_BARS)
+    """By folded name, why no such site may be connected below the child."""
+
+
 class Greeting(BaseModel):
     """What every version of the protocol says first."""
 
@@ -45,11 +85,33 @@ class Hello(Greeting):
     """Tells a site that has restarted from another site with the same name."""
     heartbeat_s: float = Field(ge=MIN_HEARTBEAT_S, le=MAX_HEARTBEAT_S)
     sites: Descendants = []
+    version: str | None = Field(None, pattern="^[!-~]{1,64}$")
+    standing: Standing | None = None
 
 
 class Welcome(Greeting):
     site: SiteName
-    refused: str | None = Field(None, max_length=2000)
+    refused: Reason | None = None
+    notice: Notice | None = None
+    usage: HeardUsage | None = None
+    """The parent's count, for a child that has lost its own."""
+
+
+def written(message: BaseModel) -> bytes:
+    """Without defaults, so that an older site meets a newer member only where it is in use."""
+    return message.model_dump_json(exclude_defaults=True).encode()
+
+
+class _Named(BaseModel):
+    site: SiteName
+
+
+def name_in(greeting: bytes) -> str | None:
+    """The sender's name, even if the rest cannot be read."""
+    try:
+        return _Named.model_validate_json(greeting).site
+    except ValidationError:
+        return None
 
 
 def read_greeting(model: type[Model], data: bytes, sender: Role) -> Model:

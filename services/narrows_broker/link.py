@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from narrows.model.errors import Forbidden, Unavailable
@@ -12,6 +12,7 @@ from narrows.model.link import LINK_ROUTES, LinkRoute
 from narrows.runtime import request_ids
 from narrows.runtime.tasks import Signal, background
 from narrows_broker.exchanges import FRAME_BYTES, MAX_STREAMS, Exchange
+from narrows_broker.gate import Gate
 from narrows_broker.meter import Meter
 from narrows_broker.protocol import LinkProtocol
 from narrows_broker.wire import Kind, LinkError, Message, Role
@@ -45,12 +46,13 @@ def allowed_route(path: str, asker: Role) -> LinkRoute:
 class Link:
     """One connection between two brokers. Each request that arrives runs `answer` as a task."""
 
-    def __init__(self, role: Role, meter: Meter, answer: Answer) -> None:
+    def __init__(self, role: Role, meter: Meter, answer: Answer, gate: Gate | None = None) -> None:
         self.closed_because: str | None = None
         self._role = role
         self._meter = meter
         self._answer = answer
-        self._protocol = LinkProtocol(role, meter)
+        self._gate = gate or Gate()
+        self._protocol = LinkProtocol(role, meter, self._gate)
         self._calls: dict[Exchange, Call] = {}
         self._handlers: dict[Exchange, asyncio.Task[None]] = {}
         self._sendable = asyncio.Event()
@@ -66,13 +68,13 @@ class Link:
         self,
         socket: Socket,
         heartbeat_s: float,
-        on_sites: Callable[[bytes], None] = lambda _: None,
+        on_note: Callable[[Message], None] = lambda _: None,
     ) -> None:
         """Carry calls until the link fails or is closed. `closed_because` then says why."""
         try:
             async with background(
                 self._or_close(self._send_all, socket),
-                self._or_close(self._receive_all, socket, on_sites),
+                self._or_close(self._receive_all, socket, on_note),
                 self._or_close(self._beat, heartbeat_s),
             ):
                 await self._closed.wait()
@@ -92,29 +94,40 @@ class Link:
             self._wake(exchange)
 
     @contextmanager
-    def call(self, path: str) -> Iterator["Call"]:
+    def call(self, path: str, payer: str | None = None) -> Iterator["Call"]:
         """Ask the other end. Leaving the block before the answer is whole cancels its handler."""
         route = allowed_route(path, self._role)
+        exchange = self._protocol.ask(route, request_ids.current())
+        exchange.payer = payer
+        if refusal := self._gate.refusal(exchange):
+            raise Unavailable(refusal)
         if self.closed_because:
             raise Unavailable(f"The link was lost. {self.closed_because}")
         if len(self._calls) - len(self._handlers) >= MAX_STREAMS:
             raise Unavailable(f"Its link already carries {MAX_STREAMS} calls. Try again shortly.")
-        exchange = self._protocol.ask(route, request_ids.current())
         self._calls[exchange] = Call(self, exchange)
         try:
             yield self._calls[exchange]
         finally:
             self._release(exchange)
 
-    def announce(self, sites: bytes) -> None:
+    def tell(self, kind: Kind, payload: bytes = b"") -> None:
         with self.driving() as protocol:
-            protocol.tell(Message(Kind.SITES, payload=sites))
+            protocol.tell(Message(kind, payload=payload))
+
+    def enforce(self) -> None:
+        """End each call that the gate now refuses."""
+        self._gate.review()
+        with self.driving() as protocol:
+            for exchange in self._calls:
+                if not exchange.failure and (refusal := self._gate.refusal(exchange)):
+                    protocol.hold_back(exchange, refusal)
+                    self._wake(exchange)
 
     async def answers_within(self, wait_s: float) -> bool:
         """Whether the other end shows life when asked to."""
         heard = self._messages_heard
-        with self.driving() as protocol:
-            protocol.tell(Message(Kind.PROBE))
+        self.tell(Kind.PROBE)
         await self._liveness.until(
             lambda: self._messages_heard > heard or self.closed_because, wait_s
         )
@@ -140,14 +153,17 @@ class Link:
 
     async def _send_all(self, socket: Socket) -> None:
         while True:
-            self._sendable.clear()
             while outgoing := self._protocol.next_message(time.monotonic()):
                 if outgoing.exchange:
                     self._wake(outgoing.exchange)
                 await socket.send(outgoing.data)
-            await self._sendable.wait()
+                self.enforce()
+            self._sendable.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._protocol.pause_s(time.monotonic())):
+                    await self._sendable.wait()
 
-    async def _receive_all(self, socket: Socket, on_sites: Callable[[bytes], None]) -> None:
+    async def _receive_all(self, socket: Socket, on_note: Callable[[Message], None]) -> None:
         while True:
             data = await socket.receive()
             if self.closed_because:
@@ -156,13 +172,13 @@ class Link:
             self._meter.heard()
             self._messages_heard += 1
             self._liveness.notify()
-            self._sendable.set()
             for exchange in incoming.exchanges:
                 if not (exchange.asking or exchange.outbox_ended or exchange in self._calls):
                     self._start_handler(exchange)
                 self._wake(exchange)
-            if incoming.sites is not None:
-                on_sites(incoming.sites)
+            if incoming.note:
+                on_note(incoming.note)
+            self.enforce()
 
     async def _beat(self, heartbeat_s: float) -> None:
         while True:

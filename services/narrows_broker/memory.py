@@ -1,14 +1,18 @@
-"""What a broker remembers across restarts: who it is, its children, and every meter."""
+"""What a broker remembers across restarts: who it is, its children, and every count."""
 
 import asyncio
 import logging
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from narrows.model.errors import NarrowsError
+from narrows.model.link import Purpose
+from narrows.model.link_policy import Terms, Usage
 from narrows.runtime.folder import write_durably
 from narrows_broker.greeting import Descendant
 from narrows_broker.meter import Meter
@@ -18,6 +22,31 @@ log = logging.getLogger(__name__)
 _SAVE_EVERY_S = 5
 # Heartbeats alone take minutes to add up to this, which spares a small box's flash.
 _WORTH_SAVING_BYTES = 256
+# On the socket, a heartbeat costs about this many times its size.
+_OVERHEAD = 32
+
+Change = Literal["connected", "lost", "refused", "stage"]
+
+
+class Event(BaseModel):
+    """A row of the stream `narrows_links`."""
+
+    time: datetime
+    link: str
+    """The site at its lower end."""
+    change: Change
+    reason: str | None = None
+    skipped: int = 0
+    """How many changes before this one have no row."""
+
+
+class Books(BaseModel):
+    """One end's copy of a link's account."""
+
+    usage: Usage = Field(default_factory=Usage)
+    parents: Terms = Terms()
+    childs: Terms = Terms()
+    stopped: list[Purpose] = []
 
 
 class Child(BaseModel):
@@ -27,11 +56,20 @@ class Child(BaseModel):
     unseen: list[Descendant] = []
     """Sites that were below an earlier box of this name, and have not been seen since."""
     meter: Meter = Field(default_factory=Meter)
+    books: Books = Field(default_factory=Books)
+    shares: dict[str, Usage] = {}
+    """By the name of each token that has a share."""
+    version: str | None = None
+    clock_skew_s: float | None = None
 
 
 class State(BaseModel):
     identity: str
     uplink: Meter = Field(default_factory=Meter)
+    books: Books = Field(default_factory=Books)
+    parents_time: datetime | None = None
+    events: list[Event] = []
+    """Those that the datastore has yet to take."""
     children: dict[str, Child] = {}
     """By folded name."""
 
@@ -84,4 +122,5 @@ class Memory:
 
     def _metered_bytes(self) -> int:
         meters = [self.state.uplink, *(child.meter for child in self.state.children.values())]
-        return sum(meter.link_bytes.total for meter in meters)
+        dialled = self.state.books.usage.total // _OVERHEAD
+        return dialled + sum(meter.link_bytes.total for meter in meters)

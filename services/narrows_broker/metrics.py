@@ -1,10 +1,14 @@
 """The broker's Prometheus metrics, read from its meters at each scrape."""
 
+import math
 from collections.abc import Iterator
+from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from narrows.model.link import Purpose
+from narrows_broker.accounts import Accounts
 from narrows_broker.tree import Tree
 from narrows_broker.uplink import Dialler
 
@@ -12,8 +16,9 @@ from narrows_broker.uplink import Dialler
 class LinkMetrics(Collector):
     """A link is labelled with the site at its lower end, so both ends report the same series."""
 
-    def __init__(self, tree: Tree, dialler: Dialler | None) -> None:
+    def __init__(self, tree: Tree, accounts: Accounts, dialler: Dialler | None) -> None:
         self._tree = tree
+        self._accounts = accounts
         self._dialler = dialler
 
     def collect(self) -> Iterator[Metric]:
@@ -41,7 +46,34 @@ class LinkMetrics(Collector):
             for direction, counts in link_bytes.model_dump().items():
                 for purpose, count in counts.items():
                     metered.add_metric([site, direction, purpose], count)
-        yield from (metered, connected, calls, *self._sites())
+        yield from (metered, connected, calls, *self._budgets(), *self._sites())
+
+    def _budgets(self) -> Iterator[Metric]:
+        def by_period(name: str, meaning: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"narrows_link_{name}", meaning, labels=["site", "period"])
+
+        counted = CounterMetricFamily(
+            "narrows_link_socket_bytes", "Bytes on a link's socket, with headers.", labels=["site"]
+        )
+        stopped = GaugeMetricFamily(
+            "narrows_link_stopped", "Whether a purpose is held back.", labels=["site", "purpose"]
+        )
+        limit = by_period("budget_bytes", "A link's budget, with its allowances.")
+        used = by_period("budget_used_bytes", "What a link has used since its budget was reset.")
+        lasts = by_period("budget_lasts_seconds", "Until a budget runs out; +Inf if it will not.")
+        children = (self._accounts.find(child.name) for child in self._tree.children())
+        for account in filter(None, [self._accounts.uplink, *children]):
+            site, budget = account.site, account.budget()
+            counted.add_metric([site], budget.socket_bytes)
+            for purpose in get_args(Purpose):
+                stopped.add_metric([site, purpose], purpose in account.stopped)
+            for period in budget.periods:
+                labels, end = [site, period.name], period.exhausted_at
+                limit.add_metric(labels, period.limit_bytes)
+                used.add_metric(labels, period.used_bytes)
+                left_s = max(0, (end - account.now()).total_seconds()) if end else math.inf
+                lasts.add_metric(labels, left_s)
+        yield from (counted, stopped, limit, used, lasts)
 
     def _sites(self) -> Iterator[Metric]:
         connected = GaugeMetricFamily(
@@ -52,8 +84,13 @@ class LinkMetrics(Collector):
             "When a child was last heard.",
             labels=["site"],
         )
+        skew = GaugeMetricFamily(
+            "narrows_site_clock_skew_seconds", "A child's clock minus this site's.", labels=["site"]
+        )
         for site in self._tree.sites():
+            if site.clock_skew_s is not None:
+                skew.add_metric([site.name], site.clock_skew_s)
             connected.add_metric([site.name], site.connected)
             if site.last_contact:
                 heard.add_metric([site.name], site.last_contact.timestamp())
-        yield from (connected, heard)
+        yield from (connected, heard, skew)

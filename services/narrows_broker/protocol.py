@@ -7,9 +7,12 @@ from typing import NamedTuple, get_args
 
 from h2.exceptions import H2Error
 
+from narrows.algorithms.budget_rate import Bucket
 from narrows.model.link import LinkRoute, Purpose
 from narrows_broker.exchanges import FRAME_BYTES, Exchange, Exchanges
+from narrows_broker.gate import Gate
 from narrows_broker.meter import Meter
+from narrows_broker.socket_count import estimated
 from narrows_broker.window import RECEIPT_BYTES, Window
 from narrows_broker.wire import OTHER_END, Codec, Kind, LinkError, Message, Role, socket_bytes
 
@@ -19,6 +22,8 @@ _PRIORITY = {purpose: rank for rank, purpose in enumerate(get_args(Purpose))}
 _MAX_URGENT_MESSAGES = 16_384
 _WORTHWHILE_RATIO = 0.95
 _MESSAGES_BETWEEN_TRIALS = 32
+# Neither end knows what the other has on its way, so each keeps to a part of the room.
+_ROOM_IN_FLIGHT = 0.25
 
 
 class Outgoing(NamedTuple):
@@ -30,13 +35,16 @@ class Outgoing(NamedTuple):
 class Incoming(NamedTuple):
     exchanges: list[Exchange]
     """Those that the message began or changed."""
-    sites: bytes | None = None
+    note: Message | None = None
+    """The message itself, if it is for the broker."""
 
 
 class LinkProtocol:
     """Any method may raise LinkError, and may leave something for `next_message` to give."""
 
-    def __init__(self, role: Role, meter: Meter) -> None:
+    def __init__(self, role: Role, meter: Meter, gate: Gate | None = None) -> None:
+        self._gate = gate or Gate()
+        self._bucket = Bucket()
         self._role = role
         self._meter = meter
         self._codec = Codec()
@@ -76,6 +84,14 @@ class LinkProtocol:
                 side.drop(exchange)
             self._flush(side, exchange.purpose, exchange)
 
+    def hold_back(self, exchange: Exchange, reason: str) -> None:
+        """Fail `exchange`, and send no more of it."""
+        side, exchange.failure = self._side(exchange), reason
+        self._waiting.pop(exchange, None)
+        with _speaking_http2():
+            side.drop(exchange, held_back=True)
+        self._flush(side, exchange.purpose, exchange)
+
     def tell(self, message: Message) -> None:
         """Send a message that belongs to no exchange, ahead of every body."""
         if len(self._urgent) >= _MAX_URGENT_MESSAGES:
@@ -95,7 +111,7 @@ class LinkProtocol:
             message, owner = self._urgent.popleft()
             return Outgoing(self._encode(message, owner, True, now))
         with _speaking_http2():
-            ready = filter(self._may_send, self._waiting)
+            ready = (e for e in self._waiting if self._may_send(e) and not self._wait_s(e, now))
             exchange = min(ready, key=lambda each: _PRIORITY[each.purpose], default=None)
             if exchange is None:
                 return None
@@ -113,21 +129,30 @@ class LinkProtocol:
             exchange.skip_deflating = _MESSAGES_BETWEEN_TRIALS
         return Outgoing(data, exchange)
 
+    def pause_s(self, now: float) -> float | None:
+        """How long until the rate limit lets a message leave, if nothing else holds it."""
+        with _speaking_http2():
+            ready = filter(self._may_send, self._waiting)
+            return min((self._wait_s(exchange, now) for exchange in ready), default=None)
+
     def receive(self, data: bytes, now: float) -> Incoming:
         self._silent_ticks = 0
         message = self._codec.decode(data)
         cost = socket_bytes(len(data), OTHER_END[self._role])
         self._meter.count(OTHER_END[self._role], message.purpose, cost)
+        if message.kind in (Kind.REQUEST, Kind.RESPONSE):
+            receipts = self._give_receipts(message.purpose, len(data))
+            changed = self._receive_frames(message, cost + receipts)
+            self._gate.count(cost, changed[0] if changed else None)
+            return Incoming(changed)
+        self._gate.count(cost, None)
         match message.kind:
-            case Kind.REQUEST | Kind.RESPONSE:
-                cost += self._give_receipts(message.purpose, len(data))
-                return Incoming(self._receive_frames(message, cost))
             case Kind.PROBE:
                 self.tell(Message(Kind.HEARTBEAT))
             case Kind.RECEIPT:
                 self._window.received_receipt(now)
-            case Kind.SITES:
-                return Incoming([], message.payload)
+            case Kind.SITES | Kind.NOTICE | Kind.STANDING:
+                return Incoming([], message)
         return Incoming([])
 
     def _receive_frames(self, message: Message, cost: int) -> list[Exchange]:
@@ -152,14 +177,23 @@ class LinkProtocol:
     def _may_send(self, exchange: Exchange) -> bool:
         if not exchange.outbox:
             return True
-        # A large answer to a query is bulk too, or small ones would queue behind it.
-        bulk = exchange.purpose == "replication" or exchange.body_bytes_sent >= FRAME_BYTES
-        return (self._window.is_open or not bulk) and self._side(exchange).credit(exchange) > 0
+        limit = self._gate.room(exchange) * _ROOM_IN_FLIGHT
+        fits = self._window.is_open(limit) if _is_bulk(exchange) else self._window.is_within(limit)
+        return fits and self._side(exchange).credit(exchange) > 0
+
+    def _wait_s(self, exchange: Exchange, now: float) -> float:
+        rate = self._gate.bytes_per_s
+        if not (rate and exchange.outbox):
+            return 0
+        return self._bucket.wait_s(_is_bulk(exchange), rate, now)
 
     def _encode(self, message: Message, owner: Exchange | None, deflate: bool, now: float) -> bytes:
         data = self._codec.encode(message, deflate)
         cost = socket_bytes(len(data), self._role)
         self._meter.count(self._role, message.purpose, cost)
+        self._gate.count(cost, owner)
+        if rate := self._gate.bytes_per_s:
+            self._bucket.take(estimated(cost), rate, now)
         if owner:
             owner.link_bytes += cost
         if message.kind in (Kind.REQUEST, Kind.RESPONSE):
@@ -175,6 +209,11 @@ class LinkProtocol:
 
     def _kind(self, side: Exchanges) -> Kind:
         return Kind.REQUEST if side is self._asking else Kind.RESPONSE
+
+
+def _is_bulk(exchange: Exchange) -> bool:
+    """A large answer to a query is bulk too, or small ones would queue behind it."""
+    return exchange.purpose == "replication" or exchange.body_bytes_sent >= FRAME_BYTES
 
 
 @contextmanager

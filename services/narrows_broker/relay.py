@@ -16,8 +16,12 @@ from narrows_broker.link import Call, Link
 class Relay(Response):
     """Always 200: the far status and the verdict are records in the body."""
 
-    def __init__(self, request: Request, link: Link | None, path: str, timeout_s: float) -> None:
+    def __init__(
+        self, request: Request, link: Link | str, path: str, timeout_s: float, payer: str | None
+    ) -> None:
+        """`link` is the link, or why there is none."""
         super().__init__()
+        self._payer = payer
         self._request = request
         self._link = link
         self._path = path
@@ -39,9 +43,9 @@ class Relay(Response):
                 await self._record(send, Part.END)
 
     async def _relay(self, send: Send) -> None:
-        if self._link is None:
-            raise Unavailable("It is not connected to this site.")
-        with self._link.call(self._path) as call:
+        if isinstance(self._link, str):
+            raise Unavailable(self._link)
+        with self._link.call(self._path, self._payer) as call:
             try:
                 async for chunk in self._request.stream():
                     await call.write(chunk)

@@ -2,20 +2,20 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response, WebSocket
 from prometheus_client import Counter
 
 from narrows.model.link import Sites
-from narrows.model.names import fold
-from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.runtime.auth import needs
 from narrows.runtime.http import MAX_WAIT_S, long_poll
 from narrows.runtime.relay import RELAY_PATH
-from narrows.runtime.resources import ResourceCache
 from narrows.runtime.service import Context, Service
+from narrows_broker.accounts import Accounts
 from narrows_broker.downlink import Downlinks
+from narrows_broker.events import Events
 from narrows_broker.greeting import LINK_PATH
 from narrows_broker.link import allowed_route
 from narrows_broker.memory import Memory
@@ -24,24 +24,24 @@ from narrows_broker.relay import Relay
 from narrows_broker.tree import Tree
 from narrows_broker.uplink import Dialler
 
+_NAMES_REMEMBERED = 16_384
+
 
 def create(context: Context) -> Service:
     settings = context.settings
     memory = Memory(context.folder)
-    tree = Tree(settings.site, memory, settings.max_children)
-
-    def retire() -> None:
-        tree.retire({fold(name) for name, record in records.specs.items() if record.retired})
-
-    records: ResourceCache[SiteRecord] = ResourceCache(context, SITE_RECORD, SiteRecord, retire)
-    retire()
-    dialler = Dialler(context, tree, memory.state) if settings.parent else None
-    context.metrics.register(LinkMetrics(tree, dialler))
+    has_link_token = lru_cache(_NAMES_REMEMBERED)(context.keyring.has_link_token)
+    tree = Tree(settings.site, memory, settings.max_children, has_link_token)
+    events = Events(context.peers, memory)
+    accounts = Accounts(context, tree, memory.state, events)
+    uplink = accounts.uplink
+    dialler = Dialler(context, tree, memory.state, uplink, events) if uplink else None
+    context.metrics.register(LinkMetrics(tree, accounts, dialler))
     refusals = Counter(
         "narrows_link_refusals", "Links refused after their greeting.", registry=context.metrics
     )
     router = APIRouter(tags=["broker"])
-    downlinks = Downlinks(context, tree, refusals)
+    downlinks = Downlinks(context, tree, accounts, events, refusals)
 
     @router.websocket(LINK_PATH, dependencies=needs("link"))
     async def link(websocket: WebSocket) -> None:
@@ -57,7 +57,8 @@ def create(context: Context) -> Service:
         if after is not None:
             await long_poll(request, tree.changed_since(after, wait_s))
         uplink = dialler.status() if dialler else None
-        return Sites(site=settings.site, sites=tree.sites(), uplink=uplink, version=tree.version)
+        below = accounts.sites()
+        return Sites(site=settings.site, sites=below, uplink=uplink, version=tree.version)
 
     @router.post(RELAY_PATH, response_class=Response, include_in_schema=False)
     async def relay(
@@ -65,14 +66,26 @@ def create(context: Context) -> Service:
         site: str,
         path: str,
         timeout_s: Annotated[float, Query(ge=0, allow_inf_nan=False)],
+        payer: str | None = None,
     ) -> Response:
-        return Relay(request, tree.link(site), allowed_route(path, "parent").path, timeout_s)
+        path, account = allowed_route(path, "parent").path, accounts.find(site)
+        absent = account and account.why_stopped("control")
+        link = tree.link(site) or absent or "It is not connected to this site."
+        return Relay(request, link, path, timeout_s, payer)
+
+    async def follow_tokens() -> None:
+        def review_names() -> None:
+            has_link_token.cache_clear()
+            tree.note_change()
+
+        await context.keyring.changed.until(review_names, None)
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
-        dialling = [dialler.keep_connected()] if dialler else []
+        loops = [memory.keep_saving(), accounts.keep_reviewing(), events.keep_writing()]
+        loops += [follow_tokens(), *(cache.follow() for cache in accounts.caches)]
+        loops += [dialler.keep_connected()] if dialler else []
         try:
-            loops = memory.keep_saving(), records.follow(), *dialling
             async with context.health.vital("broker", *loops):
                 yield
         finally:

@@ -1,24 +1,34 @@
 """The sites below this one: which exist, which are connected, and which may join."""
 
 import secrets
+import time
+from collections.abc import Callable
 
 from narrows.model.link import MAX_SITES, Site
 from narrows.model.names import fold
 from narrows.runtime.tasks import Signal
-from narrows_broker.greeting import Descendant, Hello, Refused
+from narrows_broker.greeting import MAX_TIERS, Descendant, Hello, Refused
 from narrows_broker.link import Link
 from narrows_broker.memory import Child, Memory
+from narrows_broker.names import Names
+
+# A new child that is barred from above this soon was never a part of the tree.
+_ON_TRIAL_S = 60
 
 
 class Tree:
-    def __init__(self, site: str, memory: Memory, max_children: int) -> None:
+    def __init__(
+        self, site: str, memory: Memory, max_children: int, has_link_token: Callable[[str], bool]
+    ) -> None:
         self.site = site
+        self.names = Names(site, has_link_token)
         self._changed = Signal()
         self._memory = memory
         self._children = memory.state.children
         self._max_children = max_children
         self._links: dict[str, Link] = {}
         self._tokens: dict[str, str | None] = {}
+        self._on_trial_until: dict[str, float] = {}
         self._retired: set[str] = set()
         self._run = secrets.token_hex(6)
         self._changes = 0
@@ -36,7 +46,7 @@ class Tree:
         return self._links.get(fold(name))
 
     def children(self) -> list[Child]:
-        return [child for key, child in self._children.items() if key not in self._retired]
+        return [child for key, child in list(self._children.items()) if key not in self._retired]
 
     def sites(self) -> list[Site]:
         """Each name once. A site that has moved is listed where it is connected."""
@@ -50,33 +60,41 @@ class Tree:
     def subtree(self) -> list[Descendant]:
         return [Descendant(site.name, site.parent, site.connected) for site in self.sites()]
 
+    def check(self, name: str) -> None:
+        """Raises Refused unless a child of this name may connect."""
+        if fold(name) in self._retired:
+            raise Refused(
+                f"The site {name!r} is retired at {self.site!r}. To bring it back, set `retired` "
+                "to false in its site record there."
+            )
+        if objection := self.names.objection(name, fold(name)):
+            raise Refused(objection)
+        if len(self.names.above) + 1 >= MAX_TIERS:
+            raise Refused(f"A tree has at most {MAX_TIERS} tiers. Give another --parent.")
+
     async def enrol(self, hello: Hello) -> Child:
         """The record of the child that says `hello`. A new one is saved before this returns."""
         key = fold(hello.site)
-        if key == fold(self.site):
-            raise Refused(f"The name {hello.site!r} is the parent's own. Give another --site.")
-        if key in self._retired:
-            raise Refused(f"The site {hello.site!r} is retired at {self.site!r}.")
-        self._refuse_cycle(hello.site, hello.sites)
-        for site in self.sites():
-            if fold(site.name) == key and site.connected and site.via != site.name:
-                raise name_in_use(hello.site, site.parent)
-        if key not in self._children:
-            if len(self.children()) >= self._max_children:
-                raise Refused(
-                    f"Site {self.site!r} has its limit of {self._max_children} children. "
-                    "Raise its max_children, or give another --parent."
-                )
-            self._children[key] = Child(name=hello.site, identity=hello.identity, sites=hello.sites)
-            await self._memory.save()
-        return self._children[key]
+        self.check(hello.site)
+        if child := self._children.get(key):
+            return child
+        if len(self.children()) >= self._max_children:
+            raise Refused(
+                f"Site {self.site!r} has its limit of {self._max_children} children. "
+                "Raise its max_children, or give another --parent."
+            )
+        child = Child(name=hello.site, identity=hello.identity, sites=hello.sites)
+        self._children[key], self._on_trial_until[key] = child, time.monotonic() + _ON_TRIAL_S
+        await self._memory.save()
+        return child
 
     def connect(self, child: Child, hello: Hello, link: Link, token: str | None) -> None:
+        key = fold(hello.site)
         if hello.identity != child.identity:
             child.unseen = [*child.sites, *child.unseen][:MAX_SITES]
-        self._tokens[fold(child.name)] = token
         child.name, child.identity, child.sites = hello.site, hello.identity, hello.sites
-        self._links[fold(child.name)] = link
+        child.version = hello.version
+        self._children[key], self._links[key], self._tokens[key] = child, link, token
         self.note_change()
 
     def disconnect(self, child: Child, link: Link) -> None:
@@ -86,8 +104,12 @@ class Tree:
             self.note_change()
 
     def replace_subtree(self, child: Child, sites: list[Descendant]) -> None:
-        self._refuse_cycle(child.name, sites)
         child.sites = sites
+        self.note_change()
+
+    def heed(self, above: list[str], barred: dict[str, str]) -> None:
+        """Take what the parent says of the rest of the tree."""
+        self.names.above, self.names.barred_above = above, barred
         self.note_change()
 
     def retire(self, names: set[str]) -> None:
@@ -97,15 +119,35 @@ class Tree:
         self.note_change()
 
     def note_change(self) -> None:
+        self._settle_names()
         for child in self._children.values():
-            seen = {fold(site.name) for site in child.sites}
-            child.unseen = [site for site in child.unseen if fold(site.name) not in seen]
+            if child.unseen:
+                listed = {fold(site.name) for site in child.sites}
+                child.unseen = [
+                    site
+                    for site in child.unseen
+                    if fold(site.name) not in listed and not self.names.is_held(site.name)
+                ]
         self._changes += 1
         self._memory.sites_changed = True
         self._changed.notify()
 
+    def _settle_names(self) -> None:
+        """End the link of each child whose own name is barred. It learns why when it redials."""
+        linked = {key: self._children[key] for key in self._links}
+        self.names.review(
+            {key: [Descendant(c.name, self.site, True), *c.sites] for key, c in linked.items()}
+        )
+        if barred := {key: bars[key] for key, bars in self.names.bars.items() if key in bars}:
+            for key, reason in barred.items():
+                self._links.pop(key).close(reason)
+                if time.monotonic() < self._on_trial_until.pop(key, 0):
+                    del self._children[key]
+            self._settle_names()
+
     def _branch(self, child: Child) -> list[Site]:
-        up = self.link(child.name) is not None
+        key = fold(child.name)
+        up, bars = key in self._links, self.names.bars.get(key, {})
         direct = Site(
             name=child.name,
             parent=self.site,
@@ -113,24 +155,26 @@ class Tree:
             connected=up,
             last_contact=child.meter.last_contact,
             link_bytes=child.meter.link_bytes,
-            token=self._tokens.get(fold(child.name)) if up else None,
+            token=self._tokens.get(key) if up else None,
+            version=child.version,
+            clock_skew_s=child.clock_skew_s,
         )
-        below = [*child.sites, *(site._replace(connected=False) for site in child.unseen)]
-        return [direct] + [
-            Site(name=name, parent=parent, via=child.name, connected=up and connected)
-            for name, parent, connected in below
-            if (up and connected) or fold(name) not in self._retired
+        reached = {site.name for site in child.sites if up and site.connected}
+        reached -= {name for name in reached if fold(name) in bars}
+        below = [
+            Site(name=name, parent=parent, via=child.name, connected=name in reached)
+            for name, parent, _ in [*child.sites, *child.unseen]
         ]
+        return [direct, *self._without_retired(below)]
 
-    def _refuse_cycle(self, child: str, sites: list[Descendant]) -> None:
-        if any(site.connected and fold(site.name) == fold(self.site) for site in sites):
-            raise Refused(
-                f"A site named {self.site!r} is both above and below {child!r}. "
-                "Correct the --parent that makes the cycle, or rename one of the two."
-            )
-
-
-def name_in_use(name: str, parent: str) -> Refused:
-    return Refused(
-        f"A site named {name!r} is already connected to {parent!r}. Give this one another --site."
-    )
+    def _without_retired(self, sites: list[Site]) -> list[Site]:
+        """Only its own parent can refuse a site further down, so one that is connected stays."""
+        gone = self._retired
+        while more := {
+            fold(site.name)
+            for site in sites
+            if not site.connected and (fold(site.name) in gone or fold(site.parent) in gone)
+        }:
+            sites = [site for site in sites if site.connected or fold(site.name) not in more]
+            gone = more
+        return sites

@@ -3,52 +3,43 @@
 import asyncio
 import logging
 import random
-import ssl
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from http import HTTPStatus
-from typing import Any, Literal
-from urllib.parse import urlsplit
+from importlib.metadata import version
 
-from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import (
-    ConnectionClosed,
-    InvalidMessage,
-    InvalidProxy,
-    InvalidStatus,
-    ProxyError,
-    WebSocketException,
-)
-
-from narrows.model.link import MAX_MESSAGE_BYTES, Uplink
+from narrows.model.link import Uplink
 from narrows.runtime.service import Context
-from narrows.runtime.settings import is_loopback
 from narrows.runtime.tasks import background
-from narrows.runtime.tls import trusting
+from narrows_broker.dialling import Dialled, Parent
+from narrows_broker.events import Events
 from narrows_broker.forward import forward
 from narrows_broker.greeting import (
     GREETING_TIMEOUT_S,
-    LINK_PATH,
     PROTOCOL,
     Descendant,
     Hello,
+    Notice,
     Refused,
     Subtree,
     Welcome,
+    read,
     read_greeting,
+    written,
 )
 from narrows_broker.link import Link
 from narrows_broker.memory import State
 from narrows_broker.tree import Tree
-from narrows_broker.wire import LinkError, socket_bytes
+from narrows_broker.uplink_account import UplinkAccount
+from narrows_broker.wire import Kind, LinkError, Message, socket_bytes
 
 log = logging.getLogger(__name__)
 
 # A link that fails sooner than this does not end an outage, so flapping slows down too.
 _STEADY_S = 10
 _CLOSE_WITHIN_S = 1
+_LAST_WORD_WITHIN_S = 5
 
 
 def redial_delay_s(outage_s: float, refused: bool, jitter: float) -> float:
@@ -61,41 +52,39 @@ def redial_delay_s(outage_s: float, refused: bool, jitter: float) -> float:
 
 
 class Dialler:
-    def __init__(self, context: Context, tree: Tree, state: State) -> None:
+    def __init__(
+        self, context: Context, tree: Tree, state: State, account: UplinkAccount, events: Events
+    ) -> None:
         self._settings = context.settings
         self._answer = partial(forward, context, "parent")
         self._health = context.health
         self._tree = tree
+        self._account = account
+        self._events = events
         self._identity = state.identity
         self._meter = state.uplink
-        url = urlsplit(str(context.settings.parent))
-        self._url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
-        self._tls = trusting(self._settings.tls_ca) if url.scheme == "https" else None
-        on_this_host = is_loopback(url.hostname or "")
-        # True takes any proxy from the environment.
-        self._proxy: str | Literal[True] | None = None if on_this_host else True
-        if proxy := self._settings.parent_proxy:
-            self._proxy = str(proxy)
-        if self._settings.parent_token and not (self._tls or on_this_host):
-            log.warning("The parent's URL is not https, so its token and all data travel in clear")
-        self._parent: str | None = None
+        self._version = version("narrows")
+        self._parent = Parent(context.settings, state.uplink, account)
+        self._parent_name: str | None = None
         self._connected_at: float | None = None
         self._greeted_at: datetime | None = None
         self._error: str | None = None
 
     def status(self) -> Uplink:
         return Uplink(
-            url=self._url,
-            parent=self._parent,
+            url=self._parent.url,
+            parent=self._parent_name,
             connected=self._connected_at is not None,
             connected_at=None if self._connected_at is None else self._greeted_at,
             error=self._error,
             link_bytes=self._meter.link_bytes,
+            stopped=self._account.stopped,
+            budget=self._account.budget(),
         )
 
     async def keep_connected(self) -> None:
-        outage_began = time.monotonic()
-        self._health.report("uplink", f"Connecting to {self._url}.", quietly=True)
+        outage_began, url = time.monotonic(), self._parent.url
+        self._health.report("uplink", f"Connecting to {url}.", quietly=True)
         while True:
             try:
                 failure = await self._connect_once()
@@ -109,30 +98,43 @@ class Dialler:
                 if time.monotonic() - self._connected_at > _STEADY_S:
                     outage_began = time.monotonic()
                 self._connected_at = None
-                self._tree.note_change()
+                self._tree.heed([], {})
+            if refused := isinstance(failure, Refused):
+                self._events.record(self._tree.site, "refused", str(failure))
             if str(failure) != self._error:
                 self._error = str(failure)
-                log.warning("No link to %s. %s", self._url, failure)
-                self._health.report("uplink", f"No link to {self._url}. {failure}", quietly=True)
+                log.warning("No link to %s. %s", url, failure)
+                self._health.report("uplink", f"No link to {url}. {failure}", quietly=True)
             outage_s = time.monotonic() - outage_began
-            refused = isinstance(failure, Refused)
             await asyncio.sleep(redial_delay_s(outage_s, refused, random.random()))
+            await self._wait_while_spent()
+
+    async def _wait_while_spent(self) -> None:
+        """Until it is time to ask for an allowance, or the budget has room again."""
+        account = self._account
+        account.review()
+        due = account.next_call()
+        while "control" in account.stopped and (left := (due - account.now()).total_seconds()) > 0:
+            await self._tree.changed_since(self._tree.version, left)
 
     async def _connect_once(self) -> LinkError:
         """Raises why no link came about, or returns why it ended."""
-        connection = await self._dial()
+        connection = await self._parent.dial()
         try:
-            socket, subtree = _Dialled(connection), self._tree.subtree()
-            self._parent = await self._greet(socket, subtree)
+            socket, subtree = Dialled(connection), self._tree.subtree()
+            welcome = await self._greet(socket, subtree)
+            self._parent_name = welcome.site
+            if welcome.notice:
+                self._account.hear(welcome.notice, welcome.usage)
+            if spent := self._account.why_stopped("control"):
+                return LinkError(spent)
             self._connected_at, self._error = time.monotonic(), None
             self._greeted_at = datetime.now(UTC)
-            self._tree.note_change()
+            notice = welcome.notice
+            self._tree.heed(notice.above if notice else [], notice.barred if notice else {})
             self._health.report("uplink", None, quietly=True)
-            log.info("Connected to site %r at %s", self._parent, self._url)
-            link = Link("child", self._meter, self._answer)
-            async with background(self._announce_changes(link, subtree)):
-                await link.run(socket, self._settings.heartbeat_s)
-            return LinkError(link.closed_because)
+            log.info("Connected to site %r at %s", welcome.site, self._parent.url)
+            return LinkError(await self._carry(socket, subtree))
         except asyncio.CancelledError:
             # The broker is stopping, and its last answers may still be on their way.
             with suppress(TimeoutError):
@@ -141,67 +143,37 @@ class Dialler:
         finally:
             # A closing handshake would only wait on a link that may be dead.
             connection.transport.abort()
+            self._account.unwatch()
 
-    async def _dial(self) -> ClientConnection:
-        meter = self._meter
-
-        class Metered(ClientConnection):
-            async def handshake(self, *arguments: Any, **options: Any) -> None:
-                try:
-                    await super().handshake(*arguments, **options)
-                finally:
-                    if self.request:
-                        meter.count("child", "control", len(self.request.serialize()))
-                    if self.response:
-                        meter.count("parent", "control", len(self.response.serialize()))
-
-        headers = {}
-        if token := self._settings.parent_token:
-            # The library sends each character as one byte, and the parent compares UTF-8.
-            bearer = f"Bearer {token.get_secret_value()}"
-            headers["Authorization"] = bearer.encode().decode("latin-1")
+    async def _carry(self, socket: Dialled, subtree: list[Descendant]) -> str | None:
+        """Returns why the link ended."""
+        link = self._account.link = Link("child", self._meter, self._answer, self._account)
+        self._events.record(self._tree.site, "connected")
         try:
-            return await connect(
-                self._url.replace("http", "ws", 1) + LINK_PATH,
-                additional_headers=headers,
-                user_agent_header=None,
-                compression=None,
-                ping_interval=None,
-                proxy=self._proxy,
-                ssl=self._tls,
-                open_timeout=GREETING_TIMEOUT_S,
-                max_size=MAX_MESSAGE_BYTES,
-                create_connection=Metered,
-            )
-        except InvalidStatus as error:
-            raise _rejection(error.response.status_code) from error
-        except ssl.SSLCertVerificationError as error:
-            raise Refused(
-                f"The parent's certificate is not trusted: {error.verify_message.rstrip('.')}. "
-                "Check the URL's name, this site's clock, and tls_ca."
-            ) from error
-        except InvalidMessage as error:
-            raise LinkError(
-                "The parent hung up without an answer. If it has TLS, begin its URL with https://."
-            ) from error
-        except InvalidProxy as error:
-            # Its own message would show the proxy's password.
-            raise Refused(f"The proxy's URL is wrong: {error.msg}.") from None
-        except ProxyError as error:
-            raise LinkError(f"Cannot connect through the proxy: {error}.") from error
-        except (OSError, ValueError, EOFError, ImportError, WebSocketException) as error:
-            raise LinkError(f"Cannot connect: {str(error) or type(error).__name__}.") from error
+            async with background(self._announce_changes(link, subtree), self._hang_up(link)):
+                await link.run(socket, self._settings.heartbeat_s, self._on_note)
+        finally:
+            self._account.link = None
+            self._events.record(self._tree.site, "lost", link.closed_because)
+        return link.closed_because
 
-    async def _greet(self, socket: "_Dialled", subtree: list[Descendant]) -> str:
-        """Returns the parent's name."""
+    def _on_note(self, note: Message) -> None:
+        if note.kind == Kind.NOTICE:
+            notice = read(Notice, note.payload)
+            self._account.hear(notice)
+            self._tree.heed(notice.above, notice.barred)
+
+    async def _greet(self, socket: Dialled, subtree: list[Descendant]) -> Welcome:
         hello = Hello.model_construct(
             protocol=PROTOCOL,
             site=self._settings.site,
             identity=self._identity,
             heartbeat_s=self._settings.heartbeat_s,
             sites=subtree,
+            version=self._version,
+            standing=self._account.standing(),
         )
-        greeting = hello.model_dump_json(exclude_defaults=True).encode()
+        greeting = written(hello)
         self._meter.count("child", "control", socket_bytes(len(greeting), "child"))
         try:
             async with asyncio.timeout(GREETING_TIMEOUT_S):
@@ -213,43 +185,22 @@ class Dialler:
         welcome = read_greeting(Welcome, answer, "parent")
         if welcome.refused:
             raise Refused(f"The parent refused the link. {welcome.refused}")
-        return welcome.site
+        return welcome
 
     async def _announce_changes(self, link: Link, announced: list[Descendant]) -> None:
         while True:
             version = self._tree.version
             if (subtree := self._tree.subtree()) != announced:
                 announced = subtree
-                link.announce(Subtree.model_construct(subtree).model_dump_json().encode())
+                link.tell(Kind.SITES, written(Subtree.model_construct(subtree)))
             await self._tree.changed_since(version, None)
 
-
-class _Dialled:
-    def __init__(self, connection: ClientConnection) -> None:
-        self._connection = connection
-
-    async def send(self, data: bytes) -> None:
-        try:
-            await self._connection.send(data)
-        except ConnectionClosed as error:
-            raise LinkError("The connection closed.") from error
-
-    async def receive(self) -> bytes:
-        try:
-            return await self._connection.recv(decode=False)
-        except ConnectionClosed as error:
-            raise LinkError("The connection closed.") from error
-
-
-def _rejection(status: int) -> LinkError:
-    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        return Refused(
-            f"The parent refused the token ({status}). Make one there with `narrows token create "
-            "SITE --scope link`, and set parent_token to it."
-        )
-    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-        return LinkError(f"The parent answered {status}. Its broker may be down.")
-    return Refused(
-        f"The parent answered {status} at {LINK_PATH}. Give --parent the base URL of a site that "
-        "runs a broker, and let any proxy on the way pass WebSockets."
-    )
+    async def _hang_up(self, link: Link) -> None:
+        """Once the budget is spent, since even heartbeats cost."""
+        while True:
+            if self._account.why_stopped("control"):
+                # The parent must have the last standing, to tell its users why the site is away.
+                await link.answers_within(_LAST_WORD_WITHIN_S)
+                if spent := self._account.why_stopped("control"):
+                    link.close(spent)
+            await self._tree.changed_since(self._tree.version, None)

@@ -27,9 +27,12 @@ class Window:
         self._sent_at: deque[float] = deque()
         self._least_round_trip_s = math.inf
 
-    @property
-    def is_open(self) -> bool:
-        return self._in_flight < self.size
+    def is_open(self, limit: float) -> bool:
+        return self.is_within(min(self.size, limit))
+
+    def is_within(self, limit: float) -> bool:
+        """Whatever the `limit`, enough may leave to earn a receipt."""
+        return self._in_flight < max(RECEIPT_BYTES, limit)
 
     def sent(self, size: int, now: float) -> None:
         self._in_flight += size

@@ -31,6 +31,8 @@ class Kind(IntEnum):
     PROBE = 3
     RECEIPT = 4
     SITES = 5
+    NOTICE = 6
+    STANDING = 7
 
 
 class Message(NamedTuple):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import time
+from datetime import date, time
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -21,6 +21,8 @@ from narrows.model.sites import Labels, matches
 
 LINK_POLICY = "link-policy"
 ALLOWANCE = "allowance"
+
+DAYS_KEPT = 40
 
 _BITS_PER_S = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
 _SLOWEST_BITS_PER_S = 8000
@@ -141,3 +143,26 @@ def policy_for(child: str, labels: Labels, policies: Iterable[LinkPolicy]) -> Li
         and matches(policy.labels, labels)
     )
     return max(covering, key=lambda policy: (bool(policy.site), len(policy.labels)), default=None)
+
+
+class Terms(BaseModel, frozen=True):
+    """What one site has decided about one link."""
+
+    policy: LinkPolicy | None = None
+    allowances: dict[str, Allowance] = {}
+    """By a key that is never given to another allowance."""
+
+
+_Count = Annotated[int, Field(ge=0)]
+
+
+class Usage(BaseModel):
+    """Bytes on a link, by day in its policy's zone."""
+
+    charged: dict[date, _Count] = Field({}, max_length=2 * DAYS_KEPT)
+    """To the budgets."""
+    allowed: dict[date, _Count] = Field({}, max_length=2 * DAYS_KEPT)
+    """To allowances."""
+    drawn: dict[str, _Count] = {}
+    """From each allowance, by its key."""
+    total: _Count = 0
