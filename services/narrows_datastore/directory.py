@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import TypeAdapter
 
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import CATALOG, Site
+from narrows.model.names import fold
 from narrows.runtime.health import Health
 from narrows.runtime.remote import Remote
 from narrows.runtime.tasks import Signal
@@ -34,6 +35,8 @@ class Directory:
         self._remote = remote
         self._changed = changed
         self._saving = asyncio.Lock()
+        self._retired: Collection[str] = ()
+        self._deleted: Collection[str] = self._retired
         self.below: Mapping[str, Mapping[str, Schemas]] = {
             child: _STREAMS.validate_json(streams)
             for child, streams in catalog.rows("SELECT site, schemas FROM children")
@@ -47,18 +50,39 @@ class Directory:
             listed = (await self._remote.sites(suspect="broker" in self._health.degraded)).sites
         except Unavailable as error:
             log.debug("Taking every site below as down: %s", error)
-        known = {one.name: one for one in listed}
+        known = {one.name: one for one in listed if fold(one.via) not in self._retired}
         for child, streams in self.below.items():
             for name in {child, *(name for s in streams.values() for name in s.sites)} - set(known):
                 parent = self._site if name == child else child
                 known[name] = Site(name=name, parent=parent, via=child, connected=False)
         return sorted(known.values(), key=lambda one: one.name)
 
+    def retire(self, names: Collection[str]) -> None:
+        """Forget the children with these folded names. Their replicas then answer for them."""
+        self._retired = names
+        self.below = {child: one for child, one in self.below.items() if fold(child) not in names}
+        self._changed.notify()
+
+    def delete_retired(self) -> None:
+        """This may block."""
+        if self._retired is not self._deleted:
+            retired = self._retired
+            with self._catalog.transaction() as db:
+                saved = [
+                    row
+                    for row in db.execute("SELECT site FROM children")
+                    if fold(row[0]) in retired
+                ]
+                db.executemany("DELETE FROM children WHERE site = ?", saved)
+            self._deleted = retired
+
     async def learn(self, child: str, schemas: Mapping[str, Schemas]) -> None:
         """Take in some of a child's streams. One that no site has is forgotten."""
+        if fold(child) in self._retired:
+            return
         before = self.below.get(child)
         merged = {**(before or {}), **schemas}
-        after = {key: one for key, one in merged.items() if one.sites}
+        after = {key: one for key, one in merged.items() if one.sites or one.kept}
         if after == before:
             return
         self.below = {**self.below, child: after}
@@ -67,8 +91,8 @@ class Directory:
             await asyncio.to_thread(self._save, child)
 
     async def refresh(
-        self, child: str, sealed: Mapping[str, int] | None = None, wait_s: float = 0
-    ) -> dict[str, int]:
+        self, child: str, sealed: Mapping[str, str] | None = None, wait_s: float = 0
+    ) -> dict[str, str]:
         """Bring a child's schemas up to date, and return which of `sealed` have moved on.
 
         With `wait_s`, wait that long for either to change.
@@ -104,7 +128,7 @@ class Directory:
         return messages.decode(CatalogAnswer, content)
 
     def _save(self, child: str) -> None:
-        streams = _STREAMS.dump_json(dict(self.below[child])).decode()
+        streams = _STREAMS.dump_json(dict(self.below.get(child, {}))).decode()
         try:
             with self._catalog.transaction() as db:
                 db.execute("REPLACE INTO children VALUES (?, ?)", (child, streams))

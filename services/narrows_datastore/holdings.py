@@ -17,7 +17,7 @@ class Holdings:
     replicas: Replicas
     directory: Directory
     changed: Signal
-    """Notified after each commit, seal and change of a child's schemas."""
+    """Notified after each commit, seal, copy, and change of a child's schemas."""
 
     @contextmanager
     def view(self) -> Iterator[View]:
@@ -28,4 +28,8 @@ class Holdings:
             yield View(self.store.settings.site, self.store.streams, self.directory.below, held)
 
     def differs_from(self, view: View) -> bool:
-        return self.store.streams is not view.streams or self.directory.below is not view.below
+        return (
+            self.store.streams is not view.streams
+            or self.directory.below is not view.below
+            or self.replicas.held is not view.held
+        )

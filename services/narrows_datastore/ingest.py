@@ -75,6 +75,12 @@ class Ingest:
         self._arrived.set()
         return await done
 
+    async def exclusively(self, commit: Callable[[], int]) -> None:
+        """Run `commit`, which returns the rows that it stores, with no other write under way."""
+        rows = await asyncio.wrap_future(self._committing.submit(commit))
+        self._metrics.rows_written.inc(rows)
+        self._changed.notify()
+
     async def run(self) -> None:
         with self._decoding, self._committing:
             while True:

@@ -5,15 +5,18 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
-from narrows.model.coverage import Coverage, Ranges, Verdict
+from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows.model.errors import BadInput
-from narrows.model.schema import StreamSchema
+from narrows.model.names import StreamName
+from narrows.model.schema import Identity, StreamSchema
 from narrows.runtime.http import MAX_WAIT_S, describe_faults
 from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_MESSAGE_BYTES = 16 * 2**20
+MAX_CELLS = 32_000_000
+REMEMBERED_COVERAGES = 1024
 
 Token = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 
@@ -23,13 +26,15 @@ class Schemas(BaseModel, frozen=True):
 
     digest: str = ""
     sites: dict[str, StreamSchema] = {}
+    kept: dict[str, StreamSchema] = {}
+    """By the site that wrote them, of rows that now exist only as replicas."""
 
 
 class CatalogAsk(BaseModel):
-    """Waits until the child's schemas, or how far a watched stream is sealed, differ from these."""
+    """Waits until the child's schemas, or what it can offer of a stream, differ from these."""
 
     version: str = ""
-    sealed: dict[str, int] = {}
+    sealed: dict[str, str] = {}
     want: list[str] = []
     wait_s: float = Field(0, ge=0, le=MAX_WAIT_S)
 
@@ -38,16 +43,36 @@ class CatalogAnswer(BaseModel):
     digests: dict[str, str] | None = None
     """Of every stream, if the version differs."""
     schemas: dict[str, Schemas] = {}
-    sealed: dict[str, int] = {}
+    sealed: dict[str, str] = {}
+
+
+class Claim(BaseModel):
+    """What one site above holds of one origin."""
+
+    coverage: Coverage | None = None
+    version: str | None = None
+    """The digest of a long coverage, which is left out if the asker has sent it before."""
+
+
+class ArchiveAsk(BaseModel):
+    """The asker holds rows that the child has lost."""
+
+    spans: Ranges = Ranges()
+    """The times of those that are series rows."""
+    run: str = ""
+    checked: NonNegativeInt = 0
+    """In that run of the child's, its commits up to this one share no row with them."""
 
 
 class StreamAsk(BaseModel):
     schemas: str = ""
     """The digest of the schemas that the asker planned with."""
-    coverage: Coverage | None = None
-    coverage_version: str | None = None
-    """The digest of a long coverage that the asker has sent before."""
+    held: dict[str, list[Claim]] = {}
+    """By origin: the asker's claim, and then those of the sites above it."""
     threshold: float | None = Field(None, ge=0)
+    declined: dict[str, Ranges] = {}
+    """By origin, commits not to offer."""
+    archive: ArchiveAsk | None = None
 
 
 class Ask(BaseModel):
@@ -61,21 +86,56 @@ class Ask(BaseModel):
 
 
 class Offer(BaseModel, frozen=True):
-    """A partition, or the part of one that the asker lacks, staged for it to fetch."""
+    """A partition or replica, or the part of one that the asker lacks, staged for it to fetch."""
 
     token: Token
-    ranges: Ranges
-    tags: tuple[str, ...]
+    ranges: Annotated[Ranges, Field(min_length=1)]
+    runs: tuple[Position, ...] = Field(min_length=1)
     size: NonNegativeInt
     sha256: str
 
 
-class StreamAnswer(BaseModel):
-    verdict: Verdict
+class Withheld(BaseModel):
+    """Commits that are due to be copied, and cannot be read."""
+
+    ranges: Ranges
+    reason: str = Field(max_length=2000)
+
+
+class OriginAnswer(BaseModel):
+    verdicts: list[Verdict] = Field(min_length=1)
+    """One for each claim."""
+    history: History | None = None
+    """Where a claim or an archive may be of another."""
     offers: list[Offer] = []
     """The results leave out these rows."""
-    complete_until: int
+    withheld: list[Withheld] = []
+    complete_until: int | None = None
     """With the offers, the asker holds every row before this time, in microseconds."""
+
+
+class ArchiveAnswer(BaseModel):
+    run: str
+    seq: NonNegativeInt
+    contested: Ranges = Ranges()
+    """The times, within the spans, of rows in the commits that were not checked."""
+    taken: str = ""
+    """The last archived file that the child has got back."""
+
+
+class StreamAnswer(BaseModel):
+    origins: dict[str, OriginAnswer] = {}
+    archive: ArchiveAnswer | None = None
+
+
+class Restoration(BaseModel):
+    """Followed by the rows of one archived file."""
+
+    file: str = Field(min_length=1, max_length=100)
+    stream: StreamName
+    identity: Identity
+    tags: tuple[str, ...] = ()
+    lost_after: NonNegativeInt = 0
 
 
 class Answer(BaseModel):

@@ -3,16 +3,20 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from fastapi import APIRouter
 
 from narrows.algorithms import replication
 from narrows.backends.bus import Topic
+from narrows.model.names import fold
 from narrows.model.resources import REPLICATION_POLICY, ReplicationPolicy
+from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.runtime.remote import Remote
 from narrows.runtime.resources import ResourceCache
 from narrows.runtime.service import Context, Service
 from narrows.runtime.tasks import Signal
+from narrows_datastore.backup import snapshot
 from narrows_datastore.directory import Directory
 from narrows_datastore.feeds.accesses import AccessFeed
 from narrows_datastore.feeds.changes import ChangeFeed
@@ -22,15 +26,21 @@ from narrows_datastore.holdings import Holdings
 from narrows_datastore.ingest import Ingest
 from narrows_datastore.maintenance import Maintenance
 from narrows_datastore.metrics import Metrics
+from narrows_datastore.query.asking import Asking
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.coordinator import Coordinator
-from narrows_datastore.query.responder import Responder
+from narrows_datastore.query.responder import Books, Responder
+from narrows_datastore.replication.archives import Archives
+from narrows_datastore.replication.exposure import Exposure
 from narrows_datastore.replication.fetcher import Fetcher
 from narrows_datastore.replication.follower import Follower
 from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
 from narrows_datastore.replication.replicas import Replicas
+from narrows_datastore.replication.restorer import Restorer
+from narrows_datastore.replication.set_aside import SetAside
 from narrows_datastore.routes import accesses, influx, link, listings, queries, writes
+from narrows_datastore.routes import archives as archive_routes
 from narrows_datastore.storage.store import Store
 from narrows_datastore.workers import Workers
 
@@ -45,9 +55,11 @@ def create(context: Context) -> Service:
     if directory.below and not context.peers.has("broker"):
         context.health.report("broker", "This site has children but no broker. Set broker_url.")
     holdings = Holdings(store, replicas, directory, changed)
-    ledger, outbox = Ledger(store.catalog), Outbox(folder, store.files, settings.min_free_bytes)
+    ledger, outbox = Ledger(store.catalog), Outbox(folder, settings.min_free_bytes)
     journal = Journal(store.catalog, Cursors(store.catalog))
-    fetcher = Fetcher(folder, settings, remote, replicas, metrics, journal)
+    set_aside = SetAside(partial(context.health.report, "transfers", quietly=True))
+    fetcher = Fetcher(folder, settings, remote, replicas, metrics, journal, set_aside)
+    archives, exposure = Archives(holdings, remote), Exposure(store)
     workers = Workers(folder, settings)
 
     def threshold(child: str, stream: str) -> float | None:
@@ -56,13 +68,21 @@ def create(context: Context) -> Service:
         )
         return replication.threshold(strategy)
 
-    children = Children(holdings, remote, fetcher, journal, threshold)
-    follower = Follower(holdings, remote, children)
+    def retire() -> None:
+        directory.retire({fold(name) for name, site in records.specs.items() if site.retired})
+
+    records = ResourceCache(context, SITE_RECORD, SiteRecord, retire)
+    retire()
+    asking = Asking(directory, remote, fetcher, archives)
+    children = Children(holdings, asking, fetcher, archives, journal, threshold)
+    follower = Follower(holdings, remote, children, set_aside)
     policies = ResourceCache(context, REPLICATION_POLICY, ReplicationPolicy, follower.reconsider)
     ingest = Ingest(store, changed, metrics)
-    chores = [ledger.save, outbox.delete_expired, fetcher.delete_abandoned]
+    chores = [ledger.save, exposure.save, directory.delete_retired]
+    chores += [outbox.delete_expired, fetcher.delete_abandoned]
     maintenance = Maintenance(holdings, metrics, chores)
-    responder = Responder(holdings, workers, children, ledger, outbox, maintenance.seal_soon)
+    books = Books(ledger, outbox, exposure, Restorer(store, ingest))
+    responder = Responder(holdings, workers, children, books, maintenance.seal_soon)
 
     cursors = Cursors(store.catalog, f"{settings.kafka_prefix or ''}:")
     on_kafka = bool(settings.kafka_brokers)
@@ -75,6 +95,8 @@ def create(context: Context) -> Service:
     for topic, feed in feeds.items():
         context.backlog.labels(topic).set_function(feed.backlog)
 
+    context.metrics.register(set_aside)
+    context.metrics.register(exposure)
     metrics.open_bytes.set_function(lambda: store.open_bytes)
     metrics.partitions.set_function(lambda: sum(len(s.partitions) for s in store.streams.values()))
     metrics.replica_bytes.set_function(lambda: replicas.size)
@@ -83,18 +105,22 @@ def create(context: Context) -> Service:
     router = APIRouter()
     router.include_router(influx.router(store, ingest))
     router.include_router(writes.router(store, ingest, maintenance))
-    router.include_router(queries.router(Coordinator(holdings, workers, children), metrics))
-    router.include_router(listings.router(holdings, ledger, workers, context.keyring))
-    router.include_router(link.router(holdings, responder, outbox))
+    router.include_router(
+        queries.router(Coordinator(holdings, workers, children), metrics, settings)
+    )
+    router.include_router(listings.router(holdings, ledger, workers, context.keyring, set_aside))
+    router.include_router(link.router(holdings, responder, books))
+    router.include_router(archive_routes.router(holdings, children, archives))
     router.include_router(accesses.router(journal))
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         loops = [ingest.run(), maintenance.keep_sealing(), maintenance.keep_tidying()]
         loops += [workers.keep_trimming(), policies.follow(), journal.keep_saving()]
+        loops += [records.follow()]
         loops += [feed.run() for feed in feeds.values()]
         if context.peers.has("broker"):
-            loops.append(follower.run())
+            loops += [follower.run(), archives.run()]
         try:
             async with context.health.vital("datastore", *loops):
                 yield
@@ -103,4 +129,4 @@ def create(context: Context) -> Service:
             await asyncio.to_thread(journal.save)
             await asyncio.to_thread(maintenance.finish)
 
-    return Service(router, running, influx.ERROR_FORMS)
+    return Service(router, running, influx.ERROR_FORMS, partial(snapshot, store))

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import orjson
 
 from narrows.model.names import NANOS, SITE, TIME, fold
-from narrows.model.schema import NUMBERS, StreamSchema
+from narrows.model.schema import NUMBERS, Column, StreamSchema
 from narrows_datastore.fragment import SqlType
 from narrows_datastore.jobs import Table
 from narrows_datastore.messages import Schemas, digest
-from narrows_datastore.replication.replicas import Held
+from narrows_datastore.replication.replica import Held
 from narrows_datastore.storage.stream import Stream
 
 
@@ -24,14 +25,28 @@ class View:
     below: Mapping[str, Mapping[str, Schemas]]
     """For each child, the streams in its subtree."""
     held: Mapping[tuple[str, str], Held]
-    """For each child and stream, the replicas."""
+    """For each origin and stream, the replicas."""
 
     def known(self) -> list[str]:
-        return sorted({*self.streams, *(key for streams in self.below.values() for key in streams)})
+        below = (key for streams in self.below.values() for key in streams)
+        return sorted({*self.streams, *below, *self._held_by_stream})
+
+    @cached_property
+    def _held_by_stream(self) -> dict[str, dict[str, Held]]:
+        found = defaultdict[str, dict[str, Held]](dict)
+        for (site, key), held in sorted(self.held.items()):
+            if held.schema:
+                found[key][site] = held
+        return dict(found)
+
+    def held_of(self, key: str) -> Mapping[str, Held]:
+        """By origin, where there is anything to read."""
+        return self._held_by_stream.get(key, {})
 
     def schemas(self, key: str) -> Schemas:
         """The stream in this site's whole subtree. Its digest is empty where no site has it."""
         sites: dict[str, StreamSchema] = {}
+        kept: dict[str, StreamSchema] = {}
         parts = []
         if key in self.streams:
             sites[self.site] = self.streams[key].schema
@@ -39,14 +54,27 @@ class View:
         for child in sorted(self.below):
             if known := self.below[child].get(key):
                 sites |= known.sites
+                kept |= known.kept
                 parts += [child, known.digest]
-        return Schemas(digest=digest(orjson.dumps(parts)) if parts else "", sites=sites)
+        for site, held in self.held_of(key).items():
+            assert held.schema is not None
+            if held.archive or not _includes(sites.get(site), held.schema):
+                kept[site] = _joined(kept.get(site), held.schema)
+                parts += [site, held.schema.model_dump_json()]
+        return Schemas(digest=digest(orjson.dumps(parts)) if parts else "", sites=sites, kept=kept)
+
+    def offerable(self, key: str) -> str:
+        """Changes whenever there may be more of the stream for a parent to copy."""
+        own = self.streams[key].sealed_seq if key in self.streams else 0
+        held = [(s, repr(h.coverage.ranges)) for s, h in self.held_of(key).items() if h.coverage]
+        return digest(orjson.dumps([own, held])) if own or held else ""
 
     def digests(self) -> dict[str, str]:
         return {key: self.schemas(key).digest for key in self.known()}
 
     def table(self, key: str) -> Table | None:
-        sites = self.schemas(key).sites
+        schemas = self.schemas(key)
+        sites = schemas.sites | {f"{site} (archived)": one for site, one in schemas.kept.items()}
         if not sites:
             return None
         names: dict[str, str] = {}
@@ -69,6 +97,26 @@ class View:
 
 def version_of(digests: Mapping[str, str]) -> str:
     return digest(orjson.dumps(dict(digests), option=orjson.OPT_SORT_KEYS))
+
+
+def _includes(schema: StreamSchema | None, part: StreamSchema) -> bool:
+    def has(column: Column) -> bool:
+        found = schema.column(column.name) if schema else None
+        return found is not None and _common_type({found.type, column.type}) == found.type
+
+    return schema is not None and schema.nanos >= part.nanos and all(map(has, part.columns))
+
+
+def _joined(one: StreamSchema | None, other: StreamSchema) -> StreamSchema:
+    if one is None:
+        return other
+    more = tuple(column for column in other.columns if not one.column(column.name))
+    return StreamSchema(
+        name=one.name,
+        identity=one.identity,
+        columns=one.columns + more,
+        nanos=one.nanos or other.nanos,
+    )
 
 
 def _common_type(types: set[str]) -> SqlType | None:

@@ -34,6 +34,11 @@ KEY_METRICS = [
     KeyMetric("open_bytes", "Memory held by rows that are not sealed.", digits=2),
     KeyMetric("partitions", "The site's own partitions."),
     KeyMetric("replica_bytes", "Disk held by replicas.", digits=3),
+    KeyMetric("uncopied_rows", "The site's rows that its parent does not hold.", digits=2),
+    KeyMetric("uncopied_bytes", "What those rows take there.", digits=2),
+    KeyMetric(
+        "replication_lag_seconds", "The age of the oldest partition due to be copied.", digits=2
+    ),
     KeyMetric("disk_free_bytes", "Room left on a service's disk.", "service", digits=4),
     KeyMetric("disk_size_bytes", "The size of a service's disk.", "service", digits=4),
     KeyMetric("degraded", "1 while a component is out of use.", "component", is_flag=True),
@@ -70,4 +75,8 @@ def bounded(figures: KeyFigures) -> KeyFigures:
 def _rounded(metric: KeyMetric, value: float) -> int:
     if metric.is_flag or not math.isfinite(value):
         return int(value > 0)
-    return round(float(f"{value:.{metric.digits}g}") if metric.digits else value)
+    return to_digits(value, metric.digits) if metric.digits else round(value)
+
+
+def to_digits(value: float, digits: int) -> int:
+    return round(float(f"{value:.{digits}g}"))

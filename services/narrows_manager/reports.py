@@ -4,22 +4,26 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from narrows.model.errors import NarrowsError, Unavailable
-from narrows.model.link import MAX_SITES, REPORT, Site
+from narrows.model.link import MAX_SITES, REPORT, LinkBytes, Site
+from narrows.runtime.folder import write_durably
 from narrows.runtime.remote import Remote
-from narrows_manager.key_metrics import KEY_METRICS, KeyFigures, bounded
+from narrows_manager.key_metrics import KEY_METRICS, bounded, to_digits
 
 log = logging.getLogger(__name__)
 
 _ANSWER_WITHIN_S = 30
 _MAX_ANSWER_BYTES = 4 * 2**20
 _RETRY_S = 1
+_SAVE_EVERY_S = 300
 
 Figure = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -28,10 +32,15 @@ class SiteReport(BaseModel):
     site: str
     age_s: Figure = 0
     metrics: dict[str, dict[str, Figure]]
+    children: list[Site] = Field([], max_length=MAX_SITES)
+    """What only it knows of its direct children."""
 
 
 class Answer(BaseModel):
     reports: list[SiteReport] = Field(max_length=MAX_SITES + 1)
+
+
+_HELD = TypeAdapter(dict[str, tuple[float, SiteReport]])
 
 
 class Reports(Collector):
@@ -39,15 +48,37 @@ class Reports(Collector):
         self._remote = remote
         self._interval_s = interval_s
         self._sites: dict[str, Site] = {}
-        # By site, when its figures were read. Replaced on each change, as scrapes run in threads.
-        self._held: dict[str, tuple[float, KeyFigures]] = {}
+        # By site, when its report was made. Replaced on each change, as scrapes run in threads.
+        self._held: dict[str, tuple[float, SiteReport]] = {}
 
     def held(self) -> list[SiteReport]:
-        now = time.monotonic()
+        now = time.time()
         return [
-            SiteReport(site=site, age_s=int(now - read_at), metrics=figures)
-            for site, (read_at, figures) in sorted(self._held.items())
+            report.model_copy(update={"age_s": max(0, int(now - made_at))})
+            for _, (made_at, report) in sorted(self._held.items())
         ]
+
+    async def children(self) -> list[Site]:
+        """Rounded, so that they read the same from one report to the next."""
+        try:
+            tree = await self._remote.sites(suspect=True)
+        except Unavailable:
+            return []
+        return [_steady(site) for site in tree.sites if site.via == site.name]
+
+    async def keep_in(self, path: Path) -> None:
+        """So that a site that is away keeps its last figures across a restart."""
+        with suppress(OSError, ValidationError):
+            self._held = _HELD.validate_json(await asyncio.to_thread(path.read_bytes)) | self._held
+        saved = self._held
+        try:
+            while True:
+                await asyncio.sleep(_SAVE_EVERY_S)
+                if saved != (saved := self._held):
+                    await asyncio.to_thread(_save, path, saved)
+        finally:
+            if saved != self._held:
+                await asyncio.to_thread(_save, path, self._held)
 
     async def run(self) -> None:
         version, asking = None, dict[str, asyncio.Task[None]]()
@@ -95,9 +126,30 @@ class Reports(Collector):
     async def _ask(self, child: str) -> None:
         async with self._remote.call(child, REPORT, b"", timeout_s=_ANSWER_WITHIN_S) as reply:
             content = await reply.read(_MAX_ANSWER_BYTES)
-        answer, now = await asyncio.to_thread(Answer.model_validate_json, content), time.monotonic()
+        answer, now = await asyncio.to_thread(Answer.model_validate_json, content), time.time()
         self._held = self._held | {
-            report.site: (now - report.age_s, bounded(report.metrics))
+            report.site: (
+                now - report.age_s,
+                report.model_copy(update={"metrics": bounded(report.metrics)}),
+            )
             for report in answer.reports
             if report.site in self._sites and self._sites[report.site].via == child
         }
+
+
+def _steady(site: Site) -> Site:
+    meter = (site.link_bytes or LinkBytes()).model_dump()
+    rounded = {
+        way: {k: to_digits(v, 2) for k, v in counts.items()} for way, counts in meter.items()
+    }
+    return Site(
+        **site.model_dump(include={"name", "parent", "via", "connected", "version", "stopped"}),
+        last_contact=None if site.connected else site.last_contact,
+        clock_skew_s=None if site.clock_skew_s is None else round(site.clock_skew_s),
+        link_bytes=LinkBytes.model_validate(rounded),
+    )
+
+
+def _save(path: Path, held: dict[str, tuple[float, SiteReport]]) -> None:
+    with suppress(OSError):
+        write_durably(path, _HELD.dump_json(held, exclude_defaults=True))

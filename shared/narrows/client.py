@@ -1,10 +1,11 @@
 """The Python client of a site's REST API."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
 import httpx
@@ -100,8 +101,11 @@ class Client:
         """Seal the site's open rows into partitions."""
         self._request("POST", "/v1/flush")
 
-    def query(self, sql: str, *, allow_partial: bool = False) -> dict[str, Any]:
-        """The answer's `columns`, `rows`, `missing_sites` and `stats`."""
+    def query(self, sql: str, *, allow_partial: bool | None = None) -> dict[str, Any]:
+        """The answer's `columns`, `rows`, `missing_sites` and `stats`.
+
+        `allow_partial` is by default what the token says, or else false.
+        """
         body = {"sql": sql, "allow_partial": allow_partial}
         return dict(self._request("POST", "/v1/query", json=body).json())
 
@@ -119,8 +123,20 @@ class Client:
 
     def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """Any route, for narrows's own commands."""
+        with self._reaching():
+            return _checked(self._http.request(method, path, **options))
+
+    def _download(self, path: str, file: BinaryIO) -> None:
+        with self._reaching(), self._http.stream("GET", path) as response:
+            if not response.is_success:
+                response.read()
+            for chunk in _checked(response).iter_bytes():
+                file.write(chunk)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            response = self._http.request(method, path, **options)
+            yield
         except UnicodeEncodeError as error:
             raise BadInput(f"The request has text that is not Unicode: {error}.") from error
         except httpx.TransportError as error:
@@ -133,12 +149,15 @@ class Client:
                 f"Cannot reach {self._url}: {str(error).rstrip('.')}. Check that the site is "
                 "running, and the URL, which begins with https:// if the site has TLS."
             ) from error
-        if not response.is_success:
-            problem = read_problem(response.status_code, response.content)
-            if (wait := response.headers.get("retry-after", "")).isdecimal():
-                problem.facts["retry_after_s"] = int(wait)
-            raise problem
-        return response
+
+
+def _checked(response: httpx.Response) -> httpx.Response:
+    if not response.is_success:
+        problem = read_problem(response.status_code, response.content)
+        if (wait := response.headers.get("retry-after", "")).isdecimal():
+            problem.facts["retry_after_s"] = int(wait)
+        raise problem
+    return response
 
 
 def _to_json(value: object) -> object:

@@ -1,5 +1,6 @@
 """Generated queries over real sites equal one DuckDB: before, during and after replication."""
 
+import shutil
 import threading
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from narrows_loadgen.wire import Wire
 from tests.support.generated import Queries, Rows, as_table
 from tests.support.live import eventually, metric, replicas, set_policy, write_table
+from tests.support.live import run as command
 from tests.support.oracle import TAGS, Oracle
 
 RAW = "SELECT * FROM readings UNION ALL BY NAME SELECT * FROM events"
@@ -99,16 +101,73 @@ def test_before_during_and_after_replication(fleet, split):
     run.check(10)
 
 
-def test_a_middle_tier_merges_and_replicates(fleet):
+def test_over_four_tiers(fleet):
     cloud = fleet.start("cloud")
-    plant = fleet.start("plant-a", parent=cloud)
-    line = fleet.start("plant-b", parent=plant)
+    region = fleet.start("plant-empty", parent=cloud)
+    plant = fleet.start("plant-a", parent=region, split=True, partition_rows=400)
+    line = fleet.start("plant-b", parent=plant, partition_rows=400)
     run = Run(cloud, [cloud, plant, line], seed=2)
-    for turn in range(5):
+    for turn in range(6):
         run.write(flush=turn != 3, size=100)
-        run.check(10)
+        run.check(8)
     assert {p["site"] for p in replicas(plant)} == {"plant-b"}
-    assert {p["site"] for p in replicas(cloud)} == {"plant-a"}
+    eventually(lambda: run.check(1) or len({p["site"] for p in replicas(cloud)}) == 2)
+
+    for site in (plant, region, cloud):
+        set_policy(site, "replicate-all")
+        run.write(flush=True)
+        run.check(8)
+    eventually(run.all_copied)
+    eventually(lambda: cloud.client.query(RAW)["stats"]["link_bytes"] < 2000)
+
+    # The top now holds what the tier below it does not.
+    region.stop()
+    shutil.rmtree(region.folder_of("datastore") / "datastore")
+    region.restart()
+    for flush in (False, True):
+        run.write(flush=flush)
+        run.check(8)
+
+
+@pytest.mark.parametrize("tiers", [2, 3])
+def test_after_a_plant_is_restored_from_an_old_backup_and_written_to_again(fleet, tmp_path, tiers):
+    everything = {"replication": "replicate-all"}
+    cloud = fleet.start("cloud", **everything)
+    parent = fleet.start("plant-b", parent=cloud, **everything) if tiers == 3 else cloud
+    plant = fleet.start("plant-a", parent=parent, partition_rows=400)
+    run = Run(cloud, [plant, parent], seed=tiers)
+    for flush in (True, True, False):
+        run.write(flush=flush)
+    assert command("backup", tmp_path / "old.tar", url=plant.url).exit_code == 0
+
+    for _ in range(3):
+        run.write(flush=True)
+    eventually(lambda: metric(plant, "narrows_uncopied_rows") == 0)
+    run.check(5)
+    plant.kill()
+    # These rows never leave the plant, so they are lost with it.
+    plant.parent = None
+    plant.restart()
+    Run(cloud, [plant], seed=9).write(flush=True)
+
+    plant.kill()
+    shutil.rmtree(plant.folder_of("datastore"))
+    restored = command("restore", tmp_path / "old.tar", "--data", plant.folder_of("datastore"))
+    assert restored.exit_code == 0, restored.output
+    plant.parent = parent
+    plant.restart()
+    run.check(15)
+    assert any(p["state"] == "archived" for p in replicas(parent, "events"))
+
+    for flush in (False, True, True):
+        run.write(flush=flush)
+        run.check(8)
+    assert command("archive", "send-back", "plant-a", url=parent.url).exit_code == 0
+    run.check(10)
+    eventually(lambda: all(p["state"] == "live" for p in replicas(parent)))
+    run.check(10)
+    sql = "SELECT time, id, v FROM events WHERE _site = 'plant-a'"
+    run.oracle.check(sql, plant.client.query(sql))
 
 
 def test_each_answer_is_one_snapshot_while_rows_are_written_sealed_and_copied(fleet):

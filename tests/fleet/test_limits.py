@@ -8,7 +8,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.live import ask, eventually, metric
+from tests.support.live import ask, eventually, metric, run
 
 ENDLESS = "SELECT count(*) FROM range(1000000000000) t(n) WHERE hash(n) = 1"
 
@@ -123,3 +123,44 @@ def test_rows_that_cannot_be_sealed_hold_writes_back_until_they_can(fleet):
     partitions.mkdir()
     eventually(lambda: site.http.post(f"{site.url}/write", content="s v=1", timeout=30).is_success)
     assert site.client.query("SELECT count(*) FROM s")["rows"] == [[2002]]
+
+
+def test_a_token_gives_its_queries_defaults_that_a_request_can_change(fleet):
+    cloud = fleet.start("cloud", token="root", replication="ship-only", max_result_bytes="1MB")
+    plant = fleet.start(
+        "plant", parent=cloud, parent_token=cloud.create_token("p", "link", site="plant")
+    )
+    plant.client.write("m", [{"text": os.urandom(50).hex()} for _ in range(500)])
+
+    def asking(*flags):
+        made = run(
+            "token",
+            "create",
+            "t",
+            "--replace",
+            "--scope",
+            "read",
+            *flags,
+            url=cloud.url,
+            token="root",
+        )
+        headers = {"authorization": f"Bearer {made.stdout.strip()}"}
+        return lambda sql, **options: cloud.http.post(
+            f"{cloud.url}/v1/query", json={"sql": sql, **options}, headers=headers
+        ).json()
+
+    query = asking("--max-link-bytes", "5kB")
+    assert query("FROM m")["limit"] == "link"
+    assert len(query("FROM m", max_link_bytes="1MB")["rows"]) == 500
+    query = asking("--max-result-bytes", "5kB")
+    assert query("FROM m")["limit"] == "result"
+    assert query("FROM range(1000000)", max_result_bytes="1GB")["limit"] == "result"
+    assert (
+        asking("--timeout", "0.2")("SELECT sum(hash(range)) FROM range(1e12::BIGINT)")["limit"]
+        == "time"
+    )
+
+    query = asking("--allow-partial")
+    plant.kill()
+    assert query("FROM m")["rows"] == []
+    assert query("FROM m", allow_partial=False)["status"] == 503

@@ -1,8 +1,10 @@
 """What an operator sees: metrics of the sites below, status, usage and logs."""
 
 import json
+import re
 import subprocess
 import sys
+from importlib.metadata import version
 
 import httpx
 import pytest
@@ -52,6 +54,28 @@ def test_a_parent_exposes_the_key_metrics_of_every_site_below(tiers):
     assert states == {"plant": 1, line.name: 0}
     line.restart()
     eventually(lambda: reported(cloud, "degraded", site=line.name, component="datastore") == 0)
+
+
+def test_status_shows_each_site_at_any_depth_even_after_it_has_gone(fleet):
+    often = {"report_interval_s": 0.2}
+    cloud = fleet.start("cloud", replication="ship-only", **often)
+    plant = fleet.start("plant", parent=cloud, replication="replicate-all", **often)
+    line = fleet.start("line", parent=plant, **often)
+    for site in (plant, line):
+        site.client.write_lines(line_protocol("pumps", Plant(20).advance(400)))
+    cloud.client.flush(), plant.client.flush(), line.client.flush()
+
+    def shows(pattern):
+        return re.search(pattern, " ".join(run("status", url=cloud.url).stdout.split()))
+
+    known = rf"{version('narrows')} (now|\d+ \w+ ago) [+-]\d+\.\d s 0 s [\d.]+ .B \(\d+%\)"
+    eventually(lambda: shows(rf"line plant connected {known} 0 bytes"))
+    eventually(lambda: shows(rf"plant cloud connected {known} [\d.]+ kB"))
+    eventually(lambda: shows(r"line up [\d.]+ \w+ 0 bytes [\d.]+ kB"))
+    plant.kill()
+    cloud.stop()
+    cloud.restart()
+    eventually(lambda: shows(rf"plant cloud down {known} [\d.]+ kB"))
 
 
 def test_callers_cannot_add_series(tiers):

@@ -1,15 +1,12 @@
 """What is copied and when, and what replicas are good for."""
 
 import itertools
-import shutil
 
 import pytest
-from click.testing import CliRunner
 
-from narrows.cli import main
 from narrows_loadgen.plant import Plant, line_protocol
 from narrows_loadgen.wire import Wire
-from tests.support.live import ask, eventually, metric, replicas, set_policy
+from tests.support.live import ask, degraded, eventually, metric, replicas, run, set_policy
 
 
 @pytest.fixture(scope="module")
@@ -251,30 +248,45 @@ def test_replicas_answer_for_a_site_that_is_down_and_say_how_far(fleet):
         assert cloud.client.query(f"{sql} WHERE _site = 'other'")["rows"] == [[8]]
 
     command = ["query", sql, "--url", cloud.url, "--format", "csv"]
-    assert "--allow-partial" in CliRunner().invoke(main, command).stderr
-    run = CliRunner().invoke(main, [*command, "--allow-partial"])
-    assert run.stdout == "sum(v)\n11.0\n"
-    assert "plant is out of reach. Its rows are complete up to 1970-01-01T00:00:30Z" in run.stderr
+    assert "--allow-partial" in run(*command).stderr
+    done = run(*command, "--allow-partial")
+    assert done.stdout == "sum(v)\n11.0\n"
+    assert "plant is out of reach. Its rows are complete up to 1970-01-01T00:00:30Z" in done.stderr
 
 
-def test_replicas_of_a_lost_history_are_kept_but_not_used(fleet, tmp_path):
-    cloud = fleet.start("cloud", replication="replicate-all")
+def test_the_top_copies_from_two_tiers_down_and_stands_in_for_both(fleet):
+    cloud = fleet.start("cloud")
     plant = fleet.start("plant", parent=cloud)
-    folder, backup = plant.folder_of("datastore"), tmp_path / "backup"
+    line = fleet.start("line", parent=plant)
+    load(line, "deep")
+    rows = sorted(read_until_copied(cloud, "deep")["rows"])
+    assert [[p["site"] for p in replicas(site, "deep")] for site in (plant, cloud)] == [
+        ["line"]
+    ] * 2
+    again = cloud.client.query("FROM deep")
+    assert (sorted(again["rows"]), again["stats"]["link_bytes"] < 600) == (rows, True)
 
-    def write(value):
-        plant.client.write("s", [{"v": value}])
-        plant.client.flush()
-        return cloud.client.query("SELECT sum(v) FROM s")["rows"]
+    for site in (line, plant):
+        site.kill()
+        eventually(lambda: ask(cloud, "FROM deep").status_code == 503)
+        partial = ask(cloud, "FROM deep", allow_partial=True).json()
+        assert sorted(partial["rows"]) == rows
+        assert partial["complete_until"]["line"] > max(row[0] for row in rows)[:19]
 
-    write(1)
-    plant.stop()
-    shutil.copytree(folder, backup)
-    plant.restart()
-    assert write(2) == [[3]]
-    plant.stop()
-    shutil.rmtree(folder)
-    backup.rename(folder)
-    plant.restart()
-    assert write(4) == [[5]]
-    assert any(replica["orphaned"] for replica in replicas(cloud))
+
+def test_a_transfer_that_keeps_failing_is_set_aside_and_blocks_nothing(fleet):
+    cloud = fleet.start("cloud", replication="ship-only")
+    plant = fleet.start("plant", parent=cloud, partition_rows=8000)
+    source = Plant(20)
+    for _ in range(3):
+        load(plant, "m", source)
+    first = own(plant, "m")[0]
+    (plant.folder_of("datastore") / "datastore" / "partitions" / first["file"]).write_text("rot")
+    set_policy(cloud, "replicate-all")
+    eventually(lambda: len(replicas(cloud, "m")) == 2)
+    load(plant, "m", source)
+    eventually(lambda: len(replicas(cloud, "m")) == 3)
+    assert first["file"] in degraded(cloud)["transfers"]
+    assert metric(cloud, "narrows_transfers_set_aside") == 1
+    assert "Set aside: commits [[1, 1]] of m from plant" in run("status", url=cloud.url).stdout
+    eventually(lambda: metric(plant, "narrows_uncopied_rows") == 8000)

@@ -1,55 +1,94 @@
-"""One stream's standing with the parent during one request: what it lacks, and what to copy."""
+"""One origin's standing with the parent during one request: what it lacks, and what to copy.
 
-from collections.abc import Mapping
+Methods may block, and the files must stay pinned.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+
+import pyarrow as pa
 
 from narrows.algorithms.replication import should_replicate
-from narrows.model.coverage import Coverage, Ranges, Verdict
-from narrows.model.errors import Unavailable
+from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.messages import Offer, StreamAnswer
-from narrows_datastore.query.inputs import Sources, own_sources
+from narrows_datastore.messages import Offer, OriginAnswer, Withheld
+from narrows_datastore.query.inputs import Sources, own_sources, piece_sources
+from narrows_datastore.query.terms import Vouched
 from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
-from narrows_datastore.replication.pieces import complete_until, uncovered
-from narrows_datastore.storage.files import Files
+from narrows_datastore.replication.pieces import Piece, complete_until, earliest, uncovered
+from narrows_datastore.replication.replica import Replica
+from narrows_datastore.storage.files import DamagedFile, Files
+from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.stream import Stream
+from narrows_datastore.storage.tables import in_ranges
 
 # A guess at what unsealed rows would take on the link. Below the floor, no seal is worth making.
 _HEAD_COMPRESSION = 10
 _HEAD_FLOOR_BYTES = 32 * 1024
 
 
-class Account:
-    """Its methods may block, and the stream's files must stay pinned."""
+@dataclass
+class Counter:
+    """What the accounts of one request share."""
 
+    files: Files
+    ledger: Ledger
+    outbox: Outbox
+    room: int | None
+    """The bytes of offers that the parent can still take."""
+
+
+@dataclass(frozen=True)
+class Wish:
+    claims: Sequence[Coverage]
+    """What the parent holds, and then what the sites above it do."""
+    threshold: float | None
+    declined: Ranges
+
+
+class Account(ABC):
     def __init__(
         self,
-        stream: Stream,
-        coverage: Coverage,
-        threshold: float | None,
-        room: int | None,
-        files: Files,
-        ledger: Ledger,
-        outbox: Outbox,
+        counter: Counter,
+        site: str,
+        entry: str,
+        partitions: Sequence[Partition],
+        wish: Wish,
+        verdicts: Sequence[Verdict],
     ) -> None:
-        self._stream, self._key = stream, fold(stream.schema.name)
-        self._coverage = coverage
-        self._room = room
-        self._files, self._ledger, self._outbox = files, ledger, outbox
-        self._verdict: Verdict = stream.judge(files, coverage)
-        # A parent that holds another history must drop that before it takes any of this one.
-        self._threshold = threshold if self._verdict.position else None
-        if self._verdict.position:
-            ledger.settle(self._key, coverage.ranges)
-        self._pieces = uncovered(stream, files, self._verdict.vouched(coverage.ranges))
+        """`entry` is its name in the ledger."""
+        self.site = site
+        self.is_held_up = False
+        """Something is due, and there is no room to offer it."""
+        self._counter, self._files, self._entry = counter, counter.files, entry
+        self._partitions, self._wish, self._verdicts = partitions, wish, list(verdicts)
+        # A parent that holds another history must settle that before it takes any of this one.
+        self._threshold = wish.threshold if verdicts[0].position and counter.room != 0 else None
+        vouched = [v.vouched(c.ranges) for c, v in zip(wish.claims, verdicts, strict=True)]
+        self.copied = vouched[0]
+        if verdicts[0].position:
+            counter.ledger.settle(entry, wish.claims[0].ranges)
+        self.pieces = uncovered(partitions, self._files, Ranges.union(vouched))
         self._offers: list[Offer] = []
+        self._withheld: list[Withheld] = []
         self._charges: Mapping[int, float] = {}
 
-    def sources(self, fragment: Fragment, site: str) -> Sources:
-        return own_sources(fragment, site, self._stream, self._files, self._pieces)
+    @abstractmethod
+    def sources(self, fragment: Fragment) -> Sources:
+        """Each is numbered by its place in `pieces`, and any unsealed rows come last."""
+
+    @abstractmethod
+    def _rows(self, piece: Piece) -> pa.Table: ...
+
+    @abstractmethod
+    def _runs(self, piece: Piece) -> tuple[Position, ...]: ...
+
+    @abstractmethod
+    def _complete_until(self, lacking: Sequence[Piece]) -> int | None: ...
 
     def weigh(self, charges: Mapping[int, float]) -> bool:
         """Offer each piece that these results would take past the threshold; say if there was one.
@@ -59,52 +98,121 @@ class Account:
         self._charges = charges
         if self._threshold is None:
             return False
-        shipped = self._ledger.shipped(self._key, (piece.ranges for piece in self._pieces))
+        shipped = self._counter.ledger.shipped(self._entry, (p.ranges for p in self.pieces))
         due = []
-        for number, piece in enumerate(self._pieces):
+        for number, piece in enumerate(self.pieces):
             pays = partial(
                 should_replicate,
                 shipped=shipped[number],
                 result=charges.get(number, 0),
                 threshold=self._threshold,
             )
-            if pays(cost=piece.least_cost) and pays(cost=piece.cost(self._files)):
-                due.append(number)
-        return self._offer(due)
+            if pays(cost=piece.least_cost) and (
+                not self._threshold or pays(cost=piece.cost(self._files))
+            ):
+                due.append(piece)
+        return self._offer(due, len(due)) > 0
 
-    def offer_oldest(self, most: int) -> None:
-        numbers = list(range(len(self._pieces)))[:most]
-        if self._threshold is not None and numbers and not self._offer(numbers):
-            raise Unavailable(
-                "There is no room for the next partition, at the child or its parent."
+    def offer_oldest(self, most: int) -> int:
+        """Returns how many it has offered."""
+        return 0 if self._threshold is None else self._offer(self.pieces, most)
+
+    def record_shipping(self) -> None:
+        """Enter the last results weighed in the ledger."""
+        firsts = [piece.ranges[0][0] for piece in self.pieces]
+        charges = {firsts[n]: size for n, size in self._charges.items() if n < len(firsts)}
+        self._counter.ledger.charge(self._entry, charges)
+
+    def answer(self, history: History | None) -> OriginAnswer | None:
+        claimed = any(claim.ranges for claim in self._wish.claims)
+        if not (claimed or self._offers or self._withheld or history):
+            return None
+        taken = Ranges.union([self.copied, *(offer.ranges for offer in self._offers)])
+        return OriginAnswer(
+            verdicts=self._verdicts,
+            history=history,
+            offers=self._offers,
+            withheld=self._withheld,
+            complete_until=self._complete_until(uncovered(self._partitions, self._files, taken)),
+        )
+
+    def _offer(self, due: Sequence[Piece], most: int) -> int:
+        counter, offered = self._counter, set[str]()
+        refused = Ranges.union([self._wish.declined, *(one.ranges for one in self._withheld)])
+        for piece in (piece for piece in due if not piece.ranges & refused):
+            if len(offered) >= most:
+                break
+            try:
+                rows = self._rows(piece)
+            except DamagedFile as error:
+                self._withheld.append(Withheld(ranges=piece.ranges, reason=error.detail))
+                continue
+            offer = counter.outbox.stage(
+                f"{self.site} {self._entry}", piece.ranges, self._runs(piece), rows, counter.room
             )
+            if offer is None:
+                self.is_held_up = True
+                break
+            counter.room = counter.room and counter.room - offer.size
+            self._offers.append(offer)
+            offered.add(piece.partition.file)
+        self.pieces = [piece for piece in self.pieces if piece.partition.file not in offered]
+        return len(offered)
 
-    def record_shipping(self) -> bool:
-        """Enter the last results weighed in the ledger; say if the head has earned its sealing."""
-        head = Ranges([(self._stream.sealed_seq + 1, self._stream.seq)])
-        ranges = [*(piece.ranges for piece in self._pieces), head]
-        self._ledger.charge(self._key, {ranges[n][0][0]: b for n, b in self._charges.items()})
-        if self._threshold is None or len(self._pieces) not in self._charges:
+
+class OwnAccount(Account):
+    """Of the rows that were written here."""
+
+    def __init__(self, counter: Counter, site: str, stream: Stream, wish: Wish) -> None:
+        verdicts = [stream.judge(counter.files, claim) for claim in wish.claims]
+        self._stream = stream
+        super().__init__(counter, site, fold(stream.schema.name), stream.partitions, wish, verdicts)
+
+    def sources(self, fragment: Fragment) -> Sources:
+        return own_sources(fragment, self.site, self._stream, self._files, self.pieces)
+
+    def record_shipping(self) -> None:
+        super().record_shipping()
+        if size := self._charges.get(len(self.pieces)):
+            self._counter.ledger.charge(self._entry, {self._stream.sealed_seq + 1: size})
+
+    def has_earned_a_seal(self) -> bool:
+        if self._threshold is None or len(self.pieces) not in self._charges:
             return False
+        head = Ranges([(self._stream.sealed_seq + 1, self._stream.seq)])
+        (shipped,) = self._counter.ledger.shipped(self._entry, [head])
         cost = self._stream.head.size / _HEAD_COMPRESSION
-        (shipped,) = self._ledger.shipped(self._key, [head])
         return shipped > max(self._threshold * cost, _HEAD_FLOOR_BYTES)
 
-    def answer(self) -> StreamAnswer | None:
-        if not (self._coverage.ranges or self._offers):
-            return None
-        until = complete_until(self._stream, self._files, self._pieces)
-        return StreamAnswer(verdict=self._verdict, offers=self._offers, complete_until=until)
+    def _rows(self, piece: Piece) -> pa.Table:
+        return self._stream.live_rows(self._files, piece.partition, piece.ranges)
 
-    def _offer(self, numbers: list[int]) -> bool:
-        if self._room is not None:
-            costs = accumulate(self._pieces[number].cost(self._files) for number in numbers)
-            room = self._room - sum(offer.size for offer in self._offers)
-            numbers = [n for n, cost in zip(numbers, costs, strict=True) if cost <= room]
-        if not numbers:
-            return False
-        offers = self._outbox.stage(self._stream, [self._pieces[number] for number in numbers])
-        offered = set(numbers[: len(offers)])
-        self._pieces = [piece for n, piece in enumerate(self._pieces) if n not in offered]
-        self._offers += offers
-        return bool(offers)
+    def _runs(self, piece: Piece) -> tuple[Position, ...]:
+        return self._stream.history.runs_of(piece.ranges)
+
+    def _complete_until(self, lacking: Sequence[Piece]) -> int:
+        return complete_until(self._stream, self._files, lacking)
+
+
+class ReplicaAccount(Account):
+    """Of what this site holds of one further down, which has just vouched for it."""
+
+    def __init__(self, counter: Counter, site: str, key: str, vouched: Vouched, wish: Wish) -> None:
+        self._vouched = vouched
+        verdicts = vouched.above or [vouched.verdict.model_copy(update={"stale": Ranges()})]
+        super().__init__(counter, site, f"{key}\n{site}", vouched.replicas, wish, verdicts)
+
+    def sources(self, fragment: Fragment) -> Sources:
+        return piece_sources(fragment, self.site, self.pieces, {})
+
+    def _rows(self, piece: Piece) -> pa.Table:
+        table = self._files.read(piece.partition)
+        return table.filter(in_ranges(table, piece.ranges))
+
+    def _runs(self, piece: Piece) -> tuple[Position, ...]:
+        assert isinstance(piece.partition, Replica)
+        return piece.partition.runs
+
+    def _complete_until(self, lacking: Sequence[Piece]) -> int | None:
+        until = self._vouched.complete_until
+        return None if until is None else min([until, *earliest(lacking)])

@@ -21,18 +21,26 @@ from narrows_datastore.jobs import (
     RunFinal,
     Unbound,
 )
-from narrows_datastore.query.children import Children, Terms, ViewOutdated
+from narrows_datastore.query.children import Children
 from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.explain import explain
 from narrows_datastore.query.fanout import FromBelow, fan_out
-from narrows_datastore.query.inputs import own_sources
-from narrows_datastore.replication.fetcher import Tally
+from narrows_datastore.query.inputs import own_sources, replica_sources
+from narrows_datastore.query.terms import Tally, Terms, ViewOutdated
 from narrows_datastore.replication.pieces import uncovered
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
 
 _MAX_PLANS = 8
 _REFRESH_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Limits:
+    allow_partial: bool
+    timeout_s: float
+    max_result_bytes: int
+    max_link_bytes: int
 
 
 @dataclass(frozen=True)
@@ -46,22 +54,18 @@ class Result:
 class Coordinator:
     def __init__(self, holdings: Holdings, workers: Workers, children: Children) -> None:
         self._holdings = holdings
-        self._settings = holdings.store.settings
         self._workers = workers
         self._children = children
 
-    async def answer(
-        self, sql: str, form: Format, grant: Grant, *, allow_partial: bool, timeout_s: float | None
-    ) -> Result:
-        limit_s = self._settings.query_timeout_s
-        async with time_limit(min(timeout_s or limit_s, limit_s)) as deadline:
-            now, terms = datetime.now(UTC), Terms(allow_partial, deadline, Tally())
+    async def answer(self, sql: str, form: Format, grant: Grant, limits: Limits) -> Result:
+        async with time_limit(limits.timeout_s) as deadline:
+            now = datetime.now(UTC)
+            terms = Terms(limits.allow_partial, deadline, limits.max_link_bytes)
             streams = await self._workers.run(FindStreams(sql))
             for stream in streams:
                 grant.check(stream)
             keys = set(map(fold, streams))
             sites = await self._holdings.directory.sites() if keys else []
-            names = (self._settings.site, *(site.name for site in sites))
 
             # Plans are made from remembered schemas, so that a query takes one round trip.
             refreshed, plans = not sites, 0
@@ -69,9 +73,11 @@ class Coordinator:
                 plans += 1
                 with self._holdings.view() as view:
                     tables = {key: table for key in keys if (table := view.table(key))}
+                    kept = (site for key in keys for site in view.schemas(key).kept)
+                    names = tuple(sorted({view.site, *(site.name for site in sites), *kept}))
                     try:
                         plan = await self._workers.run(MakePlan(sql, now, tables, names))
-                        return await self._run(plan, form, view, sites, terms)
+                        return await self._run(plan, form, view, sites, terms, limits)
                     except Unbound as error:
                         if refreshed:
                             raise _with_caveat(error, sites, terms) from None
@@ -83,9 +89,15 @@ class Coordinator:
                             raise
 
     async def _run(
-        self, plan: Plan, form: Format, view: View, sites: Sequence[Site], terms: Terms
+        self,
+        plan: Plan,
+        form: Format,
+        view: View,
+        sites: Sequence[Site],
+        terms: Terms,
+        limits: Limits,
     ) -> Result:
-        max_bytes = self._settings.max_result_bytes
+        max_bytes = limits.max_result_bytes
         if plan.explained is not None:
             job = RunFinal(
                 explain(plan, view, sites), ("step", "runs_at", "sql"), (), form, max_bytes
@@ -99,9 +111,12 @@ class Coordinator:
     def _inputs(self, plan: Plan, view: View, below: FromBelow) -> tuple[Input, ...]:
         files, inputs = self._holdings.store.files, []
         for number, fragment in enumerate(plan.fragments):
-            sources = below.sources[number]
+            sources = list(below.sources[number])
+            for (site, key), vouched in below.vouched.items():
+                if key == fold(fragment.stream):
+                    sources += replica_sources(fragment, site, vouched.replicas)
             if stream := view.streams.get(fold(fragment.stream)):
-                pieces = uncovered(stream, files, Ranges())
+                pieces = uncovered(stream.partitions, files, Ranges())
                 sources = own_sources(fragment, view.site, stream, files, pieces) + sources
             inputs.append(Input(fragment, tuple(sources), tuple(below.payloads[number])))
         return tuple(inputs)

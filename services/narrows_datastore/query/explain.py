@@ -8,7 +8,7 @@ from narrows.model.names import TIME, fold, sql_text
 from narrows_datastore.fragment import Bound, Fragment
 from narrows_datastore.jobs import Plan
 from narrows_datastore.query.inputs import replica_sources
-from narrows_datastore.replication.replicas import Held
+from narrows_datastore.replication.replica import Held
 from narrows_datastore.view import View
 
 

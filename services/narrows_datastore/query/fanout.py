@@ -2,24 +2,28 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from narrows.model.errors import NarrowsError, TooCostly, Unavailable
 from narrows.model.link import Site
 from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.query.children import Children, Contribution, Terms, ViewOutdated
+from narrows_datastore.messages import Schemas
+from narrows_datastore.query.children import Children
 from narrows_datastore.query.inputs import Sources, replica_sources
-from narrows_datastore.replication.replicas import Held
+from narrows_datastore.query.terms import Contribution, Terms, ViewOutdated, Vouched
+from narrows_datastore.replication.replica import Held, Origin, Replica
 from narrows_datastore.view import View
 
 
 @dataclass(frozen=True)
 class FromBelow:
-    """For each fragment, the children's payloads and the replicas that complete them."""
+    """The children's payloads for each fragment, and the replicas that complete them."""
 
     payloads: list[list[bytes]]
+    vouched: dict[Origin, Vouched]
     sources: list[Sources]
+    """For each fragment, the replicas that no origin has vouched for. These are never offered."""
     missing: dict[str, int | None]
 
 
@@ -36,15 +40,15 @@ def branches(view: View, sites: Sequence[Site], fragments: Sequence[Fragment]) -
     subtrees: dict[str, set[str]] = {}
     for site in sites:
         subtrees.setdefault(site.via, set()).add(site.name)
-    found = []
+    found, listed = [], {site.name for site in sites}
     for child in (site for site in sites if site.via == site.name):
         subtree, wanted, own = subtrees[child.name], set(), {}
         for number, fragment in enumerate(fragments):
+            known = _known(view, child.name, fold(fragment.stream))
             # A child still remembers a site that has moved to another, and must not answer for it.
-            known = view.below.get(child.name, {}).get(fold(fragment.stream))
-            remembered = subtree.union(known.sites if known else ())
-            if needed := subtree.difference(fragment.skip):
-                wanted |= needed
+            remembered = subtree.union(known.sites, known.kept)
+            if needed := subtree.union(known.kept.keys() - listed).difference(fragment.skip):
+                wanted |= needed & subtree or {child.name}
                 own[number] = fragment.model_copy(
                     update={"skip": tuple(sorted(remembered - needed))}
                 )
@@ -69,16 +73,18 @@ async def fan_out(
     async def ask(branch: Branch) -> Contribution | ViewOutdated:
         name = branch.child.name
         if name in down:
-            return _from_replicas(view, branch)
+            return _from_replicas(view, branch, branch.sites)
         try:
-            return await children.run(view, name, list(branch.fragments.values()), terms)
+            own = list(branch.fragments.values())
+            given = await children.run(view, branch.child, branch.sites, own, terms)
+            return _with_forgotten(view, branch, given, down)
         except ViewOutdated as changed:
             return changed  # The other children may have news too, so they are heard out.
         except NarrowsError as error:
             lost = isinstance(error, Unavailable)
             slow = isinstance(error, TooCostly) and error.facts.get("limit") == "time"
             if terms.allow_partial and (lost or slow):
-                return _from_replicas(view, branch)
+                return _from_replicas(view, branch, branch.sites)
             if lost and "missing_sites" not in error.facts:
                 raise _unreachable(branch.sites, f" {error.detail}") from error
             if "site" in error.facts or lost:
@@ -94,45 +100,79 @@ async def fan_out(
         raise failures.exceptions[0] from None
 
     outcomes = [task.result() for task in tasks]
-    return await asyncio.to_thread(_assemble, children, len(fragments), asked, outcomes)
+    return await asyncio.to_thread(_assemble, children, view, sites, fragments, asked, outcomes)
 
 
 def _assemble(
     children: Children,
-    fragments: int,
+    view: View,
+    sites: Sequence[Site],
+    fragments: Sequence[Fragment],
     asked: Sequence[Branch],
     outcomes: Sequence[Contribution | ViewOutdated],
 ) -> FromBelow:
-    below = FromBelow([[] for _ in range(fragments)], [[] for _ in range(fragments)], {})
-    damaged = False
+    below = FromBelow([[] for _ in fragments], {}, [[] for _ in fragments], {})
+    unvouched: dict[Origin, Sequence[Replica]] = {}
+    archives: dict[Origin, Sequence[Replica]] = {}
     for branch, given in zip(asked, outcomes, strict=True):
         if isinstance(given, ViewOutdated):
             raise given
         below.missing.update(given.missing)
-        for (number, fragment), payload in zip(
-            branch.fragments.items(), given.payloads, strict=True
-        ):
+        below.vouched.update(given.vouched)
+        unvouched |= given.unvouched
+        archives |= given.archives
+        for number, payload in zip(branch.fragments, given.payloads, strict=True):
             below.payloads[number] += [payload] if payload else []
-            origin = child, key = branch.child.name, fold(fragment.stream)
-            sources = replica_sources(fragment, child, given.replicas[key])
-            below.sources[number] += sources
-            damaged |= children.discard_damaged(origin, sources)
+
+    damaged, listed = False, {site.name for site in sites}
+    caches = {origin: one.replicas for origin, one in below.vouched.items()}
+    for number, fragment in enumerate(fragments):
+        key = fold(fragment.stream)
+        for (site, stream), replicas in (caches | unvouched).items():
+            if stream == key:
+                sources = replica_sources(fragment, site, replicas)
+                damaged |= children.discard_damaged((site, key), sources)
+                below.sources[number] += sources if (site, key) in unvouched else []
+        for site, held in view.held_of(key).items():
+            gone = site not in listed and not _is_kept_below(view, site, key)
+            only_here = [*archives.get((site, key), held.archive), *(held.live if gone else ())]
+            for source in replica_sources(fragment, site, only_here):
+                children.files.verify(source.partition)
+                below.sources[number].append(source)
     if damaged:
         raise ViewOutdated("Replicas keep failing their checksums. Check this site's disk.")
     return below
 
 
-def _from_replicas(view: View, branch: Branch) -> Contribution:
-    name = branch.child.name
+def _known(view: View, child: str, key: str) -> Schemas:
+    return view.below.get(child, {}).get(key) or Schemas()
+
+
+def _is_kept_below(view: View, site: str, key: str) -> bool:
+    return any(site in _known(view, child, key).kept for child in view.below)
+
+
+def _from_replicas(view: View, branch: Branch, sites: Sequence[str]) -> Contribution:
     keys = {fold(fragment.stream) for fragment in branch.fragments.values()}
-    held = {key: view.held.get((name, key), Held()) for key in keys}
-    marks = [one.complete_until if one.live else None for one in held.values()]
-    until = None if None in marks else min(mark for mark in marks if mark is not None)
-    return Contribution(
-        [b""] * len(branch.fragments),
-        {key: one.live for key, one in held.items()},
-        {site: until if site == name else None for site in branch.sites},
-    )
+    given = Contribution([b""] * len(branch.fragments))
+    for site in sites:
+        held = {(site, key): view.held.get((site, key), Held()) for key in keys}
+        marks = [one.complete_until if one.live else None for one in held.values()]
+        given.missing[site] = None if None in marks else min(m for m in marks if m is not None)
+        given.unvouched.update({origin: one.live for origin, one in held.items()})
+    return given
+
+
+def _with_forgotten(
+    view: View, branch: Branch, given: Contribution, down: set[str]
+) -> Contribution:
+    """A child on a new box knows nothing of the sites that were below it, until they return."""
+    heard = {*given.missing, *(site for site, _ in given.vouched)}
+    for fragment in branch.fragments.values():
+        known = _known(view, branch.child.name, fold(fragment.stream))
+        heard.update(known.sites, known.kept)
+    instead = _from_replicas(view, branch, [s for s in branch.sites if s in down - heard])
+    return replace(given, unvouched=instead.unvouched, missing=given.missing | instead.missing)
 
 
 def _unreachable(sites: Sequence[str], reason: str) -> Unavailable:

@@ -1,6 +1,6 @@
 """Chooses the files and unsealed rows that a fragment has to read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -8,11 +8,11 @@ from narrows.model.names import TIME, fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import FileSource, RowSource
 from narrows_datastore.replication.pieces import Piece
-from narrows_datastore.replication.replicas import Replica
+from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import integers
+from narrows_datastore.storage.tables import Integers, integers
 
 Sources = list[FileSource | RowSource]
 
@@ -24,18 +24,7 @@ def own_sources(
     if site in fragment.skip:
         return []
     resolved = stream.resolved(files)
-    sources: Sources = [
-        FileSource(
-            site,
-            piece.partition,
-            None if piece.whole else piece.ranges,
-            resolved.superseded.get(piece.partition.file),
-            number,
-        )
-        for number, piece in enumerate(pieces)
-        if piece.rows and _may_match(fragment, piece.partition)
-    ]
-
+    sources = piece_sources(fragment, site, pieces, resolved.superseded)
     for source in sources:
         if isinstance(source, FileSource):
             files.verify(source.partition)
@@ -51,6 +40,22 @@ def own_sources(
     if keep.any():
         sources.append(RowSource(site, head.filter(keep).combine_chunks(), len(pieces)))
     return sources
+
+
+def piece_sources(
+    fragment: Fragment, site: str, pieces: Sequence[Piece], superseded: Mapping[str, Integers]
+) -> Sources:
+    return [
+        FileSource(
+            site,
+            piece.partition,
+            None if piece.whole else piece.ranges,
+            superseded.get(piece.partition.file),
+            number,
+        )
+        for number, piece in enumerate(pieces)
+        if site not in fragment.skip and piece.rows and _may_match(fragment, piece.partition)
+    ]
 
 
 def replica_sources(fragment: Fragment, site: str, replicas: Iterable[Replica]) -> list[FileSource]:

@@ -7,35 +7,37 @@ import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from narrows.formats.wire import decode_table
 from narrows.model.coverage import Verdict
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import TRANSFER
+from narrows.model.schema import StreamSchema
 from narrows.runtime.remote import Remote
 from narrows.runtime.settings import Settings
 from narrows_datastore import messages
 from narrows_datastore.feeds.journal import Journal
 from narrows_datastore.messages import Offer, TransferAsk
 from narrows_datastore.metrics import Metrics
-from narrows_datastore.replication.replicas import Held, Origin, Replica, Replicas
+from narrows_datastore.query.terms import Tally
+from narrows_datastore.replication.replica import Held, Origin, Replica
+from narrows_datastore.replication.replicas import Replicas
+from narrows_datastore.replication.set_aside import SetAside
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _KEEP_UNFINISHED_S = 86_400
-_MAX_CELLS = 32_000_000
 _WRITE_BYTES = 16 * 1024
 
 
-class Tally:
-    """What one query, or one round of copying, has put on the links."""
-
-    def __init__(self) -> None:
-        self.link_bytes = 0
-        self.result_bytes = 0
-        self.replicated = 0
+class Wanted(NamedTuple):
+    child: str
+    origin: Origin
+    stream: StreamSchema
+    offer: Offer
+    verdict: Verdict
 
 
 class Fetcher:
@@ -47,6 +49,7 @@ class Fetcher:
         replicas: Replicas,
         metrics: Metrics,
         journal: Journal,
+        set_aside: SetAside,
     ) -> None:
         self._folder = folder / "incoming"
         self._settings = settings
@@ -54,6 +57,7 @@ class Fetcher:
         self._replicas = replicas
         self._metrics = metrics
         self.stalls = metrics.stalls
+        self.set_aside = set_aside
         self._journal = journal
         self._locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -62,28 +66,35 @@ class Fetcher:
         free = shutil.disk_usage(self._folder.parent).free - 2 * self._settings.min_free_bytes
         return min(free, self._settings.max_replica_bytes - self._replicas.size)
 
-    async def fetch(
-        self, origin: Origin, offer: Offer, verdict: Verdict, timeout_s: float, tally: Tally
-    ) -> Replica:
-        """The offered rows. The files must be pinned. What arrives before a failure is kept."""
+    async def fetch(self, wanted: Wanted, timeout_s: float, tally: Tally) -> Replica:
+        """The offered rows. The files must be pinned. What arrives before a failure is kept.
+
+        An error with the fact `struck` is this transfer's own, and counts towards setting it aside.
+        """
+        child, origin, _, offer, _ = wanted
         path = self._folder / f"{messages.digest(origin[0].encode())}-{offer.token}.part"
         async with self._locks.setdefault(path, asyncio.Lock()):
             for replica in self._replicas.held.get(origin, Held()).live:
                 if (replica.token, replica.ranges) == (offer.token, offer.ranges):
                     return replica  # Another query has just fetched it.
             try:
-                with self.stalls.attempt(origin) as advanced:
+                with self.stalls.attempt((child, origin[1])) as advanced:
                     if offer.size > self.room():
                         raise Unavailable("There is no room for another replica.")
-                    await self._download(origin[0], offer, path, timeout_s, tally, advanced)
-                    replica = await _to_the_end(self._install, origin, offer, verdict, path)
-            except (NarrowsError, OSError) as error:
+                    await self._download(child, offer, path, timeout_s, tally, advanced)
+                    replica = await _to_the_end(self._install, wanted, path)
+            except OSError as error:
                 self._metrics.transfers.labels("failed").inc()
-                if isinstance(error, OSError):
-                    raise Unavailable(f"Cannot store a replica: {error.strerror}.") from error
+                raise Unavailable(f"Cannot store a replica: {error.strerror}.") from error
+            except NarrowsError as error:
+                self._metrics.transfers.labels("failed").inc()
+                if error.facts.get("struck") or not isinstance(error, Unavailable):
+                    error.facts["struck"] = True
+                    self.set_aside.failed(origin, offer.ranges, error.detail)
                 raise
         self._metrics.transfers.labels("done").inc()
-        self._journal.add(*origin, "copy", offer.size)
+        self.set_aside.arrived(origin, offer.ranges)
+        self._journal.add(child, origin[1], "copy", offer.size)
         tally.replicated += 1
         return replica
 
@@ -120,16 +131,19 @@ class Fetcher:
                 tally.link_bytes += reply.link_bytes
                 await _to_the_end(_append, path, unwritten)
 
-    def _install(self, origin: Origin, offer: Offer, verdict: Verdict, path: Path) -> Replica:
+    def _install(self, wanted: Wanted, path: Path) -> Replica:
+        _, origin, stream, offer, verdict = wanted
         content = path.read_bytes()
         try:
             if hashlib.sha256(content).hexdigest() != offer.sha256:
-                raise Unavailable(f"A partition from {origin[0]!r} failed its checksum.")
-            rows = decode_table(content, _MAX_CELLS)
+                raise Unavailable(
+                    f"A partition from {origin[0]!r} failed its checksum.", struck=True
+                )
+            rows = decode_table(content, messages.MAX_CELLS)
         except NarrowsError:
             path.unlink()
             raise
-        replica = self._replicas.install(origin, offer, verdict, rows)
+        replica = self._replicas.install(origin, stream, offer, verdict, rows)
         path.unlink()
         return replica
 

@@ -5,12 +5,16 @@ It holds one long poll open on each link, which costs nothing while nothing chan
 
 import asyncio
 import logging
+from collections import defaultdict
+from typing import NamedTuple
 
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.runtime.http import MAX_WAIT_S
 from narrows.runtime.remote import Remote
 from narrows_datastore.holdings import Holdings
-from narrows_datastore.query.children import Children, ViewOutdated
+from narrows_datastore.query.children import Children
+from narrows_datastore.query.terms import ViewOutdated
+from narrows_datastore.replication.set_aside import SetAside
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +24,24 @@ _LAST_RETRY_S = 60
 _SETTLE_S = 0.1
 
 
+class _Branch(NamedTuple):
+    """A child is followed afresh when any of this changes."""
+
+    child: str
+    sites: tuple[str, ...]
+    """Those of its subtree that are connected."""
+    may_copy: bool
+
+
 class Follower:
-    def __init__(self, holdings: Holdings, remote: Remote, children: Children) -> None:
+    def __init__(
+        self, holdings: Holdings, remote: Remote, children: Children, set_aside: SetAside
+    ) -> None:
         self._holdings = holdings
         self._remote = remote
         self._children = children
-        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._set_aside = set_aside
+        self._tasks: dict[_Branch, asyncio.Task[None]] = {}
         self._group: asyncio.TaskGroup | None = None
 
     async def run(self) -> None:
@@ -33,16 +49,24 @@ class Follower:
         async with asyncio.TaskGroup() as self._group:
             while True:
                 try:
-                    sites = await self._remote.sites(version, wait_s=300)
+                    tree = await self._remote.sites(version, wait_s=300)
                 except Unavailable:
                     version = None
                     await asyncio.sleep(2 * _FIRST_RETRY_S)
                     continue
-                version = sites.version
-                direct = {site.name: site for site in sites.sites if site.via == site.name}
-                for name in direct:
-                    await self._holdings.directory.learn(name, {})
-                self._follow({name for name, site in direct.items() if site.connected})
+                version, reached = tree.version, defaultdict[str, list[str]](list)
+                for site in tree.sites:
+                    reached[site.via] += [site.name] if site.connected else []
+                direct = [site for site in tree.sites if site.via == site.name]
+                for site in direct:
+                    await self._holdings.directory.learn(site.name, {})
+                self._follow(
+                    {
+                        _Branch(s.name, tuple(reached[s.name]), "replication" not in s.stopped)
+                        for s in direct
+                        if s.connected
+                    }
+                )
 
     def reconsider(self) -> None:
         """Call this when the policies have changed."""
@@ -50,27 +74,30 @@ class Follower:
         self._follow(set())
         self._follow(connected)
 
-    def _follow(self, children: set[str]) -> None:
-        for child in set(self._tasks) - children:
-            self._tasks.pop(child).cancel()
-        for child in children - set(self._tasks):
+    def _follow(self, branches: set[_Branch]) -> None:
+        for branch in set(self._tasks) - branches:
+            self._tasks.pop(branch).cancel()
+        for branch in branches - set(self._tasks):
             assert self._group is not None
-            self._tasks[child] = self._group.create_task(self._follow_child(child))
+            self._tasks[branch] = self._group.create_task(self._follow_child(branch))
 
-    async def _follow_child(self, child: str) -> None:
-        directory, retry_s = self._holdings.directory, _FIRST_RETRY_S
-        copied: dict[str, int] = {}
+    async def _follow_child(self, branch: _Branch) -> None:
+        directory, child, retry_s = self._holdings.directory, branch.child, _FIRST_RETRY_S
+        copied: dict[str, str] = {}
         while True:
             watched = {
-                key: copied.get(key, 0)
-                for key, schemas in directory.below.get(child, {}).items()
-                if child in schemas.sites and self._children.threshold(child, key) == 0
+                key: copied.get(key, "")
+                for key in directory.below.get(child, {})
+                if branch.may_copy and self._children.threshold(child, key) == 0
             }
             try:
-                sealed = await directory.refresh(child, watched, wait_s=MAX_WAIT_S - 60)
-                done = {key: seq for key, seq in sealed.items() if await self._copy(child, key)}
+                news = await directory.refresh(child, watched, wait_s=MAX_WAIT_S - 60)
+                if not news:
+                    for failing in self._set_aside.entries():
+                        copied.pop(failing.origin[1], None)
+                done = {key: new for key, new in news.items() if await self._copy(branch, key)}
                 copied |= done
-                failed = len(done) < len(sealed)
+                failed = len(done) < len(news)
             except Exception as error:
                 level = logging.DEBUG if isinstance(error, Unavailable) else logging.ERROR
                 log.log(level, "Cannot follow %r, and will try again: %r", child, error)
@@ -78,15 +105,15 @@ class Follower:
             await asyncio.sleep(retry_s if failed else _SETTLE_S)
             retry_s = min(2 * retry_s, _LAST_RETRY_S) if failed else _FIRST_RETRY_S
 
-    async def _copy(self, child: str, key: str) -> bool:
-        """Whether all that is sealed has been copied. One stream's failure holds up no other."""
+    async def _copy(self, branch: _Branch, key: str) -> bool:
+        """Whether all on offer has been copied. One stream's failure holds up no other."""
         try:
             while True:
                 with self._holdings.view() as view:
-                    if not await self._children.copy_some(view, child, key):
+                    if not await self._children.copy_some(view, branch.child, branch.sites, key):
                         return True
         except ViewOutdated:
             return False
         except NarrowsError as error:
-            log.warning("Cannot copy %r from %r, and will try again. %s", key, child, error)
+            log.warning("Cannot copy %r from %r, and will try again. %s", key, branch.child, error)
             return False

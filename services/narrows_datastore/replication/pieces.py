@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from narrows.formats.wire import encode_table
 from narrows.model.coverage import Ranges
 from narrows.model.names import SEQ, TIME
+from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.stream import Stream
@@ -32,7 +33,7 @@ class Piece:
 
     @property
     def whole(self) -> bool:
-        return self.ranges == self.partition.ranges
+        return self.ranges == self.partition.ranges and not _is_trimmed(self.partition)
 
     @property
     def least_cost(self) -> float:
@@ -45,24 +46,36 @@ class Piece:
         return _OFFER_BYTES + _encoded_size(files, self.partition, self.ranges)
 
 
-def uncovered(stream: Stream, files: Files, covered: Ranges) -> list[Piece]:
+def uncovered(partitions: Sequence[Partition], files: Files, covered: Ranges) -> list[Piece]:
     pieces = []
-    for partition in stream.partitions:
+    for partition in partitions:
         ranges, contents = partition.ranges - covered, partition.contents
-        if ranges == partition.ranges:
+        if ranges == partition.ranges and not _is_trimmed(partition):
             pieces.append(Piece(partition, ranges, contents.rows, contents.spans[0][0]))
         elif ranges:
             pieces.append(Piece(partition, ranges, *_measure(files, partition, ranges)))
     return pieces
 
 
+def rows_in(files: Files, replica: Replica) -> int:
+    return _measure(files, replica, replica.ranges)[0] if replica.trimmed else replica.contents.rows
+
+
+def earliest(pieces: Sequence[Piece]) -> list[int]:
+    return [piece.min_time for piece in pieces if piece.min_time is not None]
+
+
 def complete_until(stream: Stream, files: Files, lacking: Sequence[Piece]) -> int:
     """A time before which a parent that lacks only these pieces, and the head, has every row."""
-    times = [piece.min_time for piece in lacking if piece.min_time is not None]
+    times = earliest(lacking)
     if len(head := stream.resolved(files).table):
         times.append(pc.min(head[TIME]).value)
     after_all = max((p.contents.spans[-1][1] + 1 for p in stream.partitions), default=0)
     return min(min(times, default=after_all), time.time_ns() // 1000)
+
+
+def _is_trimmed(partition: Partition) -> bool:
+    return isinstance(partition, Replica) and partition.trimmed
 
 
 @lru_cache(maxsize=4096)

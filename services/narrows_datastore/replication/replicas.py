@@ -1,76 +1,37 @@
-"""The replicas that this site holds of its children's streams. Synchronous and thread-safe."""
+"""The replicas that this site holds of the sites below it. Synchronous and thread-safe."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import groupby
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count, groupby
 
 import pyarrow as pa
 
 from narrows.model.batch import column_type
-from narrows.model.coverage import Coverage, Position, Ranges, Verdict
+from narrows.model.coverage import History, Position, Ranges, Verdict
 from narrows.model.errors import Unavailable
 from narrows.model.names import RESERVED
-from narrows.model.schema import Column, ColumnType, StreamSchema
+from narrows.model.schema import StreamSchema
 from narrows_datastore.messages import Offer
+from narrows_datastore.replication.replica import (
+    Held,
+    Origin,
+    Replica,
+    cut,
+    judged,
+    last_shared,
+    make_schema,
+    reconciled,
+    schema_of,
+)
 from narrows_datastore.storage.catalog import Catalog
 from narrows_datastore.storage.compaction import run_to_merge
 from narrows_datastore.storage.files import Files
-from narrows_datastore.storage.partition import Partition, encode
+from narrows_datastore.storage.partition import encode
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import concat, in_ranges
-
-Origin = tuple[str, str]
-"""A child's name, and a stream's folded name."""
-
-
-class Replica(Partition, frozen=True):
-    """Its file may also hold rows outside `ranges`. Those are out of date, and never read."""
-
-    tags: tuple[str, ...]
-    position: Position
-    overwrite_version: int
-    token: str = ""
-    """Of the offer that it came by, unless it has been merged with others."""
-    trimmed: bool = False
-    orphaned: bool = False
-    """The origin no longer has this history. The file is kept, as it may be the only copy."""
-
-
-@dataclass(frozen=True)
-class Held:
-    replicas: tuple[Replica, ...] = ()
-    complete_until: int | None = None
-
-    @cached_property
-    def live(self) -> list[Replica]:
-        return [replica for replica in self.replicas if not replica.orphaned]
-
-    @cached_property
-    def coverage(self) -> Coverage | None:
-        if not (live := self.live):
-            return None
-        latest = dict(sorted(replica.position for replica in live))
-        return Coverage(
-            ranges=Ranges.union(replica.ranges for replica in live),
-            positions=tuple(Position(*pair) for pair in latest.items()),
-            overwrite_version=min(replica.overwrite_version for replica in live),
-        )
-
-
-def judged(replica: Replica, verdict: Verdict) -> Replica | None:
-    """The replica as the verdict leaves it: the same object if unchanged, and None if all stale."""
-    if verdict.position is None:
-        return replica.model_copy(update={"orphaned": True})
-    if not (ranges := replica.ranges - verdict.stale):
-        return None
-    before = (replica.ranges, replica.position.epoch, replica.overwrite_version)
-    if before == (ranges, verdict.position.epoch, verdict.overwrite_version):
-        return replica
-    vouched = {"position": verdict.position, "overwrite_version": verdict.overwrite_version}
-    return _cut(replica, ranges).model_copy(update=vouched)
 
 
 class Replicas:
@@ -89,18 +50,28 @@ class Replicas:
         """Replaced on each change, and never changed in place."""
         self.size = sum(r.contents.size for found in replicas.values() for r in found)
 
-    def install(self, origin: Origin, offer: Offer, verdict: Verdict, rows: pa.Table) -> Replica:
+    def install(
+        self, origin: Origin, stream: StreamSchema, offer: Offer, verdict: Verdict, rows: pa.Table
+    ) -> Replica:
         """Store an offer's rows. They are there whole after a crash, or not at all."""
         assert verdict.position is not None
         columns = [(f.name, column_type(f.type)) for f in rows.schema if f.name not in RESERVED]
-        schema = _schema(offer.tags, columns)
+        schema, last = (
+            make_schema(stream.name, stream.identity, stream.tags, columns),
+            offer.ranges[-1][1],
+        )
+        untouched = verdict.overwrite_version <= last
         contents, content = encode(schema, concat(schema, [rows]))
         replica = Replica(
             file=self._files.add(content),
             ranges=offer.ranges,
             contents=contents,
             token=offer.token,
-            tags=offer.tags,
+            stream=stream.name,
+            identity=stream.identity,
+            tags=tuple(stream.tags),
+            runs=offer.runs,
+            copied=History(runs=offer.runs).position_of(last) if untouched else verdict.position,
             position=verdict.position,
             overwrite_version=verdict.overwrite_version,
         )
@@ -108,15 +79,48 @@ class Replicas:
         def add(held: Held) -> Held:
             # Another query may have brought some of the same commits meanwhile.
             new = replica.ranges - Ranges.union(other.ranges for other in held.live)
-            return replace(held, replicas=(*held.replicas, _cut(replica, new))) if new else held
+            return replace(held, replicas=(*held.replicas, cut(replica, new))) if new else held
 
         self._change(origin, add, written=replica.file)
         return replica
 
     def judge(self, origin: Origin, files: Collection[str], verdict: Verdict) -> None:
         """Apply an origin's verdict to the replicas that it was asked about."""
-
         self._change(origin, lambda held: _revised(held, files, partial(judged, verdict=verdict)))
+
+    def reconcile(
+        self, origin: Origin, files: Collection[str], history: History, *, direct: bool
+    ) -> bool:
+        """Sort these replicas by their origin's history, and say if that has changed any."""
+
+        def revise(held: Held) -> Held:
+            shared = last_shared(held.replicas, history)
+            each = partial(
+                reconciled,
+                history=history,
+                if_lost="archived" if direct else "orphaned",
+                lost_after=shared,
+            )
+            return _without_repeats(_revised(held, files, each))
+
+        return self._change(origin, revise)
+
+    def queue(self, origin: Origin, files: Collection[str]) -> None:
+        """Give each of these archived files, oldest first, a turn to go back."""
+
+        def enqueue(held: Held) -> Held:
+            turns = count(max((one.turn for one in held.replicas), default=0) + 1)
+            waiting = {one.file for one in held.archive if not one.turn}.intersection(files)
+            return _revised(held, waiting, lambda one: one.model_copy(update={"turn": next(turns)}))
+
+        self._change(origin, enqueue)
+
+    def empty_queue(self, origin: Origin) -> None:
+        def dequeue(held: Held) -> Held:
+            queued = {one.file for one in held.returning}
+            return _revised(held, queued, lambda one: one.model_copy(update={"turn": 0}))
+
+        self._change(origin, dequeue)
 
     def discard(self, origin: Origin, files: Collection[str]) -> None:
         self._change(origin, lambda held: _revised(held, files, lambda _: None))
@@ -130,14 +134,14 @@ class Replicas:
             live = self.held[origin].live
             for _, alike in groupby(live, lambda r: (r.position.epoch, r.overwrite_version)):
                 replicas = list(alike)
-                max_rows = Stream(_schema_of(replicas)).partition_rows(partition_rows)
+                max_rows = Stream(schema_of(replicas)).partition_rows(partition_rows)
                 if run := run_to_merge(replicas, max_rows):
                     self._merge(origin, replicas[run])
                     return True
         return False
 
     def _merge(self, origin: Origin, small: Sequence[Replica]) -> None:
-        schema, tables = _schema_of(small), []
+        schema, tables = schema_of(small), []
         for replica in small:
             table = self._files.read(replica)
             tables.append(table.filter(in_ranges(table, replica.ranges)))
@@ -146,7 +150,11 @@ class Replicas:
             file=self._files.add(content),
             ranges=Ranges.union(replica.ranges for replica in small),
             contents=contents,
+            stream=schema.name,
+            identity=schema.identity,
             tags=tuple(schema.tags),
+            runs=tuple(sorted({run for one in small for run in one.runs}, key=_seq)),
+            copied=max((replica.copied for replica in small), key=_seq),
             position=max(replica.position for replica in small),
             overwrite_version=small[0].overwrite_version,
         )
@@ -158,7 +166,7 @@ class Replicas:
 
         self._change(origin, swap, written=merged.file)
 
-    def _change(self, origin: Origin, change: Callable[[Held], Held], written: str = "") -> None:
+    def _change(self, origin: Origin, change: Callable[[Held], Held], written: str = "") -> bool:
         with self._lock:
             before = self.held.get(origin, Held())
             after = change(before)
@@ -176,6 +184,7 @@ class Replicas:
             finally:
                 kept = {"", *(replica.file for replica in after.replicas)}
                 self._files.retire({written, *(r.file for r in before.replicas)} - kept)
+            return after != before
 
     def _commit(self, origin: Origin, before: Held, after: Held) -> None:
         old = {replica.file: replica for replica in before.replicas}
@@ -203,17 +212,26 @@ def _revised(
     for replica in held.replicas:
         after = revise(replica) if replica.file in files else replica
         kept += [after] if after else []
-        if until is not None and (
-            after is None or after.orphaned or after.ranges != replica.ranges
-        ):
+        lost = after is None or after.state == "orphaned" or after.ranges != replica.ranges
+        if until is not None and lost:
             until = min([until, *(first for first, _ in replica.contents.spans)])
     return Held(tuple(kept), until)
 
 
-def _cut(replica: Replica, ranges: Ranges) -> Replica:
-    if ranges == replica.ranges:
-        return replica
-    return replica.model_copy(update={"ranges": ranges, "trimmed": True})
+def _without_repeats(held: Held) -> Held:
+    """A file that has come back to life may hold commits that were copied again meanwhile."""
+    kept, seen = [], Ranges()
+    for replica in held.replicas:
+        if replica.state != "live":
+            kept.append(replica)
+        elif new := replica.ranges - seen:
+            kept.append(cut(replica, new))
+            seen = Ranges.union([seen, new])
+    return replace(held, replicas=tuple(kept))
+
+
+def _seq(position: Position) -> int:
+    return position.seq
 
 
 def _in_order(replicas: Sequence[Replica]) -> tuple[Replica, ...]:
@@ -222,20 +240,3 @@ def _in_order(replicas: Sequence[Replica]) -> tuple[Replica, ...]:
 
 def _size(held: Held) -> int:
     return sum(replica.contents.size for replica in held.replicas)
-
-
-def _schema_of(replicas: Sequence[Replica]) -> StreamSchema:
-    """From the files themselves, since the origin's schema may by now be of another history."""
-    columns = dict.fromkeys(column for replica in replicas for column in replica.contents.columns)
-    return _schema(
-        [tag for replica in replicas for tag in replica.tags],
-        [(name, kind) for name, kind in columns if name not in RESERVED and kind != "SMALLINT"],
-    )
-
-
-def _schema(tags: Iterable[str], typed: Iterable[tuple[str, ColumnType]]) -> StreamSchema:
-    columns = {tag: Column(name=tag, type="VARCHAR", role="tag") for tag in tags}
-    for name, kind in typed:
-        if name not in columns or kind == "DOUBLE":
-            columns[name] = Column(name=name, type=kind)
-    return StreamSchema(name="", identity="append", columns=tuple(columns.values()))

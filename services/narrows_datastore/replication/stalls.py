@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from narrows.model.errors import NarrowsError, SiteUnreachable
-from narrows_datastore.replication.replicas import Origin
+from narrows_datastore.replication.replica import Origin
 
 # A copy that nobody has tried for this long is no longer wanted.
 FORGET_AFTER_S = 600

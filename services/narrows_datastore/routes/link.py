@@ -9,13 +9,15 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from narrows.model.link import CATALOG, FRAGMENT, OFFERS, TRANSFER
+from narrows.formats.parts import split_parts
+from narrows.formats.wire import decode_table
+from narrows.model.errors import BadInput
+from narrows.model.link import CATALOG, FRAGMENT, OFFERS, RESTORE, TRANSFER
 from narrows.runtime.http import long_poll, read_body, while_connected, worth_logging
 from narrows_datastore import messages
 from narrows_datastore.holdings import Holdings
-from narrows_datastore.messages import Ask, CatalogAnswer, CatalogAsk, TransferAsk
-from narrows_datastore.query.responder import Responder
-from narrows_datastore.replication.outbox import Outbox
+from narrows_datastore.messages import Ask, CatalogAnswer, CatalogAsk, Restoration, TransferAsk
+from narrows_datastore.query.responder import Books, Responder
 from narrows_datastore.view import version_of
 
 M = TypeVar("M", bound=BaseModel)
@@ -26,7 +28,7 @@ _PAUSE_S = 0.1
 _REFRESH_S = 10
 
 
-def router(holdings: Holdings, responder: Responder, outbox: Outbox) -> APIRouter:
+def router(holdings: Holdings, responder: Responder, books: Books) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
     @routes.post(FRAGMENT.path)
@@ -41,7 +43,17 @@ def router(holdings: Holdings, responder: Responder, outbox: Outbox) -> APIRoute
     @routes.post(TRANSFER.path)
     async def transfer(request: Request) -> Response:
         ask = await _read(request, TransferAsk)
-        return StreamingResponse(await asyncio.to_thread(outbox.read, ask.token, ask.offset))
+        return StreamingResponse(await asyncio.to_thread(books.outbox.read, ask.token, ask.offset))
+
+    @routes.post(RESTORE.path)
+    async def restore(request: Request) -> Response:
+        parts = split_parts(await read_body(request, holdings.store.settings.max_body_bytes))
+        if len(parts) != 2:
+            raise BadInput("An archived file comes as a header and its rows.")
+        about = messages.decode(Restoration, parts[0])
+        rows = await asyncio.to_thread(decode_table, parts[1], messages.MAX_CELLS)
+        await books.restorer.restore(about, rows)
+        return Response()
 
     @routes.post(CATALOG.path)
     async def catalog(request: Request) -> Response:
@@ -64,10 +76,10 @@ async def _news(holdings: Holdings, ask: CatalogAsk) -> CatalogAnswer:
     deadline, compared = loop.time() + ask.wait_s, None
     while True:
         with holdings.view() as view:
-            now = {key: view.streams[key].sealed_seq for key in ask.sealed if key in view.streams}
-            news = CatalogAnswer(sealed={k: seq for k, seq in now.items() if seq != ask.sealed[k]})
+            now = {key: view.offerable(key) for key in ask.sealed}
+            news = CatalogAnswer(sealed={k: new for k, new in now.items() if new != ask.sealed[k]})
             # Comparing these is nearly free while they are the same objects; digests are not.
-            schemas = ([stream.schema for stream in view.streams.values()], view.below)
+            schemas = ([stream.schema for stream in view.streams.values()], view.below, view.held)
             if schemas != compared:
                 compared, digests = schemas, await asyncio.to_thread(view.digests)
                 news.digests = None if version_of(digests) == ask.version else digests

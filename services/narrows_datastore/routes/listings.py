@@ -16,6 +16,7 @@ from narrows.runtime.keyring import Keyring
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import RenderRows
 from narrows_datastore.replication.ledger import Ledger
+from narrows_datastore.replication.set_aside import SetAside
 from narrows_datastore.routes.answers import RESPONSES, accepted_format, rows_response
 from narrows_datastore.routes.paths import stream_name
 from narrows_datastore.storage.feed import changes
@@ -27,7 +28,9 @@ MAX_PAGE_ROWS = 1_000_000
 _REFRESH_S = 2
 
 
-def router(holdings: Holdings, ledger: Ledger, workers: Workers, keyring: Keyring) -> APIRouter:
+def router(
+    holdings: Holdings, ledger: Ledger, workers: Workers, keyring: Keyring, set_aside: SetAside
+) -> APIRouter:
     routes = APIRouter(tags=["catalog"])
     store = holdings.store
 
@@ -59,13 +62,22 @@ def router(holdings: Holdings, ledger: Ledger, workers: Workers, keyring: Keyrin
                         unsealed.append({"stream": own.schema.name, "rows": own.head.rows})
             for (site, key), held in view.held.items():
                 if is_wanted(key):
-                    schema = view.schemas(key).sites.get(site)
                     listed += [
-                        _partition(replica, schema.name if schema else key, site)
-                        | {"replica": True, "orphaned": replica.orphaned}
+                        _partition(replica, replica.stream, site)
+                        | {"replica": True, "state": replica.state}
                         for replica in held.replicas
                     ]
-        return json_response({"partitions": listed, "open": unsealed})
+        failing = [
+            {
+                "site": one.origin[0],
+                "stream": one.origin[1],
+                "seq": list(one.ranges),
+                "reason": one.reason,
+            }
+            for one in set_aside.entries()
+            if is_wanted(one.origin[1])
+        ]
+        return json_response({"partitions": listed, "open": unsealed, "set_aside": failing})
 
     @routes.get(
         "/v1/streams/{stream:path}/changes", dependencies=needs("read"), responses=RESPONSES
@@ -102,7 +114,8 @@ def router(holdings: Holdings, ledger: Ledger, workers: Workers, keyring: Keyrin
 def _streams(view: View, keys: Iterable[str]) -> list[dict[str, Any]]:
     listed = []
     for key in keys:
-        table, sites = view.table(key), view.schemas(key).sites
+        table, schemas = view.table(key), view.schemas(key)
+        sites = schemas.kept | schemas.sites
         assert table is not None
         tags = {fold(tag) for schema in sites.values() for tag in schema.tags}
         columns = [

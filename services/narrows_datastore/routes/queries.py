@@ -3,14 +3,16 @@
 import time
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ByteSize, Field, ValidationError
 
 from narrows.model.batch import rfc3339
 from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
+from narrows.model.tokens import Token
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import describe_faults, read_body, while_connected, worth_logging
+from narrows.runtime.settings import Settings
 from narrows_datastore.metrics import Metrics
-from narrows_datastore.query.coordinator import Coordinator
+from narrows_datastore.query.coordinator import Coordinator, Limits
 from narrows_datastore.routes.answers import RESPONSES, accepted_format, rows_response
 
 MAX_QUERY_BYTES = 256 * 1024
@@ -20,13 +22,29 @@ _OUTCOMES = ((TooCostly, "too_costly"), (BadInput, "refused"), (Unavailable, "un
 
 class Query(BaseModel, extra="forbid"):
     sql: str = Field(pattern="^[^\\x00]*$", description="One SELECT, in DuckDB's dialect.")
-    allow_partial: bool = Field(
-        False, description="Answer without the sites that are out of reach."
+    allow_partial: bool | None = Field(
+        None, description="Answer without the sites that are out of reach."
     )
     timeout_s: float | None = Field(None, gt=0, description="A limit below the site's own.")
+    max_result_bytes: ByteSize | None = Field(None, gt=0, description="Likewise.")
+    max_link_bytes: ByteSize | None = Field(None, gt=0, description="Likewise.")
+
+    def limits(self, token: Token | None, settings: Settings) -> Limits:
+        """Its own, or else its token's defaults, within those of the site."""
+
+        def chosen(name: str, most: float) -> float:
+            return min(getattr(self, name) or getattr(token, name, None) or most, most)
+
+        partial = self.allow_partial
+        return Limits(
+            allow_partial=bool(token and token.allow_partial) if partial is None else partial,
+            timeout_s=chosen("timeout_s", settings.query_timeout_s),
+            max_result_bytes=int(chosen("max_result_bytes", settings.max_result_bytes)),
+            max_link_bytes=int(chosen("max_link_bytes", settings.max_query_link_bytes)),
+        )
 
 
-def router(coordinator: Coordinator, metrics: Metrics) -> APIRouter:
+def router(coordinator: Coordinator, metrics: Metrics, settings: Settings) -> APIRouter:
     routes = APIRouter(tags=["query"], dependencies=needs("read"))
     body = {
         "required": True,
@@ -39,12 +57,9 @@ def router(coordinator: Coordinator, metrics: Metrics) -> APIRouter:
         started, form = time.perf_counter(), accepted_format(request)
         try:
             asked = _parse(await read_body(request, MAX_QUERY_BYTES))
+            grant = grant_of(request)
             answering = coordinator.answer(
-                asked.sql,
-                form,
-                grant_of(request),
-                allow_partial=asked.allow_partial,
-                timeout_s=asked.timeout_s,
+                asked.sql, form, grant, asked.limits(grant.token, settings)
             )
             result = await while_connected(request, answering)
         except NarrowsError as error:

@@ -43,13 +43,7 @@ def resolve(
 ) -> Resolved:
     if schema.identity == "append" or not len(head):
         return Resolved(head)
-    times = np.sort(integers(head, TIME))
-    twins = {
-        partition.file: numbers
-        for partition in partitions
-        if _spans_any(partition, times)
-        and len(numbers := _twins(schema, head, partition, files, times))
-    }
+    twins = sealed_twins(schema, head, partitions, files)
     sealed = [files.read(p).take(twins[p.file]) for p in partitions if p.file in twins]
     sealed_rows = sum(map(len, sealed))
     table = concat(schema, [*sealed, head])
@@ -82,6 +76,19 @@ def resolve(
         {f: n[mask] for (f, n), mask in zip(twins.items(), by_file, strict=True) if mask.any()},
         _overwrites(first_change[replaced], seqs[firsts[replaced]]),
     )
+
+
+def sealed_twins(
+    schema: StreamSchema, rows: pa.Table, partitions: Sequence[Partition], files: Files
+) -> dict[str, Integers]:
+    """For each partition's file, the numbers of its rows whose key is also in `rows`."""
+    times = np.sort(integers(rows, TIME))
+    return {
+        partition.file: numbers
+        for partition in partitions
+        if _spans_any(partition, times)
+        and len(numbers := _twins(schema, rows, partition, files, times))
+    }
 
 
 def _overwrites(at: Integers, victims: Integers) -> Overwrites:

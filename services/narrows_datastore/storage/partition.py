@@ -5,7 +5,6 @@ import math
 from collections.abc import Collection
 from typing import Literal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -15,7 +14,7 @@ from narrows.model.batch import column_type
 from narrows.model.coverage import Ranges
 from narrows.model.names import NANOS, SEQ, TIME
 from narrows.model.schema import ColumnType, StreamSchema
-from narrows_datastore.storage.tables import Integers, integers, key_order
+from narrows_datastore.storage.tables import integers, key_order, spans_of
 
 PARTITIONS = "partitions"
 """Their folder, in the datastore's."""
@@ -81,7 +80,7 @@ def _describe(table: pa.Table, content: pa.Buffer) -> Contents:
         decoded_size=table.nbytes,
         sha256=hashlib.sha256(content).hexdigest(),
         columns=columns,
-        spans=_spans(integers(table, TIME)),
+        spans=spans_of(integers(table, TIME), _MAX_SPANS, _MIN_GAP_US),
         extremes={
             name: _extremes(table[name])
             for name, kind in columns
@@ -136,17 +135,6 @@ def _write(table: pa.Table, encodings: dict[str, str]) -> pa.Buffer:
         store_schema=False,
     )
     return sink.getvalue()
-
-
-def _spans(times: Integers) -> tuple[tuple[int, int], ...]:
-    if not len(times):
-        return ()
-    times = np.sort(times)
-    gaps = np.diff(times)
-    wide = np.flatnonzero(gaps > _MIN_GAP_US)
-    cuts = np.sort(wide[np.argsort(gaps[wide])[1 - _MAX_SPANS :]])
-    firsts, lasts = times[np.append(0, cuts + 1)], times[np.append(cuts, -1)]
-    return tuple(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
 
 def _extremes(values: pa.ChunkedArray) -> tuple[Extreme, Extreme]:

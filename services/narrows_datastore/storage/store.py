@@ -6,9 +6,11 @@ import shutil
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.names import fold
@@ -45,7 +47,7 @@ class Store:
         self.streams: Mapping[str, Stream] = self._sealed_streams()
         """By folded name. Replaced on each change, and never changed in place."""
         self.open_bytes = 0
-        self._epoch = secrets.token_hex(6)
+        self.epoch = secrets.token_hex(6)
         self._log = Log(folder / "wal")
         self._log_lock = threading.Lock()
         self._state_lock = threading.Lock()
@@ -64,7 +66,7 @@ class Store:
         """
         outcomes: list[Ack | BadInput] = []
         with self._log_lock:
-            group = Group(self.settings, self.streams, self.receipts, self._epoch, self.clock())
+            group = Group(self.settings, self.streams, self.receipts, self.epoch, self.clock())
             for write in writes:
                 try:
                     outcomes.append(group.add(write))
@@ -84,6 +86,17 @@ class Store:
         with self._log_lock:
             chunks = (chunk for stream in self.streams.values() for chunk in stream.head.chunks)
             self._log.keep_only({segment for chunk in chunks for segment in chunk.segments})
+
+    @contextmanager
+    def open_log(self) -> Iterator[list[tuple[str, BinaryIO, int]]]:
+        """Each segment's name, file and size as of now. They can be read whatever happens next."""
+        with ExitStack() as files:
+            with self._log_lock:
+                paths = [self._log.path(number) for number in self._log.segments]
+                opened = [
+                    (p.name, files.enter_context(p.open("rb")), p.stat().st_size) for p in paths
+                ]
+            yield list(opened)
 
     @property
     def newest_segment(self) -> int:

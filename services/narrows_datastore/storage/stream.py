@@ -1,13 +1,12 @@
 """One stream at one position. Immutable, so holding one (with its files pinned) is a snapshot."""
 
-from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from narrows.model.coverage import Coverage, Position, Ranges, Verdict
+from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows.model.names import SEQ
 from narrows.model.schema import StreamSchema
 from narrows_datastore.storage.files import Files
@@ -45,16 +44,18 @@ class Stream:
     _resolved: list[Resolved] = field(default_factory=list, init=False, repr=False)
 
     @property
+    def history(self) -> History:
+        return History.model_construct(runs=self.epochs, seq=self.seq)
+
+    @property
     def position(self) -> Position:
-        return self.position_of(self.seq)
+        return self.history.position
 
     def position_of(self, seq: int) -> Position:
-        run = max(0, bisect_right(self.epochs, seq, key=lambda first: first.seq) - 1)
-        return Position(self.epochs[run].epoch, seq)
+        return self.history.position_of(seq)
 
     def has_passed(self, position: Position) -> bool:
-        """Whether `position` is in this stream's own history, and not a lost or foreign one."""
-        return position.seq <= self.seq and self.position_of(position.seq) == position
+        return self.history.has_passed(position)
 
     def partition_rows(self, limit: int) -> int:
         """`limit`, lowered for a wide stream so that sealing takes bounded memory."""

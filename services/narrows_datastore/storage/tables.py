@@ -47,9 +47,21 @@ def integers(table: pa.Table, name: str) -> Integers:
     return np.asarray(table[name].cast(pa.int64()))
 
 
-def in_ranges(table: pa.Table, ranges: Ranges) -> Mask:
+def in_ranges(table: pa.Table, ranges: Ranges, column: str = SEQ) -> Mask:
     edges = [edge for first, last in ranges for edge in (first, last + 1)]
-    return np.asarray(np.searchsorted(edges, integers(table, SEQ), side="right") % 2 == 1)
+    return np.asarray(np.searchsorted(edges, integers(table, column), side="right") % 2 == 1)
+
+
+def spans_of(values: Integers, most: int, min_gap: int) -> tuple[tuple[int, int], ...]:
+    """At most `most` ranges that hold every value, parted at the widest gaps over `min_gap`."""
+    if not len(values):
+        return ()
+    values = np.sort(values)
+    gaps = np.diff(values)
+    wide = np.flatnonzero(gaps > min_gap)
+    cuts = np.sort(wide[np.argsort(gaps[wide])[1 - most :]])
+    firsts, lasts = values[np.append(0, cuts + 1)], values[np.append(cuts, -1)]
+    return tuple(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
 
 def key_order(schema: StreamSchema, table: pa.Table) -> tuple[Integers, Mask]:

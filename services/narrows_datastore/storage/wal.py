@@ -49,7 +49,7 @@ class Log:
         A group is synced before the next is written, so only the very last one can be torn.
         """
         for number in self.segments:
-            path = self._path(number)
+            path = self.path(number)
             content, offset = path.read_bytes(), 0
             while offset < len(content):
                 if (group := _group_at(content, offset)) is not None:
@@ -100,7 +100,7 @@ class Log:
         if self.segments and self.segments[-1] not in needed:
             self.close()
         for number in set(self.segments).difference(needed):
-            self._path(number).unlink(missing_ok=True)
+            self.path(number).unlink(missing_ok=True)
         self.segments = [number for number in self.segments if number in needed]
 
     def close(self) -> None:
@@ -112,7 +112,7 @@ class Log:
         if self._size >= SEGMENT_BYTES:
             self.close()
         if self._descriptor is None:
-            path = self._path(self._next)
+            path = self.path(self._next)
             path.touch()
             sync_folder(self._folder)
             self._descriptor, self._size = os.open(path, os.O_WRONLY), 0
@@ -120,7 +120,7 @@ class Log:
             self._next += 1
         return self._descriptor
 
-    def _path(self, number: int) -> Path:
+    def path(self, number: int) -> Path:
         return self._folder / f"{number:012d}.wal"
 
 

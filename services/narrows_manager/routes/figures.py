@@ -21,7 +21,8 @@ def router(site: str, usage: Usage, reports: Reports, source: MetricSource) -> A
     @routes.get("/v1/reports", dependencies=needs("read"))
     async def read_reports() -> Answer:
         """The key metrics of this site, and the latest of each site below it."""
-        own = SiteReport(site=site, metrics=await read_key_figures(source))
+        figures, children = await read_key_figures(source), await reports.children()
+        own = SiteReport(site=site, metrics=figures, children=children)
         return Answer.model_construct(reports=[own, *reports.held()])
 
     @routes.post(REPORT.path, include_in_schema=False)

@@ -1,6 +1,7 @@
 """Options that every command which calls a site has."""
 
 import os
+from collections.abc import Callable
 
 import click
 
@@ -31,3 +32,8 @@ ca = click.option(
     metavar="FILE",
     help="The certificate of a private authority to trust. Also NARROWS_TLS_CA.",
 )
+
+
+def at_a_site(command: Callable[..., None]) -> Callable[..., None]:
+    """All three, named as the arguments of a Client."""
+    return url(token(ca(command)))

@@ -21,10 +21,12 @@ from narrows.model.names import printable
 @options.ca
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table")
 @click.option(
-    "--allow-partial", is_flag=True, help="Answer without the sites that are out of reach."
+    "--allow-partial/--no-allow-partial",
+    default=None,
+    help="Answer without the sites that are out of reach. Default: as the token says, or not.",
 )
 def command(
-    sql: str, url: str, token: str | None, ca: str | None, form: str, allow_partial: bool
+    sql: str, url: str, token: str | None, ca: str | None, form: str, allow_partial: bool | None
 ) -> None:
     """Run SQL over a site and every site below it. With - as SQL, read it from standard input."""
     body = {"sql": sys.stdin.read() if sql == "-" else sql, "allow_partial": allow_partial}

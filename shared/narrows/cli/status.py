@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from rich.console import Console
 from rich.filesize import decimal
 
-from narrows.cli import options, terminal
+from narrows.cli import fleet_view, options, terminal
 from narrows.cli.terminal import plain
 from narrows.client import Client
 from narrows.model.errors import NarrowsError, NotFound, Unauthorized
@@ -20,7 +20,8 @@ from narrows.model.status import Status
 _ROUTES = {
     "/v1/sites": ("broker", ["sites", "uplink"]),
     "/v1/streams": ("datastore", ["streams"]),
-    "/v1/partitions": ("datastore", ["partitions", "open"]),
+    "/v1/partitions": ("datastore", ["partitions", "open", "set_aside"]),
+    "/v1/reports": ("manager", ["reports"]),
 }
 
 
@@ -43,7 +44,7 @@ def command(url: str, token: str | None, ca: str | None, as_json: bool) -> None:
     if not status["degraded"]:
         console.print("Nothing is degraded.")
     if "sites" in status:
-        _show_links(console, Sites.model_validate(status))
+        _show_links(console, Sites.model_validate(status), status.get("reports", []))
     if "partitions" in status:
         _show_data(console, status)
     for gap in status["unavailable"]:
@@ -83,7 +84,7 @@ def _gather(client: Client, url: str) -> dict[str, Any]:
     return status | {"unavailable": list(dict.fromkeys(gaps))}
 
 
-def _show_links(console: Console, tree: Sites) -> None:
+def _show_links(console: Console, tree: Sites, reports: list[fleet_view.Report]) -> None:
     if uplink := tree.uplink:
         state = "connected" if uplink.connected else f"down. {uplink.error or 'Connecting.'}"
         console.print(plain(f"Uplink to {uplink.parent or 'the parent'} at {uplink.url}: {state}"))
@@ -91,20 +92,18 @@ def _show_links(console: Console, tree: Sites) -> None:
         console.print("No parent.")
     if not tree.sites:
         console.print("No sites below.")
-    rows = [
-        [
-            site.name,
-            site.parent,
-            "connected" if site.connected else "down",
-            f"{site.last_contact:%Y-%m-%d %H:%M:%S} UTC" if site.last_contact else "",
-        ]
-        for site in tree.sites
-    ]
-    _table(console, ["Site", "Parent", "State", "Last contact"], [], rows)
+    sites = fleet_view.completed(tree, reports)
+    _table(console, fleet_view.WORDS, fleet_view.FIGURES, fleet_view.site_rows(sites, reports))
 
     meters = [("(uplink)", uplink.link_bytes)] if uplink else []
-    meters += [(site.name, site.link_bytes) for site in tree.sites if site.link_bytes]
+    meters += [(site.name, site.link_bytes) for site in sites if site.link_bytes]
     _show_meters(console, meters)
+    budgets = [
+        ("(uplink)", uplink.budget if uplink else None),
+        *((s.name, s.budget) for s in sites),
+    ]
+    headings = ["Link", "Budget", "Resets", "Runs out"]
+    _table(console, headings, ["Used", "Limit"], fleet_view.budget_rows(budgets))
 
 
 def _show_meters(console: Console, meters: list[tuple[str, LinkBytes]]) -> None:
@@ -142,6 +141,9 @@ def _show_data(console: Console, status: dict[str, Any]) -> None:
     ]
     figures = ["Open rows", "Sealed rows", "Partitions", "Size"]
     _table(console, ["Stream"], [*figures, "Replica rows", "Replicas", "Replica size"], rows)
+    for one in status["set_aside"] or []:
+        what = f"commits {one['seq']} of {one['stream']} from {one['site']}"
+        console.print(plain(f"Set aside: {what}. {one['reason']}"), style="yellow")
 
 
 def _table(

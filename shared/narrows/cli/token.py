@@ -1,6 +1,5 @@
 """`narrows token`."""
 
-from collections.abc import Callable
 from typing import Any, get_args
 from urllib.parse import quote
 
@@ -24,10 +23,6 @@ def command() -> None:
     """Make, list and revoke a site's tokens. This needs its root token or an admin token."""
 
 
-def _at_a_site(function: Callable[..., None]) -> Callable[..., None]:
-    return options.url(options.token(options.ca(function)))
-
-
 @command.command()
 @click.argument("name")
 @click.option(
@@ -41,13 +36,27 @@ def _at_a_site(function: Callable[..., None]) -> Callable[..., None]:
 @click.option("--stream", "streams", multiple=True, help="Limit it to this stream. Repeatable.")
 @click.option("--site", help="The child that a link token speaks for. Default: NAME.")
 @click.option("--replace", is_flag=True, help="Revoke any token of this name, in the same step.")
-@_at_a_site
+@click.option(
+    "--link-share",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="The part of each link's budgets that its queries may use, such as 0.2.",
+)
+@click.option("--allow-partial", is_flag=True, help="By default, its queries may be partial.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Its queries' default time limit.")
+@click.option("--max-result-bytes", metavar="SIZE", help="Their default limit, such as 5MB.")
+@click.option("--max-link-bytes", metavar="SIZE", help="Their default limit on the links.")
+@options.at_a_site
 def create(
     name: str,
     scopes: tuple[Scope, ...],
     streams: tuple[str, ...],
     site: str | None,
     replace: bool,
+    link_share: float | None,
+    allow_partial: bool,
+    timeout: float | None,
+    max_result_bytes: str | None,
+    max_link_bytes: str | None,
     **at: Any,
 ) -> None:
     """Make a token and print it. The site keeps only a hash, so it cannot be shown again."""
@@ -58,14 +67,24 @@ def create(
             scopes=tuple(dict.fromkeys(scopes)),
             streams=streams or None,
             site=name if site is None and "link" in scopes else site,
+            link_share=link_share,
+            allow_partial=allow_partial,
+            timeout_s=timeout,
+            max_result_bytes=max_result_bytes,
+            max_link_bytes=max_link_bytes,
         )
     except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+        fault = error.errors()[0]
+        reason = ": ".join(
+            [*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ").rstrip(".")]
+        )
         raise BadInput(f"No token was made: {reason}.") from None
     headers = {} if replace else {"if-none-match": "*"}
     try:
         with Client(**at) as client:
-            answer = client._request("PUT", path, json=spec.model_dump(), headers=headers)
+            answer = client._request(
+                "PUT", path, json=spec.model_dump(mode="json"), headers=headers
+            )
     except StaleVersion:
         raise BadInput(f"There is a token {name!r}. Use another name, or --replace.") from None
     click.echo(secret)
@@ -74,14 +93,14 @@ def create(
 
 @command.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
-@_at_a_site
+@options.at_a_site
 def list_(as_json: bool, **at: Any) -> None:
     """Show each token's name and what it may do."""
     with Client(**at) as client:
         resources = client._request("GET", _TOKENS).json()["resources"]
     tokens = [
         {"name": each["name"]}
-        | {key: each["spec"][key] for key in ("scopes", "streams", "site")}
+        | {key: value for key, value in each["spec"].items() if key != "sha256"}
         | {"state": each["status"]["state"]}
         for each in resources
     ]
@@ -103,7 +122,7 @@ def list_(as_json: bool, **at: Any) -> None:
 
 @command.command()
 @click.argument("name")
-@_at_a_site
+@options.at_a_site
 def revoke(name: str, **at: Any) -> None:
     """End a token, and any link that it has opened."""
     with Client(**at) as client:

@@ -1,12 +1,16 @@
 """Positions in a stream, and what one site holds of another. Files play no part in either."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, GetCoreSchemaHandler
 
 from narrows.model.errors import BadInput
+
+_EARLIER_RUNS = 8
+_seq = attrgetter("seq")
 
 
 class Ranges(tuple[tuple[int, int], ...]):
@@ -51,6 +55,9 @@ class Ranges(tuple[tuple[int, int], ...]):
     def __and__(self, other: "Ranges") -> "Ranges":
         return self - (self - other)
 
+    def count_all(self) -> int:
+        return sum(last - first + 1 for first, last in self)
+
     def coarsened(self, most: int) -> "Ranges":
         """A superset of at most `most` ranges, made by closing the narrowest gaps."""
         gaps = [(self[i][1] + 1, self[i + 1][0] - 1) for i in range(len(self) - 1)]
@@ -75,8 +82,48 @@ class Position(NamedTuple):
         return cls(epoch, int(seq))
 
 
+class History(BaseModel, frozen=True):
+    """Which run of a site made each commit of a stream."""
+
+    runs: tuple[Position, ...] = ()
+    """The first commit of each."""
+    seq: int = 0
+
+    @property
+    def position(self) -> Position:
+        return self.position_of(self.seq)
+
+    def position_of(self, seq: int) -> Position:
+        run = max(0, bisect_right(self.runs, seq, key=_seq) - 1)
+        return Position(self.runs[run].epoch if self.runs else "", seq)
+
+    def has_passed(self, position: Position) -> bool:
+        """Whether `position` is in this history, and not in a lost or foreign one."""
+        return position.seq <= self.seq and self.position_of(position.seq) == position
+
+    def runs_of(self, commits: Ranges) -> tuple[Position, ...]:
+        """With a few before them, by which a history that forks earlier can be placed."""
+        first, last = (
+            bisect_right(self.runs, seq, key=_seq) for seq in (commits[0][0], commits[-1][1])
+        )
+        return self.runs[max(0, first - 1 - _EARLIER_RUNS) : last]
+
+    def commits_of(self, runs: Iterable[Position]) -> Ranges:
+        """The commits that this history shares with one that had these runs, one after another."""
+        theirs = dict(History(runs=tuple(sorted(runs, key=_seq)), seq=self.seq)._spans())
+        return Ranges(
+            (first, min(last, theirs[run][1]))
+            for run, (first, last) in self._spans()
+            if run in theirs
+        )
+
+    def _spans(self) -> list[tuple[Position, tuple[int, int]]]:
+        ends = [*(run.seq - 1 for run in self.runs[1:]), self.seq]
+        return [(run, (run.seq, end)) for run, end in zip(self.runs, ends, strict=False)]
+
+
 class Coverage(BaseModel, frozen=True):
-    """The rows of one origin's stream that its parent holds."""
+    """The rows of one origin's stream that a site above it holds."""
 
     ranges: Ranges = Ranges()
     positions: tuple[Position, ...] = ()

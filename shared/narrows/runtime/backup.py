@@ -40,10 +40,10 @@ Snapshot = Callable[[Path], Generator[Member, None, None]]
 """Gives, from a service's folder, what would start it again as it is now. It may block."""
 
 
-def small_files(folder: Path) -> Generator[Member, None, None]:
+def small_files(folder: Path, *, databases: bool = True) -> Generator[Member, None, None]:
     """The snapshot of a folder whose files are databases, or are replaced whole."""
     for path in sorted(folder.iterdir()):
-        if path.suffix == ".sqlite":
+        if path.suffix == ".sqlite" and databases:
             yield of_bytes(path.name, copy_of_database(path))
         elif path.suffix == ".json" or path.name == "FORMAT":
             yield of_bytes(path.name, path.read_bytes())
@@ -52,7 +52,10 @@ def small_files(folder: Path) -> Generator[Member, None, None]:
 def copy_of_database(path: Path) -> bytes:
     with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(":memory:")) as copy:
         live.backup(copy)
-        return copy.serialize()
+        image = bytearray(copy.serialize())
+    # These two bytes say that it has a write-ahead log, with which it would not open in memory.
+    image[18:20] = b"\x01\x01"
+    return bytes(image)
 
 
 def of_bytes(path: str, content: bytes) -> Member:

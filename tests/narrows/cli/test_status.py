@@ -9,6 +9,7 @@ from narrows.cli import main
 from tests.serving import Node, eventually, free_port, starter
 
 STREAM = "[red]vibration[/red] :smile: \x9b2J"
+NO_MANAGER = "No manager runs at this URL, so its part is not shown."
 
 datastore = APIRouter()
 
@@ -58,18 +59,18 @@ async def test_a_whole_site_and_a_lone_broker(node):
 
     everything = orjson.loads((await status(cloud.url, "--json")).output)
     assert everything["sites"][0]["link_bytes"]["up"]["control"] > 0
-    assert (len(everything["partitions"]), everything["unavailable"]) == (3, [])
+    assert (len(everything["partitions"]), everything["unavailable"]) == (3, [NO_MANAGER])
 
     shown = lines(await status(plant.url))
     assert f"Uplink to cloud at {cloud.url}: connected" in shown
-    assert shown[-1] == "No datastore runs at this URL, so its part is not shown."
+    assert shown[-2:] == [NO_MANAGER.replace("manager", "datastore"), NO_MANAGER]
 
 
 async def test_a_lone_datastore_with_a_token(node):
     site = await node("plant", ["datastore"], token="secret")
     refused = await status(site.url)
     assert (refused.exit_code, "--token" in refused.output) == (1, True)
-    assert "No broker runs" in lines(await status(site.url, "--token", "secret"))[-1]
+    assert "No broker runs" in lines(await status(site.url, "--token", "secret"))[-2]
 
 
 async def test_no_site():

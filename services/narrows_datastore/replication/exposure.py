@@ -1,0 +1,63 @@
+"""How much of this site's data exists nowhere else, by what its parent last said that it holds."""
+
+import threading
+import time
+from collections.abc import Iterator
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from pydantic import BaseModel
+
+from narrows.model.coverage import Ranges
+from narrows_datastore.storage.store import Store
+
+
+class _Copied(BaseModel, frozen=True):
+    ranges: Ranges = Ranges()
+    followed: bool = False
+    """The parent copies every partition."""
+
+
+class Exposure(Collector):
+    """Thread-safe."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._unsaved: set[str] = set()
+        saved = store.catalog.rows("SELECT stream, copied FROM exposure")
+        self._copied = {key: _Copied.model_validate_json(copied) for key, copied in saved}
+
+    def note(self, key: str, ranges: Ranges, *, followed: bool) -> None:
+        with self._lock:
+            if (copied := _Copied(ranges=ranges, followed=followed)) != self._copied.get(key):
+                self._copied[key] = copied
+                self._unsaved.add(key)
+
+    def save(self) -> None:
+        with self._lock:
+            unsaved, self._unsaved = self._unsaved, set()
+            rows = [(key, self._copied[key].model_dump_json()) for key in unsaved]
+        if rows:
+            with self._store.catalog.transaction() as db:
+                db.executemany("REPLACE INTO exposure VALUES (?, ?)", rows)
+
+    def collect(self) -> Iterator[Metric]:
+        rows, size, oldest_us = 0.0, 0.0, []
+        for key, stream in self._store.streams.items():
+            copied = self._copied.get(key, _Copied())
+            rows, size = rows + stream.head.rows, size + stream.head.size
+            for partition in stream.partitions:
+                if lacking := partition.ranges - copied.ranges:
+                    share = lacking.count_all() / partition.ranges.count_all()
+                    rows += share * partition.contents.rows
+                    size += share * partition.contents.size
+                    if copied.followed:
+                        oldest_us.append(partition.contents.spans[-1][1])
+        lag_s = max(0, time.time() - min(oldest_us) / 1e6) if oldest_us else 0
+        for name, meaning, value in (
+            ("uncopied_rows", "This site's rows that its parent does not hold.", round(rows)),
+            ("uncopied_bytes", "What those rows take here.", round(size)),
+            ("replication_lag_seconds", "The age of the oldest partition due to be copied.", lag_s),
+        ):
+            yield GaugeMetricFamily(f"narrows_{name}", meaning, value)

@@ -1,0 +1,141 @@
+"""One copied file, and what becomes of it as its origin's history goes on or is lost. No I/O."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
+from narrows.model.names import NANOS, RESERVED, fold
+from narrows.model.schema import Column, ColumnType, Identity, StreamSchema
+from narrows_datastore.storage.partition import Partition
+
+Origin = tuple[str, str]
+"""The site where rows were written, and a stream's folded name."""
+
+Lost = Literal["archived", "orphaned"]
+
+
+class Replica(Partition, frozen=True):
+    """Its file may also hold rows outside `ranges`. Those are out of date, and never read."""
+
+    stream: str
+    identity: Identity
+    tags: tuple[str, ...]
+    runs: tuple[Position, ...]
+    """The first commit of each of the origin's runs that its commits belong to, and a few before."""
+    copied: Position
+    """It holds its commits as they stood here."""
+    position: Position
+    overwrite_version: int
+    token: str = ""
+    """Of the offer that it came by, unless it has been merged with others."""
+    trimmed: bool = False
+    state: Literal["live"] | Lost = "live"
+    """Otherwise the origin has lost these commits. The archive of them that counts is its own
+    parent's, so a copy further up is orphaned: kept, but not read."""
+    lost_after: int = 0
+    """The origin's commits past this one were made after the loss."""
+    turn: int = 0
+    """Its place in the queue, if it is archived and on its way back to its origin."""
+
+
+@dataclass(frozen=True)
+class Held:
+    replicas: tuple[Replica, ...] = ()
+    complete_until: int | None = None
+
+    @cached_property
+    def live(self) -> list[Replica]:
+        return [replica for replica in self.replicas if replica.state == "live"]
+
+    @cached_property
+    def archive(self) -> list[Replica]:
+        return [replica for replica in self.replicas if replica.state == "archived"]
+
+    @cached_property
+    def returning(self) -> list[Replica]:
+        return sorted((one for one in self.archive if one.turn), key=lambda one: one.turn)
+
+    @cached_property
+    def schema(self) -> StreamSchema | None:
+        readable = self.live + self.archive
+        return schema_of(readable) if readable else None
+
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        if not (live := self.live):
+            return None
+        latest = dict(sorted(replica.position for replica in live))
+        return Coverage(
+            ranges=Ranges.union(replica.ranges for replica in live),
+            positions=tuple(Position(*pair) for pair in latest.items()),
+            overwrite_version=min(replica.overwrite_version for replica in live),
+        )
+
+
+def judged(replica: Replica, verdict: Verdict) -> Replica | None:
+    """The replica as the verdict leaves it: the same object if unchanged, and None if all stale."""
+    assert verdict.position is not None
+    if not (ranges := replica.ranges - verdict.stale):
+        return None
+    before = (replica.ranges, replica.position.epoch, replica.overwrite_version)
+    if before == (ranges, verdict.position.epoch, verdict.overwrite_version):
+        return replica
+    vouched = {"position": verdict.position, "overwrite_version": verdict.overwrite_version}
+    return cut(replica, ranges).model_copy(update=vouched)
+
+
+def reconciled(
+    replica: Replica, history: History, if_lost: Lost, lost_after: int
+) -> Replica | None:
+    """The replica, now that its origin's history is known to be this one.
+
+    That may be shorter than before, after a restore, or longer again, once a mistake is undone.
+    """
+    if lost := replica.ranges - history.commits_of(replica.runs):
+        if replica.state != "live" and lost == replica.ranges:
+            return replica
+        state = if_lost if replica.state == "live" else replica.state
+        return cut(replica, lost).model_copy(update={"state": state, "lost_after": lost_after})
+    if history.has_passed(replica.position):
+        back = {"state": "live", "turn": 0}
+        return replica if replica.state == "live" else replica.model_copy(update=back)
+    if history.has_passed(replica.copied):
+        as_copied = {"position": replica.copied, "overwrite_version": replica.copied.seq}
+        return replica.model_copy(update={**as_copied, "state": "live", "turn": 0})
+    # It may lack rows that a lost commit had moved away, and which the origin has again.
+    return None
+
+
+def last_shared(replicas: Iterable[Replica], history: History) -> int:
+    """The last commit that `history` is known to share with the one that these were copied from."""
+    runs = {run for replica in replicas if replica.state == "live" for run in replica.runs}
+    return max((last for _, last in history.commits_of(runs)), default=0)
+
+
+def cut(replica: Replica, ranges: Ranges) -> Replica:
+    if ranges == replica.ranges:
+        return replica
+    return replica.model_copy(update={"ranges": ranges, "trimmed": True})
+
+
+def schema_of(replicas: Sequence[Replica]) -> StreamSchema:
+    """From the files themselves, since the origin's schema may by now be of another history."""
+    columns = dict.fromkeys(column for replica in replicas for column in replica.contents.columns)
+    return make_schema(
+        replicas[0].stream,
+        replicas[0].identity,
+        dict.fromkeys(tag for replica in replicas for tag in replica.tags),
+        [(name, kind) for name, kind in columns if name not in RESERVED and kind != "SMALLINT"],
+    ).model_copy(update={"nanos": any(name == NANOS for name, _ in columns)})
+
+
+def make_schema(
+    name: str, identity: Identity, tags: Iterable[str], typed: Iterable[tuple[str, ColumnType]]
+) -> StreamSchema:
+    columns = {fold(tag): Column(name=tag, type="VARCHAR", role="tag") for tag in tags}
+    for column, kind in typed:
+        if fold(column) not in columns or kind == "DOUBLE":
+            columns[fold(column)] = Column(name=column, type=kind)
+    return StreamSchema(name=name, identity=identity, columns=tuple(columns.values()))
