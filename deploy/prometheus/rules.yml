@@ -52,6 +52,20 @@ groups:
         annotations:
           summary: "A copy from {{ $labels.child }} to {{ $labels.site }} makes no progress."
 
+      - alert: NarrowsBudgetRunningOut
+        expr: min by (site, period) (narrows_link_budget_lasts_seconds) < +Inf
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "At this rate, {{ $labels.site }} spends its budget for the {{ $labels.period }} before it resets."
+
+      - alert: NarrowsBudgetStopsQueries
+        expr: max by (site) (narrows_link_stopped{purpose="query"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The budget of {{ $labels.site }} has no room for queries. See `narrows allow`."
+
       - alert: NarrowsDiskFilling
         expr: |
           predict_linear(site_service:narrows_disk_free_bytes:min[1h], 6 * 3600) < 0

@@ -1,6 +1,7 @@
 """A relay in a thread of its own, for blocking code to put between a site and its parent."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Coroutine
 from typing import Any, Protocol, Self, TypeVar
@@ -24,12 +25,15 @@ class Wire:
     `up` counts the TCP payload passed on to the target, and `down` that passed back.
     """
 
-    def __init__(self, target: Target | str) -> None:
+    def __init__(
+        self, target: Target | str, bits_per_s: float = math.inf, round_trip_s: float = 0
+    ) -> None:
         self.target_url = target if isinstance(target, str) else target.url_of("broker")
         self.stalled = threading.Event()
         parts = urlsplit(self.target_url)
         address = (parts.hostname or HOST, parts.port or 80)
-        self._relay = Relay(address, Line(), Line(), Clock(), on_stall=self.stalled.set)
+        up, down = (Line(bits_per_s, round_trip_s / 2) for _ in range(2))
+        self._relay = Relay(address, up, down, Clock(), on_stall=self.stalled.set)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="wire", daemon=True)
         self._thread.start()
@@ -61,6 +65,10 @@ class Wire:
     def mend(self) -> None:
         """End a cut or a stall. What a stall held back is delivered."""
         self._run(self._mend())
+
+    def strand(self) -> None:
+        """Leave present connections half open. New ones work."""
+        self._loop.call_soon_threadsafe(self._relay.strand)
 
     def stall_after(self, more_bytes: int) -> None:
         """Pass on exactly this many more upward bytes, then hold the rest and set `stalled`."""

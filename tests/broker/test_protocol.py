@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from narrows.model.link import CATALOG, FRAGMENT, MAX_MESSAGE_BYTES, TRANSFER
 from narrows_broker.exchanges import FRAME_BYTES, MAX_STREAMS, STREAM_WINDOW_BYTES
+from narrows_broker.gate import Gate
 from narrows_broker.meter import Meter
 from narrows_broker.protocol import MISSED_HEARTBEATS, LinkProtocol
 from narrows_broker.uplink import redial_delay_s
@@ -22,10 +23,10 @@ from tests.broker.fakes import noise
 class Wire:
     """A link with a rate, a delay and a queue without end, as TCP's buffers nearly are."""
 
-    def __init__(self, bits_per_s=1e9, round_trip_s=0.0):
+    def __init__(self, bits_per_s=1e9, round_trip_s=0.0, gate=None):
         self.meter = Meter()
         self.parent = LinkProtocol("parent", self.meter)
-        self.child = LinkProtocol("child", Meter())
+        self.child = LinkProtocol("child", Meter(), gate)
         self.now = 0.0
         self.asked = deque()
         self.read = {}
@@ -43,6 +44,10 @@ class Wire:
                     self._free_at[sender] = sent
                     arrival = (sent + self._delay_s, next(self._order), receiver, outgoing.data)
                     heapq.heappush(self._in_flight, arrival)
+            pause_s = self.child.pause_s(self.now)
+            if pause_s and not (self._in_flight and self._in_flight[0][0] < self.now + pause_s):
+                self.now += pause_s + 1e-9
+                continue
             if not self._in_flight:
                 return
             self.now, _, receiver, data = heapq.heappop(self._in_flight)
@@ -99,6 +104,30 @@ def test_on_a_thin_link_bulk_fills_it_and_a_query_barely_waits():
         waits.append(wire.now - asked_at)
     assert max(waits) < 2 * 0.6
     assert 8 * len(wire.read[bulk]) / (wire.now - began) > 0.9e6
+
+
+def test_a_rate_limit_holds_bulk_and_lets_a_small_query_pass():
+    gate = Gate()
+    gate.bytes_per_s = 8000
+    wire = Wire(round_trip_s=0.05, gate=gate)
+    began, bulk = wire.now, wire.download(TRANSFER, noise(2**20))
+    waits = []
+    while not bulk.inbox_ended:
+        asked_at, query = wire.now, wire.download(FRAGMENT, b"answer")
+        wire.run(until=lambda query=query: query.inbox_ended)
+        waits.append(wire.now - asked_at)
+    assert max(waits) < 0.06
+    assert 0.5 * 8000 < len(wire.read[bulk]) / (wire.now - began) < 8000
+
+
+def test_many_small_answers_keep_to_the_rate_limit_too():
+    gate = Gate()
+    gate.bytes_per_s = 8000
+    wire = Wire(gate=gate)
+    for number in range(100):
+        wire.download(FRAGMENT, noise(8000, number))
+    wire.run()
+    assert 95 < wire.now < 110
 
 
 def test_on_a_fast_link_the_window_grows():

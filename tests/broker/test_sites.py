@@ -17,6 +17,7 @@ from tests.broker.fakes import FakeDatastore, Wan
 from tests.serving import Node, eventually, free_port
 
 HELLO = {"protocol": 1, "site": "plant", "identity": "a", "heartbeat_s": 10}
+STANDING = {"clock": 0, "parents_clock": 0}
 
 
 async def below(node):
@@ -130,6 +131,8 @@ async def test_a_full_disk_takes_no_link_down(broker, monkeypatch, caplog):
         (HELLO | {"site": "a\x1b[2J"}, "control character"),
         (HELLO | {"heartbeat_s": 0}, "heartbeat_s"),
         (HELLO | {"sites": [["a", "b", True]] * 1001}, "at most 1000"),
+        (HELLO | {"standing": STANDING | {"clock": 1e300}}, "clock"),
+        (HELLO | {"standing": STANDING | {"usage": {"total": 2**63}}}, "out of range"),
         ("hello?", "Invalid JSON"),
     ],
 )

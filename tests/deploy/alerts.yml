@@ -42,6 +42,33 @@ tests:
           - exp_labels: {site: mute, severity: warning}
             exp_annotations: {summary: "mute is linked but sends no metrics. Look at its manager."}
 
+  - name: a budget is forecast to run out, and then stops queries
+    interval: 1m
+    input_series:
+      - series: narrows_link_budget_lasts_seconds{site="greedy", period="month"}
+        values: 90000-60x40
+      - series: narrows_link_budget_lasts_seconds{site="frugal", period="month"}
+        values: >-
+          Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf
+          Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf
+      - series: narrows_link_stopped{site="greedy", purpose="query"}
+        values: 0x30 1x10
+      - series: narrows_link_stopped{site="frugal", purpose="replication"}
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 20m, alertname: NarrowsBudgetRunningOut, exp_alerts: []}
+      - {eval_time: 20m, alertname: NarrowsBudgetStopsQueries, exp_alerts: []}
+      - eval_time: 35m
+        alertname: NarrowsBudgetRunningOut
+        exp_alerts:
+          - exp_labels: {site: greedy, period: month, severity: warning}
+            exp_annotations: {summary: "At this rate, greedy spends its budget for the month before it resets."}
+      - eval_time: 35m
+        alertname: NarrowsBudgetStopsQueries
+        exp_alerts:
+          - exp_labels: {site: greedy, severity: critical}
+            exp_annotations: {summary: "The budget of greedy has no room for queries. See `narrows allow`."}
+
   - name: a transfer stalls here or below
     interval: 1m
     input_series:

@@ -67,6 +67,8 @@ def test_a_running_fleet_has_every_metric_and_fills_every_panel(tmp_path, start_
         addresses = [cloud.url_of(service).removeprefix("http://") for service in SERVICES]
         prometheus = start_prometheus(addresses, rules=RULES_FILE)
         fleet.wait()
+        policy = f"{cloud.url_of('manager')}/v1/resources/link-policy/all"
+        http.put(policy, json={"monthly_budget": "5GB"}).raise_for_status()
 
         def has_series(query, labels):
             answer = http.get(f"{prometheus.url}/api/v1/query", params={"query": query})

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
@@ -58,6 +59,35 @@ def ingest(rows: int, as_json: bool) -> None:
         "ratio": round(ours / peers[0], 2) if peers else None,
     }
     click.echo(json.dumps(report, indent=2) if as_json else _text(report))
+
+
+@command.command()
+@click.option(
+    "--idle-minutes",
+    type=click.IntRange(1, 1440),
+    default=2,
+    show_default=True,
+    help="How long to watch an idle link.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def link(idle_minutes: int, as_json: bool) -> None:
+    """Priority, a half-open link, an idle day and a budget, over TLS and an emulated WAN."""
+    from narrows_loadgen.bench.link import greed, half_open, idle, priority
+
+    click.echo(f"Measuring for {idle_minutes} minutes or a little more...", err=True)
+    with scratch_folder("narrows-bench-") as folder, ThreadPoolExecutor() as pool:
+        # These two only wait, so they can share the machine with the others.
+        idling = pool.submit(idle, folder / "idle", idle_minutes)
+        stranded = pool.submit(half_open, folder / "half-open")
+        parts = {"greed": greed(folder / "greed"), "priority": priority(folder / "priority")}
+        parts |= {"half_open": stranded.result(), "idle": idling.result()}
+    if as_json:
+        click.echo(json.dumps({"machine": _machine(), **parts}, indent=2))
+        return
+    click.echo(_machine())
+    for part, figures in parts.items():
+        for name, value in figures.items():
+            click.echo(f"{part:<11}{name:<28}{value:>8.2f}")
 
 
 def _machine() -> str:

@@ -40,6 +40,7 @@ class Relay:
         self._target = target
         self._clock = clock
         self._on_stall = on_stall
+        self._strandings = 0
         self._silences: set[str] = set()
         self._changed = asyncio.Event()
         self._connections: set[asyncio.Task[None]] = set()
@@ -78,6 +79,10 @@ class Relay:
         """Pass on exactly this many more upward bytes, then hold the rest and call `on_stall`."""
         self.up.stall_at = self.up.passed + more_bytes
         self._changed.set()
+
+    def strand(self) -> None:
+        """Present connections pass nothing more, not even their end, as after a NAT's restart."""
+        self._strandings += 1
 
     def begin_silence(self, cause: str) -> None:
         """Hold everything back and tell neither end, until every cause has ended.
@@ -131,9 +136,12 @@ class Relay:
     async def _deliver(
         self, direction: Direction, flight: _Flight, sink: asyncio.StreamWriter
     ) -> None:
+        strandings = self._strandings
         while True:
             arrival, chunk = await flight.get()
             await self._clock.sleep_until(arrival)
+            if strandings != self._strandings:
+                continue
             if not chunk:
                 await self._admit(direction, 0)
                 sink.write_eof()
