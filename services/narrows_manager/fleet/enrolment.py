@@ -111,7 +111,7 @@ class Enrolment:
         invitation = next((each for each in known if each.invite.sha256 == sha256), None)
         if invitation is None:
             raise BadInput(
-                f"The parent does not know this code. A later one may have replaced it. {_ASK_AGAIN}"
+                f"The parent does not know this code. It may have been replaced. {_ASK_AGAIN}"
             )
         if invitation.used_by not in (None, join.sha256):
             raise Conflict(f"The code has been used by another box. {_ASK_AGAIN}")
