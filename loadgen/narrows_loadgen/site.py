@@ -214,7 +214,9 @@ class Site:
                 child._wait_linked()
 
     def _can_link(self) -> bool:
-        if self.above is None or (isinstance(self.parent, Wire) and not self.parent.passable):
+        if self.above is None or self.parent is None:
+            return False
+        if isinstance(self.parent, Wire) and not self.parent.passable:
             return False
         return self._server("broker").running and self.above._server("broker").running
 

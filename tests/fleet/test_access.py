@@ -256,10 +256,12 @@ def test_a_link_token_speaks_for_one_site_and_those_below_it_until_it_is_revoked
     impostor.kill()
 
     smuggled = fleet.start("plant-b", parent=plant, wait=False)
-    eventually(lambda: "claims 'plant-b' below it" in (plant.links().uplink.error or ""))
-    assert not any(site.connected for site in cloud.links().sites)
+    smuggled.wait_ready()
+    eventually(lambda: "'plant-b' has a link token" in (smuggled.links().uplink.error or ""))
+    eventually(lambda: [site.name for site in cloud.links().sites] == ["line", "plant-a"])
+    assert "plant-a' has disconnected" not in cloud.log()
+    assert cloud.client.query("SELECT _site FROM m")["rows"] == [["line"]]
     smuggled.kill()
-    plant.wait()
 
     cloud.http.delete(f"{cloud.url}/v1/resources/token/a").raise_for_status()
     eventually(lambda: "refused the token" in (plant.links().uplink.error or ""))

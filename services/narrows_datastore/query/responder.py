@@ -121,7 +121,7 @@ class Responder:
                 own |= await self._own(accounts, ours)
             else:
                 await asyncio.to_thread(_offer_oldest, accounts)
-            told = await asyncio.to_thread(self._close, accounts, view, key, about, terms, below)
+            told = await asyncio.to_thread(self._close, accounts, view, key, ask, terms, below)
             if told.origins or told.archive:
                 answer.streams[key] = told
             if any(isinstance(one, OwnAccount) and one.has_earned_a_seal() for one in accounts):
@@ -159,10 +159,11 @@ class Responder:
         accounts: Sequence[Account],
         view: View,
         key: str,
-        about: StreamAsk,
+        ask: Ask,
         terms: Terms,
         below: FromBelow,
     ) -> StreamAnswer:
+        about, told_all = ask.streams[key], bool(ask.fragments) or ask.room != 0
         stream, told = view.streams.get(key), StreamAnswer()
         history, claims = stream.history if stream else History(), terms.above.get((view.site, key))
         doubted = any(not history.has_passed(p) for claim in claims or () for p in claim.positions)
@@ -177,7 +178,9 @@ class Responder:
         for account in accounts:
             account.record_shipping()
             if isinstance(account, OwnAccount):
-                self._books.exposure.note(key, account.copied, followed=about.threshold == 0)
+                # A request for verdicts alone may overtake a copy, and tell of an older coverage.
+                if told_all:
+                    self._books.exposure.note(key, account.copied, followed=about.threshold == 0)
                 answer = account.answer(history if doubted else None)
             else:
                 answer = account.answer(below.vouched[account.site, key].history)

@@ -23,7 +23,7 @@ class Replica(Partition, frozen=True):
     identity: Identity
     tags: tuple[str, ...]
     runs: tuple[Position, ...]
-    """The first commit of each of the origin's runs that its commits belong to, and a few before."""
+    """The first commit of each run that its commits belong to, and of a few runs before."""
     copied: Position
     """It holds its commits as they stood here."""
     position: Position
