@@ -16,9 +16,6 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp narrows \
     && install -d -o narrows -g narrows authority cloud edge-a edge-b kafka redis prometheus grafana
 COPY --from=build /opt/narrows /opt/narrows
 ENV PATH=/opt/narrows/bin:$PATH NARROWS_DATA=/data NARROWS_LISTEN=0.0.0.0:8420
-# The event loop looks names up in half of these threads. With the default of 4, two names that
-# are slow to fail, such as those of stopped containers, hold up every other.
-ENV UV_THREADPOOL_SIZE=64
 USER 10001:10001
 EXPOSE 8420
 HEALTHCHECK --interval=10s --timeout=10s --start-period=5m \

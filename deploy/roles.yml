@@ -78,5 +78,6 @@ services:
   traffic:
     extends: narrows
     profiles: [traffic]
-    entrypoint: [narrows, loadgen, factory, --token=@/secrets/site/token, --ca=/secrets/site/ca.pem]
+    entrypoint:
+      [narrows, loadgen, factory, --wait=2m, --token=@/secrets/site/token, --ca=/secrets/site/ca.pem]
     healthcheck: {disable: true}

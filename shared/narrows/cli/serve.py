@@ -1,6 +1,7 @@
 """`narrows serve`."""
 
 import logging
+import os
 import signal
 import sys
 from pathlib import Path
@@ -36,6 +37,9 @@ def command(config: Path | None, **flags: Any) -> None:
     """
     # Recovery is safe to interrupt, and a container's first process would ignore the signal.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # The event loop looks names up in half of these threads. With the default of 4, two names that
+    # are slow to fail, such as those of stopped containers, hold up every other.
+    os.environ.setdefault("UV_THREADPOOL_SIZE", "64")
 
     from narrows.runtime.app import open_app
     from narrows.runtime.logs import start_logging

@@ -3,6 +3,7 @@
 import logging
 import os
 import queue
+import socket
 import sys
 import threading
 from contextlib import suppress
@@ -54,8 +55,8 @@ def start_logging(settings: Settings) -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """websockets lets this escape when a proxy hangs up. The broker reports that once."""
-    return not (record.exc_info and isinstance(record.exc_info[1], EOFError))
+    """Libraries let these escape when a proxy hangs up or a name fails. Both are reported once."""
+    return not (record.exc_info and isinstance(record.exc_info[1], EOFError | socket.gaierror))
 
 
 def _escape(_: object, __: str, event: EventDict) -> EventDict:
