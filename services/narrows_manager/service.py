@@ -63,7 +63,9 @@ def create(context: Context) -> Service:
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         loops = [set_gauges(), announcer.run(), usage.run(), fleet.settings.run()]
-        loops += [reports.run(), fleet.reconciler.run()] if peers.has("broker") else []
+        if peers.has("broker"):
+            loops += [reports.keep_in(context.folder / "reports.json"), reports.run()]
+            loops += [fleet.reconciler.run()]
         loops += [health.watch("redis", store.check)] if settings.redis_url else []
         loops += [health.watch("prometheus", source.check)] if settings.prometheus_url else []
         try:

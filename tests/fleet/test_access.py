@@ -21,7 +21,8 @@ from tests.support.live import degraded, eventually, run
 
 ROOT = "rööt secret"
 SCOPES = ("read", "write", "admin", "link")
-ANYONE = {"/healthz", "/readyz"}
+# What each answers with no token. Joining needs a code in its place.
+ANYONE = {"/healthz": 200, "/readyz": 200, "/v1/join": 400}
 # Written out here, so that the document is not its own oracle. Admin may do them all.
 ALLOWED = {
     "/api/v2/write": {"write"},
@@ -41,6 +42,17 @@ ALLOWED = {
     "/metrics": {"read"},
     "/v1/resources/{kind}": {"admin"},
     "/v1/resources/{kind}/{name}": {"admin"},
+    "/v1/backup": {"admin"},
+    "/v1/archives": {"read"},
+    "DELETE /v1/archives": {"admin"},
+    "/v1/archives/send-back": {"admin"},
+    "/v1/fleet/invitations": {"admin"},
+    "/v1/fleet/retirements": {"admin"},
+    "/v1/fleet/plan": {"admin"},
+    "/v1/fleet/sites": {"admin"},
+    "/v1/fleet/rotations": {"admin"},
+    "/v1/fleet/status": {"admin"},
+    "/v1/fleet/logs": {"admin"},
 }
 
 
@@ -80,14 +92,15 @@ def dial(site, token, **options):
         return refusal.response.status_code
 
 
-def test_every_route_but_health_refuses_a_missing_or_wrongly_scoped_token(site, tokens, http):
+def test_every_guarded_route_refuses_a_missing_or_wrongly_scoped_token(site, tokens, http):
     paths = site.http.get(f"{site.url}/openapi.json").json()["paths"]
-    assert paths.keys() == ALLOWED.keys() | ANYONE
+    assert paths.keys() == {route.split()[-1] for route in ALLOWED} | ANYONE.keys()
     for template, operations in paths.items():
         path = re.sub(r"\{\w+\}", "absent", template)
         for method, operation in operations.items():
             stated = {scope for one in operation["security"] for scope in one["token"]}
-            assert stated == ALLOWED.get(template, set()), (method, template)
+            expected = ALLOWED.get(f"{method.upper()} {template}", ALLOWED.get(template, set()))
+            assert stated == expected, (method, template)
             served = 0
             for url in urls(site):
 
@@ -99,7 +112,7 @@ def test_every_route_but_health_refuses_a_missing_or_wrongly_scoped_token(site, 
                     continue  # Another process has this route.
                 served += 1
                 if template in ANYONE:
-                    assert status(None) == status("wrong") == 200
+                    assert status(None) == status("wrong") == ANYONE[template]
                     continue
                 assert status(None) == status("wrong") == 401, (method, template)
                 for scope, token in tokens.items():

@@ -7,7 +7,7 @@ import pytest
 
 from narrows_loadgen.wire import Wire
 from tests.support.generated import Queries, Rows, as_table
-from tests.support.live import eventually, metric, replicas, set_policy, write_table
+from tests.support.live import copy_up, eventually, metric, replicas, set_policy, write_table
 from tests.support.live import run as command
 from tests.support.oracle import TAGS, Oracle
 
@@ -142,7 +142,7 @@ def test_after_a_plant_is_restored_from_an_old_backup_and_written_to_again(fleet
 
     for _ in range(3):
         run.write(flush=True)
-    eventually(lambda: metric(plant, "narrows_uncopied_rows") == 0)
+    copy_up(plant)
     run.check(5)
     plant.kill()
     # These rows never leave the plant, so they are lost with it.

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from narrows_loadgen.wire import Wire
-from tests.support.live import ask, eventually, metric, replicas, run
+from tests.support.live import ask, copy_up, eventually, replicas, run
 
 
 def succeeds(*arguments, **variables):
@@ -27,11 +27,6 @@ def archived(site):
 
 def values(site, sql):
     return [row[0] if len(row) == 1 else row for row in site.client.query(sql)["rows"]]
-
-
-def copy_up(plant):
-    plant.client.flush()
-    eventually(lambda: metric(plant, "narrows_uncopied_rows") == 0)
 
 
 def replace_box(plant, backup=None, **settings):
@@ -174,7 +169,7 @@ def test_series_rows_merge_in_the_order_in_which_they_were_written(pair, tmp_pat
     write("m b=3 30", "m a=3 40")
     plant.kill()
     plant.parent = wire
-    plant.restart(parent_may=" ")
+    plant.restart(parent_may="none")
 
     sql = "SELECT epoch(time), a, b FROM m ORDER BY 1"
     refused = ask(cloud, sql).json()

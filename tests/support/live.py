@@ -58,3 +58,11 @@ def eventually(condition, patience_s=90):
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(0.05)
     return outcome
+
+
+def copy_up(plant):
+    def is_copied():
+        plant.client.flush()  # A row about the link may arrive at any time.
+        return metric(plant, "narrows_uncopied_rows") == 0
+
+    eventually(is_copied)
