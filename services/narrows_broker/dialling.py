@@ -127,8 +127,9 @@ class Dialled:
 def _rejection(status: int) -> LinkError:
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return Refused(
-            f"The parent refused the token ({status}). Make one there with `narrows token create "
-            "SITE --scope link`, and set parent_token to it."
+            f"The parent refused the token ({status}). If this site has joined, run `narrows "
+            "invite SITE --take-over` there, and join again with its code. Otherwise make a token "
+            "there with `narrows token create SITE --scope link`, and set parent_token to it."
         )
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return LinkError(f"The parent answered {status}. Its broker may be down.")

@@ -14,6 +14,8 @@ from narrows.model.errors import BadInput, NarrowsError
 from narrows.model.names import printable
 from narrows.runtime.folder import sync_folder
 
+_COMPRESSED = (".gz", ".tgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".tzst", ".lz4", ".zip")
+
 
 @click.command("backup")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
@@ -25,6 +27,8 @@ def backup(file: Path, **at: Any) -> None:
 
     FILE is replaced only once the new backup is whole and has been checked.
     """
+    if file.suffix.lower() in _COMPRESSED:
+        raise BadInput(f"A backup is a plain tar archive, not {file.suffix}. End its name in .tar.")
     file = file.absolute()
     try:
         with (

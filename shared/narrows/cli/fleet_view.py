@@ -64,9 +64,13 @@ def span(seconds: float) -> str:
 def _state(site: Site, figures: Mapping[str, Mapping[str, int]]) -> str:
     degraded = [name for name, flag in figures.get("degraded", {}).items() if flag]
     notes = ["connected" if site.connected else "down"]
-    notes += [f"{' and '.join(site.stopped)} held back"] if site.stopped else []
+    notes += [f"{_listed(site.stopped)} held back"] if site.stopped else []
     notes += [f"degraded: {', '.join(degraded)}"] if degraded and site.connected else []
     return "; ".join(notes)
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _last_contact(site: Site) -> str:

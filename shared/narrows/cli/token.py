@@ -7,6 +7,7 @@ import click
 import httpx
 import orjson
 from pydantic import ValidationError
+from rich.filesize import decimal
 
 from narrows.cli import options, terminal
 from narrows.client import Client
@@ -113,10 +114,12 @@ def list_(as_json: bool, **at: Any) -> None:
             ", ".join(token["scopes"]),
             token["site"] or ", ".join(token["streams"] or ["(every stream)"]),
             token["state"],
+            f"{100 * token['link_share']:g}%" if token["link_share"] else "",
+            _query_defaults(token),
         ]
         for token in tokens
     ]
-    table = terminal.table(["Name", "Scopes", "For", "State"], [], rows)
+    table = terminal.table(["Name", "Scopes", "For", "State", "Share", "Query defaults"], [], rows)
     terminal.console().print(table if rows else "No tokens, other than the root token.")
 
 
@@ -132,6 +135,15 @@ def revoke(name: str, **at: Any) -> None:
         except NotFound:
             raise NotFound(f"There is no token {name!r}. See `narrows token list`.") from None
     _warn_if_pending(answer)
+
+
+def _query_defaults(token: dict[str, Any]) -> str:
+    words = ["allow partial"] if token["allow_partial"] else []
+    words += [f"timeout {token['timeout_s']:g} s"] if token["timeout_s"] else []
+    for what in ("result", "link"):
+        if size := token[f"max_{what}_bytes"]:
+            words.append(f"max {what} {decimal(size)}")
+    return ", ".join(words)
 
 
 def _path(name: str) -> str:
