@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import get_args
 
-from pydantic import ByteSize
+from rich.filesize import decimal
 
 from narrows.algorithms.budget import Ledger, Span
 from narrows.model.link import MANAGE, Budget, Purpose
@@ -100,8 +100,7 @@ class Account(Gate):
 
 
 def in_words(span: Span) -> str:
-    size = ByteSize(span.budget).human_readable(decimal=True)
-    return f"{'daily' if span.name == 'day' else 'monthly'} budget ({size})"
+    return f"{'daily' if span.name == 'day' else 'monthly'} budget ({decimal(span.budget)})"
 
 
 def remedy(span: Span, site: str, token: str | None = None) -> str:

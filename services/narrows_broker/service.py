@@ -8,7 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response, WebSocket
 from prometheus_client import Counter
 
-from narrows.model.link import Sites
+from narrows.model.link import Budget, Sites
+from narrows.model.link_policy import SUPPOSED_BUDGET_PATH, LinkPolicy
 from narrows.runtime.auth import needs
 from narrows.runtime.http import MAX_WAIT_S, long_poll
 from narrows.runtime.relay import RELAY_PATH
@@ -58,7 +59,17 @@ def create(context: Context) -> Service:
             await long_poll(request, tree.changed_since(after, wait_s))
         uplink = dialler.status() if dialler else None
         below = accounts.sites()
-        return Sites(site=settings.site, sites=below, uplink=uplink, version=tree.version)
+        return Sites(
+            site=settings.site,
+            sites=below,
+            uplink=uplink,
+            version=tree.version,
+            disowned=list(tree.disowned),
+        )
+
+    @router.post(SUPPOSED_BUDGET_PATH, include_in_schema=False)
+    async def supposed_budget(policy: LinkPolicy) -> Budget:
+        return uplink.budget_under(policy) if uplink else Budget()
 
     @router.post(RELAY_PATH, response_class=Response, include_in_schema=False)
     async def relay(

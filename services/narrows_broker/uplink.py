@@ -69,6 +69,7 @@ class Dialler:
         self._connected_at: float | None = None
         self._greeted_at: datetime | None = None
         self._error: str | None = None
+        self._calls_while_spent = 0
 
     def status(self) -> Uplink:
         return Uplink(
@@ -97,7 +98,7 @@ class Dialler:
             if self._connected_at is not None:
                 if time.monotonic() - self._connected_at > _STEADY_S:
                     outage_began = time.monotonic()
-                self._connected_at = None
+                self._connected_at, self._calls_while_spent = None, 0
                 self._tree.heed([], {})
             if refused := isinstance(failure, Refused):
                 self._events.record(self._tree.site, "refused", str(failure))
@@ -110,10 +111,11 @@ class Dialler:
             await self._wait_while_spent()
 
     async def _wait_while_spent(self) -> None:
-        """Until it is time to ask for an allowance, or the budget has room again."""
+        """Until it is time to ask for new terms, or the budget has room again."""
         account = self._account
         account.review()
-        due = account.next_call()
+        due = account.next_call(self._calls_while_spent)
+        self._calls_while_spent = self._calls_while_spent + 1 if "control" in account.stopped else 0
         while "control" in account.stopped and (left := (due - account.now()).total_seconds()) > 0:
             await self._tree.changed_since(self._tree.version, left)
 

@@ -4,8 +4,9 @@ import math
 import time
 from datetime import UTC, datetime, timedelta
 
-from narrows.algorithms.budget import reconcile
-from narrows.model.link_policy import Terms, Usage
+from narrows.algorithms.budget import Ledger, reconcile
+from narrows.model.link import Budget
+from narrows.model.link_policy import LinkPolicy, Terms, Usage
 from narrows_broker import account
 from narrows_broker.account import Account, OnStage
 from narrows_broker.exchanges import Exchange
@@ -79,8 +80,13 @@ class UplinkAccount(Account):
         if self.link and self._has_news():
             self.link.tell(Kind.STANDING, written(self.standing()))
 
-    def next_call(self) -> datetime:
-        return self._ledger.next_call(self.now())
+    def next_call(self, calls_made: int) -> datetime:
+        return self._ledger.next_call(self.now(), calls_made)
+
+    def budget_under(self, policy: LinkPolicy) -> Budget:
+        """How the link would stand with `policy`, once its allowances have lapsed."""
+        usage = Usage(charged=self.books.usage.charged)
+        return Budget(periods=Ledger(usage, policy).periods(self.now()))
 
     def standing(self) -> Standing:
         """What to tell the parent, which is taken as told."""

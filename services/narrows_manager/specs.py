@@ -26,8 +26,12 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(problem="a key appears twice", problem_mark=node.start_mark)
+        seen = set()
+        for key_node, _ in node.value:
+            if (key := self.construct_object(key_node)) in seen:
+                problem = f"the key {str(key)[:60]!r} appears twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key_node.start_mark)
+            seen.add(key)
         return mapping
 
 

@@ -96,7 +96,7 @@ async def test_purposes_stop_in_turn_and_a_refusal_costs_nothing(link):
 
     before = (await link.site()).link_bytes.down["query"]
     refusal = await link.exhaust()
-    for words in ("daily budget (4.0MB)", "2031-05-21T00:00:00Z", "narrows allow plant SIZE"):
+    for words in ("daily budget (4.0 MB)", "2031-05-21T00:00:00Z", "narrows allow plant SIZE"):
         assert words in refusal
     with request_ids.working_on("a-user"):
         assert "no room left for query" in await link.exhaust(CATALOG)
@@ -139,14 +139,36 @@ async def test_a_spent_link_hangs_up_and_returns_for_an_allowance_or_the_reset(l
     await link.reaches([])
 
 
-async def test_a_child_that_has_hung_up_calls_in_for_its_parents_allowance(link, monkeypatch):
-    monkeypatch.setattr(
-        "narrows.algorithms.budget.Ledger.next_call", lambda _, now: now + timedelta(seconds=0.2)
-    )
-    await link.put("link-policy", daily_budget=1000)
+@pytest.fixture
+async def calls(link, monkeypatch):
+    """The link has carried more than 100 kB. Lists the count given for each call while spent."""
+    calls = []
+
+    def next_call(ledger, now, calls_made):
+        calls.extend([calls_made] if ledger.exhausted("control", now) else [])
+        return now + timedelta(seconds=0.2)
+
+    monkeypatch.setattr("narrows.algorithms.budget.Ledger.next_call", next_call)
+    await link.ask(FRAGMENT, noise(200_000))
+    return calls
+
+
+@pytest.mark.parametrize("own", [False, True])
+async def test_a_child_that_has_hung_up_calls_in_for_its_parents_allowance(link, calls, own):
+    await link.put("link-policy", at=link.plant if own else None, uplink=own, daily_budget="100kB")
     await link.reaches(["control", "query", "replication"], connected=False)
     await link.allow("5MB")
     await link.reaches([])
+
+
+async def test_a_corrected_policy_reaches_a_child_and_each_hang_up_counts_anew(link, calls):
+    for _ in range(2):
+        calls.clear()
+        await link.put("link-policy", monthly_budget="100kB")
+        await eventually(lambda: len(calls) >= 3)
+        assert calls[:3] == [0, 1, 2]
+        await link.put("link-policy", monthly_budget="5GB")
+        await link.reaches([])
 
 
 async def test_the_count_survives_restarts_and_the_loss_of_the_childs_disk(link):

@@ -1,6 +1,7 @@
 """Plans, settings on trial, rotation and logs, over three tiers of real processes."""
 
 import json
+import re
 import sys
 from contextlib import suppress
 from types import SimpleNamespace
@@ -73,7 +74,7 @@ def await_state(parent, site, state):
 def takes_a_long_write(site):
     """None while it restarts."""
     with suppress(httpx.TransportError):
-        answer = site.http.post(f"{site.url}/write", content="m v=1\n" * 1000)
+        answer = site.http.post(f"{site.url}/write", content="m v=1\n" * 20_000)
         return {204: True, 413: False}.get(answer.status_code)
     return None
 
@@ -85,7 +86,8 @@ def test_a_plan_reaches_each_tier_and_a_site_that_was_away(tiers, apply):
     eventually(lambda: "park" not in connected(cloud))
 
     foreseen = apply(cloud, plan, "--dry-run")
-    assert foreseen["plant"]["changes"] == foreseen["line"]["changes"] == [f"add {POLICY} all"]
+    added = f"add {POLICY} all {{strategy: ship-only}}"
+    assert foreseen["plant"]["changes"] == foreseen["line"]["changes"] == [added]
     assert foreseen["park"]["reason"] == "It is away."
     assert "`resources`" in foreseen["manual"]["reason"]
     assert resources(tiers.plant, POLICY) == resources(cloud, "fleet-plan") == {}
@@ -137,11 +139,45 @@ def test_neither_side_overwrites_the_others_resources(tiers, apply):
     }
 
 
+def test_a_site_fails_what_would_cut_it_off_or_stop_its_writes(tiers, apply):
+    def cap(budget):
+        spec = f"{{uplink: true, monthly_budget: {budget}}}"
+        return f"- select: {{sites: plant}}\n  resources: {{link-policy: {{cap: {spec}}}}}\n"
+
+    for flags in (["--dry-run"], []):
+        plan = cap("100kB") + settings("plant", "min_free_bytes: 1EB")
+        outcome = apply(tiers.cloud, plan, *flags)["plant"]
+        assert outcome["state"] == "failed"
+        assert re.search(r"has used [0-9.]+ kB of 100.0 kB this month", outcome["reason"])
+        assert "would stop all writes" in outcome["reason"]
+    assert resources(tiers.plant, "link-policy") == {}
+
+    changes = apply(tiers.cloud, cap("5GB"), "--dry-run")["plant"]["changes"]
+    assert changes == ["add link-policy cap {uplink: true, monthly_budget: 5.0 GB}"]
+    assert apply(tiers.cloud, cap("5GB"))["plant"]["state"] == "applied"
+    apply(tiers.cloud, "[]")
+
+
+def test_apply_says_which_entry_selects_nothing(tiers, tmp_path):
+    plan = tmp_path / "plan.yaml"
+    plan.write_text(policy("{labels: {Region: NO}}") + policy("{labels: {region: se}}"))
+    said = at(tiers.cloud, "apply", plan, "--dry-run").stderr
+    assert re.findall(r"Entry (\d) selects nothing", said) == ["2"]
+
+
+def test_token_list_shows_shares_and_query_defaults(tiers):
+    flags = ["--link-share", "0.2", "--allow-partial", "--timeout", "10", "--max-link-bytes", "5MB"]
+    at(tiers.cloud, "token", "create", "board", "--scope", "read", *flags)
+    listed = at(tiers.cloud, "token", "list").stdout
+    at(tiers.cloud, "token", "revoke", "board")
+    assert re.search(r"board .* 20% +allow partial, timeout 10 s, max link 5.0 MB", listed)
+
+
 def test_settings_restart_every_process_in_place_and_outrank_its_own(tiers, apply):
     plant = tiers.plant
     plant.kill("datastore")
     plant.restart(max_body_bytes="1MiB")
-    plan = settings("plant", "max-body-bytes: 1KiB")
+    plan = settings("plant", "max-body-bytes: 64KiB")
     assert apply(tiers.cloud, plan)["plant"]["state"] == "applied"
     assert takes_a_long_write(plant) is False
     assert (plant.log().count('"Restarting"'), plant.exit_codes()) == (3, [None] * 3)
@@ -228,7 +264,7 @@ def test_a_setting_that_cuts_a_site_off_is_rolled_back_once(fleet, tiers, apply,
     # A reboot during a long trial ends it.
     far.kill()
     far.restart(settings_trial_s=3600)
-    apply(cloud, plan, "--retry", "--wait", "0")
+    at(cloud, "apply", "--retry", "--wait", "0")
     eventually(lambda: far.log().count(f"No link to {nowhere}") == 2)
     far.kill()
     far.restart()
@@ -259,7 +295,8 @@ def test_a_site_that_cannot_start_returns_to_the_settings_it_kept(tiers, apply, 
     )
     try:
         eventually(lambda: "fussy" in connected(cloud))
-        assert apply(cloud, settings("fussy", "max_body_bytes: 99"))["fussy"]["state"] == "applied"
+        outcome = apply(cloud, settings("fussy", "max_body_bytes: 64KiB"))["fussy"]
+        assert outcome["state"] == "applied"
         outcome = apply(cloud, settings("fussy", "query_workers: 13"))["fussy"]
         assert outcome["state"] == "rolled back"
         assert "no room for 13 workers" in outcome["reason"]

@@ -1,8 +1,9 @@
 import pytest
 
 from narrows.model.errors import BadInput
-from narrows.model.fleet import Plan
-from narrows_manager.fleet.plans import orders_for, read_entries
+from narrows.model.fleet import Plan, SiteState
+from narrows.runtime.parent_settings import FROM_PARENT
+from narrows_manager.fleet.plans import orders_for, read_entries, unmatched
 
 PLAN = """\
 # Every park.
@@ -38,6 +39,20 @@ def test_labels_are_read_as_typed_and_the_later_entry_wins():
     assert orders("12", {}).settings["max_streams"] == "5"
 
 
+def test_labels_that_select_nothing_are_reported():
+    entries = read_entries(b"[{select: {labels: {Net: 4G}}}, {select: {labels: {net: 5g}}}]")
+    park = SiteState(site="park", state="applied", connected=True, labels={"net": "4g"})
+    assert unmatched(entries, [park]) == [
+        "Entry 2 selects nothing. No site is known to have net=5g."
+    ]
+
+
+@pytest.mark.parametrize("key", [key for key in FROM_PARENT if key.endswith("_bytes")])
+def test_no_size_may_be_a_few_bytes(key):
+    with pytest.raises(BadInput, match=f"{key} is too low"):
+        read_entries(b"- {select: all, settings: {%s: 512}}" % key.encode())
+
+
 def test_a_child_is_sent_only_entries_that_may_be_for_its_branch():
     assert [len(orders("a", {}, below).below) for below in ([], ["x"], ["LINE-1"])] == [0, 2, 3]
 
@@ -61,6 +76,8 @@ def test_a_file_from_windows_reads_the_same(encoding):
         ("- {select: all, settings: {heartbeat_s: 0}}", "heartbeat_s is wrong"),
         ("- {select: all, settings: {seal_after_s: inf}}", "finite"),
         ("- {select: all, settings: {drain_s: 1, drain-s: 2}}", "twice"),
+        ("- select: all\n  settings: {}\n  select: all", "'select' appears twice, near line 3"),
+        ("- {select: all, settings: {query_memory_bytes: 512}}", "256MiB or more, with its unit"),
         ("- {select: all, settings: {parent_may: logs}}", "Only a site itself"),
         ("- {select: all, settings: {token: hunter2}}", "Only a site itself"),
         ("- {select: all, settings: {parent_proxy: 'u:hunter2@x'}}", "parent_proxy is wrong"),

@@ -1,12 +1,20 @@
 """The resources that a parent wants at this site, kept apart from the site's own."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+import yaml
+from pydantic import ByteSize
+from rich.filesize import decimal
+
 from narrows.model.errors import BadInput, Conflict, NotFound
 from narrows.model.fleet import Specs, Standing
+from narrows.model.link_policy import LINK_POLICY, LinkPolicy
 from narrows.model.names import fold
+from narrows.runtime.peers import Peers
+from narrows_manager.fleet.lockouts import check_uplink_policy
 from narrows_manager.fleet.obedience import Obedience
 from narrows_manager.fleet.plans import kind_from_parent
 from narrows_manager.resources import Conditions, Resources
@@ -19,9 +27,24 @@ class _Step(NamedTuple):
     name: str
     spec: dict[str, Any]
 
+    def in_words(self) -> str:
+        what = f"{self.verb} {self.kind} {self.name}"
+        if self.verb == "remove":
+            return what
+        spec = kind_from_parent(self.kind).spec.model_validate(self.spec)
+        given = spec.model_dump(mode="json", exclude_defaults=True)
+        for key in given:
+            if isinstance(size := getattr(spec, key), ByteSize):
+                given[key] = decimal(size)
+        values = yaml.safe_dump(given, default_flow_style=True, sort_keys=False, width=math.inf)
+        return f"{what} {values.strip()}"
+
 
 class GivenResources:
-    def __init__(self, obedience: Obedience, by_kind: Mapping[str, Resources]) -> None:
+    def __init__(
+        self, peers: Peers, obedience: Obedience, by_kind: Mapping[str, Resources]
+    ) -> None:
+        self._peers = peers
         self._obedience = obedience
         self._by_kind = by_kind
 
@@ -37,7 +60,7 @@ class GivenResources:
 
     async def preview(self, wanted: Specs) -> Standing:
         steps, faults = await self._steps(wanted)
-        changes = [f"{step.verb} {step.kind} {step.name}" for step in steps]
+        changes = [step.in_words() for step in steps]
         if faults:
             return Standing(state="failed", reason=" ".join(faults), changes=changes)
         return Standing(state="pending" if changes else "applied", changes=changes)
@@ -92,6 +115,8 @@ class GivenResources:
                     f"The site's own {kind.name} {other!r} is in the way of {name!r}. Delete it "
                     "there, or change the plan."
                 )
+        if kind.name == LINK_POLICY:
+            await check_uplink_policy(self._peers, name, LinkPolicy(**spec))
         verb: Literal["add", "change"] = "change" if (kind.name, fold(name)) in claimed else "add"
         return [_Step(verb, kind.name, name, spec)]
 

@@ -14,10 +14,11 @@ from narrows.model.fleet import Orders, Standing, digest_of
 from narrows.model.link import Uplink
 from narrows.model.site_settings import FROM_PARENT, Attempt, SiteSettings, Trial, Values
 from narrows.runtime.enrolment import read_enrolment
-from narrows.runtime.parent_settings import parsed
+from narrows.runtime.parent_settings import workable
 from narrows.runtime.remote import Remote
 from narrows.runtime.restarts import ATTEMPT_PATH
 from narrows.runtime.service import Context
+from narrows_manager.fleet.lockouts import check_min_free_bytes
 from narrows_manager.fleet.obedience import Obedience
 from narrows_manager.resources import Conditions, Resources
 
@@ -44,12 +45,14 @@ class GivenSettings:
         kept, wanted = (await self._held()).kept, orders.settings
         if wanted or kept:
             self._obedience.require("settings")
-        parsed(wanted)
+        values = workable(wanted)
         if wanted == kept:
             return Standing(state="applied")
         remembered = await self._obedience.read()
         if remembered.rejected == _mark(wanted, orders.attempt):
             return Standing(state="rolled back", reason=remembered.why_rejected)
+        if wanted.get("min_free_bytes") not in (None, kept.get("min_free_bytes")):
+            await check_min_free_bytes(self._context.peers, values["min_free_bytes"])
         changes = [f"unset {key}" for key in kept if key not in wanted]
         for key, value in wanted.items():
             if kept.get(key) != value:

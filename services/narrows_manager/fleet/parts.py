@@ -33,7 +33,7 @@ class Fleet:
         self.reconciler = Reconciler(remote, store, records, rotations, self.planning.in_force)
         self.enrolment = Enrolment(context, store, tokens, records, self.reconciler.forget)
         self.desk = Desk(remote, self.reconciler, rotations)
-        self.resources = GivenResources(obedience, by_kind)
+        self.resources = GivenResources(context.peers, obedience, by_kind)
         self.settings = GivenSettings(context, obedience, by_kind[SITE_SETTINGS])
         self.agent = Agent(
             context, obedience, self.resources, self.settings, self.planning, self.desk

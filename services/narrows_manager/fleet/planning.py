@@ -15,9 +15,12 @@ class Planning:
         self._plans = plans
         self._obedience = obedience
 
-    async def revised(self, entries: list[Entry], *, retry: bool) -> Plan:
-        """This site's own plan, as it would be with `entries`."""
-        return Plan(entries=entries, attempt=(await self._own()).attempt + retry)
+    async def revised(self, entries: list[Entry] | None, *, retry: bool) -> Plan:
+        """This site's own plan, as it would be with `entries`. None keeps those that it has."""
+        own = await self._own()
+        return Plan(
+            entries=own.entries if entries is None else entries, attempt=own.attempt + retry
+        )
 
     async def store(self, plan: Plan) -> None:
         await self._plans.put(_NAME, plan.model_dump(mode="json"), Conditions())

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from narrows.model.errors import BadInput
-from narrows.model.fleet import Entry, Orders, Plan, Specs
+from narrows.model.fleet import Entry, Orders, Plan, SiteState, Specs
 from narrows.model.names import check_name, fold
 from narrows.model.site_settings import Values
 from narrows.model.sites import Labels
 from narrows.runtime.http import describe_faults
-from narrows.runtime.parent_settings import parsed
+from narrows.runtime.parent_settings import workable
 from narrows_manager.kinds import KINDS, Kind
 from narrows_manager.specs import parse_as_typed, valid_spec
 
@@ -61,6 +61,18 @@ def orders_for(plan: Plan, site: str, labels: Labels, below: Sequence[str]) -> O
     )
 
 
+def unmatched(entries: Sequence[Entry], states: Sequence[SiteState]) -> list[str]:
+    """A warning for each entry whose labels select none of the sites."""
+    warnings = []
+    for number, entry in enumerate(entries, 1):
+        select = entry.select
+        if select.labels and not any(select.selects(each.site, each.labels) for each in states):
+            labels = ", ".join(f"{key}={value}" for key, value in select.labels.items())
+            which = "None of its sites" if select.sites else "No site"
+            warnings.append(f"Entry {number} selects nothing. {which} is known to have {labels}.")
+    return warnings
+
+
 def _valid(given: object) -> Entry:
     if isinstance(given, dict):
         given = {key: value for key, value in given.items() if value is not None}
@@ -71,7 +83,7 @@ def _valid(given: object) -> Entry:
     settings = {key.lower().replace("-", "_"): value for key, value in entry.settings.items()}
     if len(settings) < len(entry.settings):
         raise BadInput("A setting is given twice. Remove one.")
-    parsed(settings)
+    workable(settings)
     resources: Specs = {}
     for kind_name, specs in entry.resources.items():
         kind, valid = kind_from_parent(kind_name), resources.setdefault(kind_name, {})

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ValidationError
 
 from narrows.model.errors import BadInput, NotFound
-from narrows.model.fleet import Selector, SiteState, SiteStates, Standing
+from narrows.model.fleet import PlanOutcome, Selector, SiteState, SiteStates, Standing
 from narrows.model.joining import Invite, Invited, Join, Joined, Retired
 from narrows.model.link import MANAGE
 from narrows.model.logs import MAX_LINES, Level, LogFilter, LogLines
@@ -18,7 +18,7 @@ from narrows.runtime.http import describe_faults, read_body, while_connected, wo
 from narrows.runtime.join_route import REDEEM_PATH
 from narrows_manager.fleet.messages import ASK, MAX_MESSAGE_BYTES, LogsOf, StatusOf
 from narrows_manager.fleet.parts import Fleet
-from narrows_manager.fleet.plans import read_entries
+from narrows_manager.fleet.plans import read_entries, unmatched
 from narrows_manager.specs import MAX_SPEC_BYTES, read_json
 
 
@@ -39,9 +39,14 @@ def router(fleet: Fleet) -> APIRouter:
         return await fleet.enrolment.retire(site, force=force)
 
     @routes.put("/v1/fleet/plan", dependencies=admin)
-    async def apply(request: Request, dry_run: bool = False, retry: bool = False) -> SiteStates:
-        """Replace the plan, given in YAML or JSON. A dry run says what would change."""
-        entries = await asyncio.to_thread(read_entries, await read_body(request, MAX_SPEC_BYTES))
+    async def apply(
+        request: Request, dry_run: bool = False, retry: bool = False, keep: bool = False
+    ) -> PlanOutcome:
+        """Replace the plan, given in YAML or JSON, or `keep` it. A dry run changes nothing."""
+        body = await read_body(request, MAX_SPEC_BYTES)
+        if keep and body:
+            raise BadInput("Give either a plan or `keep`.")
+        entries = None if keep else await asyncio.to_thread(read_entries, body)
         plan = await fleet.planning.revised(entries, retry=retry)
         if dry_run:
             supposed = await fleet.planning.in_force(own=plan)
@@ -51,10 +56,10 @@ def router(fleet: Fleet) -> APIRouter:
             await fleet.planning.store(plan)
             await fleet.reconciler.retry_unfinished()
             states = await while_connected(request, fleet.desk.states())
-        named = [name for entry in entries for name in entry.select.sites]
+        named = [name for entry in plan.entries for name in entry.select.sites]
         absent = Standing(state="pending", reason="There is no such site yet.").model_dump()
         unknown = [SiteState(site=n, connected=False, **absent) for n in _unknown(named, states)]
-        return SiteStates(sites=states + unknown)
+        return PlanOutcome(sites=states + unknown, warnings=unmatched(plan.entries, states))
 
     @routes.get("/v1/fleet/sites", dependencies=admin)
     async def states(request: Request) -> SiteStates:

@@ -27,6 +27,7 @@ _LEAST_RESERVE, _MOST_RESERVE = 0.05, 0.5
 _LEAST_RESERVE_BYTES = 96 * 1024
 _QUERIES_ONLY = 0.15
 _SPENT_ON_CALLS = 0.005
+_EARLY_WAITS = [timedelta(minutes=minutes) for minutes in (1, 2, 4, 8, 16, 32)]
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 _FORECAST_DAYS = 7
 
@@ -81,15 +82,19 @@ class Ledger:
         spent = [span for span in self.spans(now) if not self._rooms(span, now)[purpose]]
         return max(spent, key=lambda span: span.resets_at, default=None)
 
-    def next_call(self, now: datetime) -> datetime:
-        """When a child whose budget is spent asks for an allowance again.
+    def next_call(self, now: datetime, calls_made: int) -> datetime:
+        """When a child that has hung up next asks for an allowance or a corrected policy.
 
-        That is hourly, or less often where the calls would add up to a noticeable overdraft.
+        That is soon at first, and then hourly. Where the calls would add up to a noticeable
+        overdraft they are fewer, but there is always an early one, and one each day.
         """
         if not (span := self.exhausted("control", now)):
             return now
-        calls = max(1, _SPENT_ON_CALLS * span.budget / CALL_BYTES)
-        return min(now + max(_HOUR, (span.next_first - span.first) / calls), span.resets_at)
+        calls = _SPENT_ON_CALLS * span.budget / CALL_BYTES
+        early = _EARLY_WAITS[-max(1, int(calls / 2)) :]
+        spread = (span.next_first - span.first) / max(1, calls - len(early))
+        wait = early[calls_made] if calls_made < len(early) else min(max(_HOUR, spread), _DAY)
+        return min(now + wait, span.resets_at)
 
     def periods(self, now: datetime) -> list[Period]:
         periods, left = [], sum(self._left(now).values())

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import click
 from pydantic import ValidationError
+from rich.filesize import decimal
 
 from narrows.cli import options
 from narrows.client import Client
@@ -27,19 +28,20 @@ _KEPT_AFTER_EXPIRY = timedelta(days=7)
 
 @click.command("allow")
 @click.argument("site")
-@click.argument("size")
+@click.argument("size", nargs=-1, required=True, metavar="SIZE")
 @click.option("--for", "span", required=True, help="How long it lasts, such as 30m, 12h or 7d.")
 @click.option("--for-token", metavar="NAME", help="Add it to this token's share instead.")
 @options.url
 @options.token
 @options.ca
-def command(site: str, size: str, span: str, for_token: str | None, **at: Any) -> None:
+def command(site: str, size: tuple[str, ...], span: str, for_token: str | None, **at: Any) -> None:
     """Let the link of SITE carry SIZE more, such as 200MB, until the allowance expires.
 
     Run it at the parent of SITE, or at SITE itself. It needs an admin token.
     """
     now = datetime.now(UTC)
-    spec = {"site": site, "size": size, "expires_at": now + _span(span), "token": for_token}
+    until = now + _span(span)
+    spec = {"site": site, "size": " ".join(size), "expires_at": until, "token": for_token}
     try:
         allowance = Allowance.model_validate(spec)
     except ValidationError as error:
@@ -56,7 +58,7 @@ def command(site: str, size: str, span: str, for_token: str | None, **at: Any) -
             "PUT", f"{_ALLOWANCES}/{name}", json=allowance.model_dump(mode="json")
         )
     click.echo(
-        f"Allowance {name}: {allowance.size.human_readable(decimal=True)} for {printable(site)}, "
+        f"Allowance {name}: {decimal(allowance.size)} for {printable(site)}, "
         f"until {allowance.expires_at:%Y-%m-%d %H:%M:%S} UTC."
     )
     if answer.headers.get(PENDING_HEADER):
@@ -85,9 +87,14 @@ def _check_link(client: Client, allowance: Allowance) -> str | None:
         raise BadInput(
             f"The link of {site.name!r} ends at {site.parent!r}. Give that site's --url."
         )
+    if not site.connected:
+        return (
+            "The site is not connected. It learns of allowances and changed policies when it next "
+            "calls in. One that has hung up for its budget does so at least once a day."
+        )
     if not (site.budget and site.budget.periods):
         return "Its link has no budget, so the allowance changes nothing for now."
-    return None if site.connected else "The site is not connected. It learns when it next calls in."
+    return None
 
 
 def _check_share(client: Client, token: str) -> None:

@@ -10,7 +10,7 @@ import click
 
 from narrows.cli import fleet_options, terminal
 from narrows.client import Client
-from narrows.model.fleet import SiteState, SiteStates
+from narrows.model.fleet import PlanOutcome, SiteState, SiteStates
 from narrows.model.logs import MAX_LINES, Level, LogLines
 from narrows.model.names import check_name, printable
 from narrows.model.status import Status
@@ -35,7 +35,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print it as JSON."
 @click.command("apply")
 @click.argument("file", type=click.File("rb"), required=False)
 @click.option("--dry-run", is_flag=True, help="Show what would change, and store nothing.")
-@click.option("--retry", is_flag=True, help="Try again what sites have rolled back.")
+@click.option("--retry", is_flag=True, help="Try again what has gone wrong. It needs no FILE.")
 @click.option("--status", is_flag=True, help="In place of FILE: show how each site stands.")
 @_wait
 @_json
@@ -53,14 +53,18 @@ def apply(
 
     Exits with 1 if a site has refused, failed or rolled back.
     """
-    if status == (file is not None):
-        raise click.UsageError("Give either FILE or --status.")
+    if status == (file is not None or retry):
+        raise click.UsageError("Give FILE or --retry, or else --status.")
+    warnings = []
     with Client(**at) as client:
-        if file is None:
+        if status:
             states = _states(client, "GET", "sites")
         else:
-            query, plan = {"dry_run": dry_run, "retry": retry}, file.read(_MAX_PLAN_BYTES)
-            states = _states(client, "PUT", "plan", params=query, content=plan)
+            query = {"dry_run": dry_run, "retry": retry, "keep": file is None}
+            plan = file.read(_MAX_PLAN_BYTES) if file else b""
+            answer = client._request("PUT", "/v1/fleet/plan", params=query, content=plan)
+            outcome = PlanOutcome.model_validate_json(answer.content)
+            states, warnings = outcome.sites, outcome.warnings
             states = states if dry_run else _await(client, states, _is_applying, wait_s)
     rows = []
     for each in states:
@@ -70,6 +74,8 @@ def apply(
         rows.append([each.site, labels, _foreseen(each) if dry_run else each.state, *notes[:1]])
         rows += [["", "", "", note] for note in notes[1:]]
     _show(states, ["Site", "Labels", "State", "Details"], rows, as_json)
+    for warning in warnings:
+        click.echo(printable(warning), err=True)
     if dry_run:
         click.echo("This was a dry run. Nothing has changed.", err=True)
     sys.exit(int(any(each.state in _GONE_WRONG for each in states)))

@@ -105,6 +105,10 @@ class SiteStates(BaseModel):
     sites: list[SiteState] = Field(max_length=10 * MAX_SITES)
 
 
+class PlanOutcome(SiteStates):
+    warnings: list[str] = []
+
+
 def digest_of(content: object) -> str:
     packed = orjson.dumps(content, option=orjson.OPT_SORT_KEYS)
     return hashlib.blake2b(packed, digest_size=8).hexdigest()

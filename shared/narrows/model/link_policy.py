@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 from datetime import date, time
+from functools import cache
 from typing import Annotated, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -17,12 +18,14 @@ from pydantic import (
 )
 
 from narrows.model.names import SiteName, fold
-from narrows.model.sites import Labels, matches
+from narrows.model.sites import Labels, folded, matches
 
 LINK_POLICY = "link-policy"
 ALLOWANCE = "allowance"
+SUPPOSED_BUDGET_PATH = "/internal/supposed-budget"
 
 DAYS_KEPT = 40
+LEAST_SIZE = 100_000
 
 _BITS_PER_S = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
 _SLOWEST_BITS_PER_S = 8000
@@ -30,7 +33,10 @@ _CLOCK = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
 
 
 def _bytes_per_s(rate: object) -> float:
-    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([kmg]?)bit(?:/s)?", str(rate).lower())
+    if re.search("B(ps|PS|/s)", str(rate)):
+        raise ValueError("a capital B may mean bytes, so give the rate in bits, such as 256kbit")
+    number = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
+    found = re.fullmatch(f"({number}) ?([kmg]?)(?:bit|bit/s|bps)", str(rate).lower())
     if not found or (bits := float(found[1]) * _BITS_PER_S[found[2]]) < _SLOWEST_BITS_PER_S:
         raise ValueError("give a rate of 8kbit or more with its unit, such as 256kbit or 1.5mbit")
     return bits / 8
@@ -56,10 +62,17 @@ def _checked_ranges(ranges: object) -> object:
     return listed
 
 
+@cache
+def _zones() -> dict[str, str]:
+    return {fold(name): name for name in available_timezones()}
+
+
 def _checked_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
+        if spelt := _zones().get(fold(name)):
+            return spelt
         raise ValueError("give the name of a time zone, such as Europe/Rome or UTC") from None
     return name
 
@@ -71,7 +84,18 @@ def _checked_size(size: object) -> object:
     return size
 
 
-Size = Annotated[ByteSize, Field(gt=0, le=10**18), BeforeValidator(_checked_size)]
+def _large_enough(size: ByteSize) -> ByteSize:
+    if size < LEAST_SIZE:
+        raise ValueError(
+            f"{int(size)} bytes is too little for a link. Give 100kB or more with its unit, "
+            "such as 500MB or 5GB"
+        )
+    return size
+
+
+Size = Annotated[
+    ByteSize, Field(le=10**18), BeforeValidator(_checked_size), AfterValidator(_large_enough)
+]
 Rate = Annotated[str, BeforeValidator(_checked_rate)]
 Ranges = Annotated[
     tuple[str, ...], Field(min_length=1, max_length=24), BeforeValidator(_checked_ranges)
@@ -104,7 +128,7 @@ class LinkPolicy(BaseModel, frozen=True, extra="forbid"):
     @property
     def subject(self) -> str:
         """What it governs. No two policies may govern the same."""
-        return repr((fold(self.site or ""), sorted(self.labels.items()), self.uplink))
+        return repr((fold(self.site or ""), sorted(folded(self.labels)), self.uplink))
 
     @property
     def zone(self) -> ZoneInfo:

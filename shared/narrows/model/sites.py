@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from narrows.model.names import fold
+
 SITE_RECORD = "site"
 
 Label = Annotated[str, Field(min_length=1, max_length=63)]
@@ -18,5 +20,9 @@ class SiteRecord(BaseModel, frozen=True, extra="forbid"):
     """It is gone for good, with all below it. What was copied from them stays in every answer."""
 
 
+def folded(labels: Labels) -> set[tuple[str, str]]:
+    return {(fold(key), fold(value)) for key, value in labels.items()}
+
+
 def matches(selector: Labels, labels: Labels) -> bool:
-    return selector.items() <= labels.items()
+    return folded(selector) <= folded(labels)

@@ -5,7 +5,7 @@ import math
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from narrows.model.errors import BadInput
 from narrows.model.site_settings import Values
@@ -37,6 +37,28 @@ FROM_PARENT = (
     "replication",
     "max_replica_bytes",
 )
+
+# Below these a site starts and links, and so passes its trial, but does next to no work.
+_LEAST = {
+    "max_body_bytes": "64KiB",
+    "max_open_bytes": "1MiB",
+    "min_free_bytes": "1MiB",
+    "query_timeout_s": "1",
+    "query_memory_bytes": "256MiB",
+    "max_result_bytes": "64KiB",
+    "max_query_link_bytes": "64KiB",
+    "max_replica_bytes": "1MiB",
+}
+
+
+def workable(values: Values) -> dict[str, Any]:
+    """`parsed`, for settings that a site has yet to take."""
+    settings = parsed(values)
+    for key, least in _LEAST.items():
+        if key in settings and settings[key] < _parsed(key, least):
+            unit = ", with its unit" if isinstance(settings[key], ByteSize) else ""
+            raise BadInput(f"The setting {key} is too low to work. Give {least} or more{unit}.")
+    return settings
 
 
 def parsed(values: Values) -> dict[str, Any]:

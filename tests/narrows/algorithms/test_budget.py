@@ -10,7 +10,14 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from narrows.algorithms.budget import CALL_BYTES, IDLE_BYTES_PER_HOUR, Ledger, reconcile
-from narrows.model.link_policy import DAYS_KEPT, Allowance, LinkPolicy, Usage, policy_for
+from narrows.model.link_policy import (
+    DAYS_KEPT,
+    LEAST_SIZE,
+    Allowance,
+    LinkPolicy,
+    Usage,
+    policy_for,
+)
 
 MB, GB = 10**6, 10**9
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -48,7 +55,9 @@ def stopped(books, now):
         ("timezone: Europe", "name of a time zone"),
         ("monthly_budget: 5,5GB", "such as 500MB"),
         ("monthly_budget: yes", "such as 500MB"),
-        ("daily_budget: 0", "greater than 0"),
+        ("daily_budget: 0", "100kB or more"),
+        ("monthly_budget: 5", "5 bytes is too little.* with its unit"),
+        ("rate_limit: 512 kBps", "may mean bytes"),
         ("billing_day: 32", "less than or equal to 31"),
         ("{site: a, uplink: true}", "at most one"),
     ],
@@ -63,6 +72,13 @@ def test_a_policy_reads_back_as_it_was_stored():
     policy = LinkPolicy(**yaml.safe_load(text))
     assert (policy.bytes_per_s, policy.monthly_budget) == (187_500, 5 * GB)
     assert LinkPolicy(**policy.model_dump(mode="json")) == policy
+
+
+def test_rates_zones_and_labels_are_read_as_people_write_them():
+    policy = LinkPolicy(rate_limit="512 kbps", timezone="europe/rome", labels={"Net": "4G"})
+    assert (policy.bytes_per_s, policy.timezone) == (64_000, "Europe/Rome")
+    assert policy_for("x", {"net": "4g"}, [policy]) is policy
+    assert policy.subject == LinkPolicy(labels={"net": "4g"}).subject
 
 
 def test_the_most_specific_policy_covers_a_child():
@@ -93,7 +109,12 @@ def test_a_small_budget_keeps_what_idling_until_the_reset_costs():
     assert rooms["control"] - rooms["query"] == 12 * IDLE_BYTES_PER_HOUR
 
 
-@given(st.integers(1, 10**11), st.floats(0, 1.2), st.integers(1, 10**10), st.floats(0, 1.2))
+@given(
+    st.integers(LEAST_SIZE, 10**11),
+    st.floats(0, 1.2),
+    st.integers(LEAST_SIZE, 10**10),
+    st.floats(0, 1.2),
+)
 def test_the_order_of_stopping_holds_with_any_allowance(budget, used, size, drawn):
     books = ledger(monthly_budget=budget)
     books.spend(int(budget * used), NOW)
@@ -179,16 +200,30 @@ def test_the_forecast_follows_the_last_week():
     assert books.periods(now)[0].exhausted_at == now + 1900 / 400 * DAY
 
 
-@pytest.mark.parametrize("budget", [2 * MB, 10 * MB, 100 * MB, 5 * GB])
-@pytest.mark.parametrize("period", ["daily_budget", "monthly_budget"])
-def test_calling_in_adds_under_one_percent_and_ends_at_the_reset(period, budget):
-    books, now = ledger(**{period: budget}), at("2025-03-01T00:00")
+def waits_until_the_reset(period, budget):
+    books, now, waits = ledger(**{period: budget}), at("2025-03-01T00:00"), []
     books.spend(budget, now)
     reset = books.periods(now)[0].resets_at
-    while (now := books.next_call(now)) < reset:
-        books.spend(CALL_BYTES, now)
+    while now < reset:
+        waits.append(books.next_call(now, len(waits)) - now)
+        now += waits[-1]
     assert now == reset
-    assert books.usage.total < 1.01 * budget
+    return waits
+
+
+@pytest.mark.parametrize("budget", [LEAST_SIZE, 2 * MB, 10 * MB, 100 * MB, 5 * GB])
+@pytest.mark.parametrize(("period", "days"), [("daily_budget", 1), ("monthly_budget", 31)])
+def test_a_child_calls_in_early_and_daily_and_otherwise_within_the_overdraft(period, days, budget):
+    waits = waits_until_the_reset(period, budget)
+    assert waits[0] < HOUR
+    assert max(waits) <= DAY
+    calls, affordable = len(waits) - 1, 0.005 * budget / CALL_BYTES
+    assert calls <= max(days + affordable / 2, affordable + 1)
+
+
+def test_the_waits_double_up_to_an_hour():
+    minutes = [wait / HOUR * 60 for wait in waits_until_the_reset("monthly_budget", 5 * GB)]
+    assert minutes[:8] == pytest.approx([1, 2, 4, 8, 16, 32, 60, 60])
 
 
 def test_a_wrong_clock_erases_nothing_and_the_days_are_bounded():
