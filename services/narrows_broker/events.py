@@ -9,13 +9,13 @@ from datetime import UTC, datetime, timedelta
 from pydantic import TypeAdapter
 
 from narrows.model.errors import NarrowsError, Unavailable
+from narrows.model.link import LINK_CHANGES
 from narrows.model.names import fold
 from narrows.runtime.peers import Peers
 from narrows_broker.memory import Change, Event, Memory
 
 log = logging.getLogger(__name__)
 
-STREAM = "narrows_links"
 MAX_QUEUED = 1000
 MAX_LINKS = 2000
 BURST = 20
@@ -74,7 +74,9 @@ class Events:
                 wait_s = min(2 * wait_s, _LAST_RETRY_S)
                 if not isinstance(error, Unavailable) and error.detail != complaint:
                     complaint = error.detail
-                    log.warning("Cannot write to %s, and will try again. %s", STREAM, complaint)
+                    log.warning(
+                        "Cannot write to %s, and will try again. %s", LINK_CHANGES, complaint
+                    )
 
     async def write(self) -> None:
         for pace in self._paces.values():
@@ -83,7 +85,7 @@ class Events:
             return
         await self._peers.request(
             "datastore",
-            f"/v1/streams/{STREAM}/rows",
+            f"/v1/streams/{LINK_CHANGES}/rows",
             method="POST",
             params={"identity": "series", "tags": "link"},
             headers={"content-type": "application/json"},

@@ -2,12 +2,13 @@
 
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 
 from narrows.model.link import MAX_SITES, Site
 from narrows.model.names import fold
 from narrows.runtime.tasks import Signal
-from narrows_broker.greeting import MAX_TIERS, Descendant, Hello, Refused
+from narrows_broker.greeting import MAX_BARS, MAX_TIERS, Descendant, Hello, Refused
 from narrows_broker.link import Link
 from narrows_broker.memory import Child, Memory
 from narrows_broker.names import Names
@@ -22,6 +23,8 @@ class Tree:
     ) -> None:
         self.site = site
         self.names = Names(site, has_link_token)
+        self.disowned = deque[str](maxlen=MAX_BARS)
+        """Newcomers that were barred and forgotten, until one of that name is let in."""
         self._changed = Signal()
         self._memory = memory
         self._children = memory.state.children
@@ -83,6 +86,8 @@ class Tree:
                 f"Site {self.site!r} has its limit of {self._max_children} children. "
                 "Raise its max_children, or give another --parent."
             )
+        if key in self.disowned:
+            self.disowned.remove(key)
         child = Child(name=hello.site, identity=hello.identity, sites=hello.sites)
         self._children[key], self._on_trial_until[key] = child, time.monotonic() + _ON_TRIAL_S
         await self._memory.save()
@@ -143,6 +148,7 @@ class Tree:
                 self._links.pop(key).close(reason)
                 if time.monotonic() < self._on_trial_until.pop(key, 0):
                     del self._children[key]
+                    self.disowned.append(key)
             self._settle_names()
 
     def _branch(self, child: Child) -> list[Site]:
@@ -163,18 +169,16 @@ class Tree:
         reached -= {name for name in reached if fold(name) in bars}
         below = [
             Site(name=name, parent=parent, via=child.name, connected=name in reached)
-            for name, parent, _ in [*child.sites, *child.unseen]
+            for name, parent, _ in child.sites
         ]
-        return [direct, *self._without_retired(below)]
+        unseen = [
+            Site(name=name, parent=parent, via=child.name, connected=False, unseen=True)
+            for name, parent, _ in child.unseen
+        ]
+        return [direct, *below, *self._without_retired(unseen)]
 
     def _without_retired(self, sites: list[Site]) -> list[Site]:
-        """Only its own parent can refuse a site further down, so one that is connected stays."""
         gone = self._retired
-        while more := {
-            fold(site.name)
-            for site in sites
-            if not site.connected and (fold(site.name) in gone or fold(site.parent) in gone)
-        }:
-            sites = [site for site in sites if site.connected or fold(site.name) not in more]
-            gone = more
+        while gone := {fold(s.name) for s in sites if {fold(s.name), fold(s.parent)} & gone}:
+            sites = [site for site in sites if fold(site.name) not in gone]
         return sites

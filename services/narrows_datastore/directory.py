@@ -47,7 +47,9 @@ class Directory:
         """Every site below this one. One that the broker does not vouch for counts as down."""
         listed: list[Site] = []
         try:
-            listed = (await self._remote.sites(suspect="broker" in self._health.degraded)).sites
+            tree = await self._remote.sites(suspect="broker" in self._health.degraded)
+            listed = tree.sites
+            await self.disown(tree.disowned)
         except Unavailable as error:
             log.debug("Taking every site below as down: %s", error)
         known = {one.name: one for one in listed if fold(one.via) not in self._retired}
@@ -62,6 +64,14 @@ class Directory:
         self._retired = names
         self.below = {child: one for child, one in self.below.items() if fold(child) not in names}
         self._changed.notify()
+
+    async def disown(self, names: Collection[str]) -> None:
+        """Forget the children with these folded names, which were never a part of the tree."""
+        for child in [child for child in self.below if fold(child) in names]:
+            self.below = {name: one for name, one in self.below.items() if name != child}
+            self._changed.notify()
+            async with self._saving:
+                await asyncio.to_thread(self._save, child)
 
     def delete_retired(self) -> None:
         """This may block."""
@@ -128,9 +138,13 @@ class Directory:
         return messages.decode(CatalogAnswer, content)
 
     def _save(self, child: str) -> None:
-        streams = _STREAMS.dump_json(dict(self.below.get(child, {}))).decode()
+        known = self.below.get(child)
         try:
             with self._catalog.transaction() as db:
-                db.execute("REPLACE INTO children VALUES (?, ?)", (child, streams))
+                if known is None:
+                    db.execute("DELETE FROM children WHERE site = ?", (child,))
+                else:
+                    streams = _STREAMS.dump_json(dict(known)).decode()
+                    db.execute("REPLACE INTO children VALUES (?, ?)", (child, streams))
         except Unavailable as error:
             log.warning("The schemas of %r are kept in memory only. %s", child, error)

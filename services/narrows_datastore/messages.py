@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows.model.errors import BadInput
-from narrows.model.names import StreamName
+from narrows.model.names import SiteName, StreamName
 from narrows.model.schema import Identity, StreamSchema
 from narrows.runtime.http import MAX_WAIT_S, describe_faults
 from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment
@@ -119,8 +119,8 @@ class ArchiveAnswer(BaseModel):
     seq: NonNegativeInt
     contested: Ranges = Ranges()
     """The times, within the spans, of rows in the commits that were not checked."""
-    taken: str = ""
-    """The last archived file that the child has got back."""
+    regained: dict[str, Ranges] = {}
+    """By epoch, the lost commits that the child has got back."""
 
 
 class StreamAnswer(BaseModel):
@@ -131,7 +131,10 @@ class StreamAnswer(BaseModel):
 class Restoration(BaseModel):
     """Followed by the rows of one archived file."""
 
-    file: str = Field(min_length=1, max_length=100)
+    site: SiteName
+    """Their origin. A site that is above it passes them on."""
+    commits: dict[str, Ranges]
+    """By epoch."""
     stream: StreamName
     identity: Identity
     tags: tuple[str, ...] = ()

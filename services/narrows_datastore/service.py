@@ -81,7 +81,7 @@ def create(context: Context) -> Service:
     chores = [ledger.save, exposure.save, directory.delete_retired]
     chores += [outbox.delete_expired, fetcher.delete_abandoned]
     maintenance = Maintenance(holdings, metrics, chores)
-    books = Books(ledger, outbox, exposure, Restorer(store, ingest))
+    books = Books(ledger, outbox, exposure, Restorer(store, ingest, maintenance.seal_soon))
     responder = Responder(holdings, workers, children, books, maintenance.seal_soon)
 
     cursors = Cursors(store.catalog, f"{settings.kafka_prefix or ''}:")
@@ -109,7 +109,7 @@ def create(context: Context) -> Service:
         queries.router(Coordinator(holdings, workers, children), metrics, settings)
     )
     router.include_router(listings.router(holdings, ledger, workers, context.keyring, set_aside))
-    router.include_router(link.router(holdings, responder, books))
+    router.include_router(link.router(holdings, responder, books, archives))
     router.include_router(archive_routes.router(holdings, children, archives))
     router.include_router(accesses.router(journal))
 

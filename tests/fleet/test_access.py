@@ -17,7 +17,7 @@ from narrows.runtime.app import open_app
 from narrows.runtime.settings import Settings
 from narrows_loadgen.site import SERVICES
 from tests.serving import events
-from tests.support.live import degraded, eventually, run
+from tests.support.live import ask, degraded, eventually, run
 
 ROOT = "rööt secret"
 SCOPES = ("read", "write", "admin", "link")
@@ -126,7 +126,7 @@ def test_every_guarded_route_refuses_a_missing_or_wrongly_scoped_token(site, tok
 def test_the_document_leaves_out_only_internal_routes_and_the_link(tmp_path):
     with open_app(Settings(site="a", data=tmp_path)) as app:
         served = {route.path_format for route in iter_route_contexts(app.routes)}
-    hidden = served - ALLOWED.keys() - ANYONE
+    hidden = served - ALLOWED.keys() - ANYONE.keys()
     assert {path for path in hidden if not path.startswith("/internal/")} == {"/v1/link"}
     assert LINK_ROUTES.keys() < hidden
 
@@ -273,8 +273,11 @@ def test_a_link_token_speaks_for_one_site_and_those_below_it_until_it_is_revoked
     eventually(lambda: "'plant-b' has a link token" in (smuggled.links().uplink.error or ""))
     eventually(lambda: [site.name for site in cloud.links().sites] == ["line", "plant-a"])
     assert "plant-a' has disconnected" not in cloud.log()
-    assert cloud.client.query("SELECT _site FROM m")["rows"] == [["line"]]
+    eventually(lambda: ask(cloud, "SELECT _site FROM m").json().get("rows") == [["line"]])
     smuggled.kill()
+    plant.stop()
+    plant.restart()
+    assert plant.client.query("SELECT _site FROM m")["rows"] == [["line"]]
 
     cloud.http.delete(f"{cloud.url}/v1/resources/token/a").raise_for_status()
     eventually(lambda: "refused the token" in (plant.links().uplink.error or ""))

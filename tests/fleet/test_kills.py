@@ -82,8 +82,8 @@ def kill_when_a_partition_is_being_written(site, *, patience_s=60):
 
 @both_layouts
 def test_kills_in_the_middle_of_sealing_and_of_compaction(fleet, split):
-    cloud = fleet.start("cloud", split=split)
-    plant = fleet.start("plant", parent=cloud, split=split)
+    # With no parent, it has no rows about its link to seal beside these.
+    plant = fleet.start("plant", split=split)
     source, rows = Plant(100), 0
     sql = "SELECT count(*), count(DISTINCT (machine, epoch(time))) FROM m"
 
@@ -112,9 +112,9 @@ def test_kills_in_the_middle_of_sealing_and_of_compaction(fleet, split):
         assert time.monotonic() < deadline
     plant.kill("datastore")
     plant.restart()
-    assert cloud.client.query(sql)["rows"] == [[rows, rows]]
+    assert plant.client.query(sql)["rows"] == [[rows, rows]]
     eventually(lambda: len(plant.client.partitions()) == len(list(folder.iterdir())) == 1)
-    assert cloud.client.query(sql)["rows"] == [[rows, rows]]
+    assert plant.client.query(sql)["rows"] == [[rows, rows]]
 
 
 @both_layouts

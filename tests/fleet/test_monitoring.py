@@ -39,8 +39,9 @@ def test_a_parent_exposes_the_key_metrics_of_every_site_below(tiers):
     cloud, plant, line = tiers
     plant.client.write_lines("counted v=1 1\ncounted v=1 2")
     line.client.write_lines("counted v=1 1\ncounted v=1 2\ncounted v=1 3")
-    eventually(lambda: reported(cloud, "rows_written_total", site=line.name) == 3)
-    eventually(lambda: reported(cloud, "rows_written_total", site="plant") == 2)
+    # With one for each of its links.
+    eventually(lambda: reported(cloud, "rows_written_total", site=line.name) == 3 + 1)
+    eventually(lambda: reported(cloud, "rows_written_total", site="plant") == 2 + 2)
     size = reported(cloud, "disk_size_bytes", site=line.name, service="datastore")
     assert size == pytest.approx(metric(line, "narrows_disk_size_bytes"), rel=1e-3)
     listed = cloud.http.get(f"{cloud.url_of('manager')}/v1/reports").json()["reports"]

@@ -251,7 +251,8 @@ def test_replicas_answer_for_a_site_that_is_down_and_say_how_far(fleet):
     assert "--allow-partial" in run(*command).stderr
     done = run(*command, "--allow-partial")
     assert done.stdout == "sum(v)\n11.0\n"
-    assert "plant is out of reach. Its rows are complete up to 1970-01-01T00:00:30Z" in done.stderr
+    assert "plant is out of reach" in done.stderr
+    assert "Its rows are complete up to 1970-01-01T00:00:30Z" in done.stderr
 
 
 def test_the_top_copies_from_two_tiers_down_and_stands_in_for_both(fleet):

@@ -22,6 +22,7 @@ def succeeds(*arguments, **variables):
 
 def archived(site):
     listed = json.loads(succeeds("archive", "list", "--json", url=site.url))["archives"]
+    listed = [one for one in listed if one["stream"] != "narrows_links"]
     return [(one["site"], one["stream"], one["state"], one["rows"]) for one in listed]
 
 
@@ -149,6 +150,66 @@ def test_a_new_box_takes_over_and_gets_its_rows_back_once(pair):
     while archived(cloud):
         assert values(cloud, count) == expected
     assert values(cloud, count) == values(plant, count) == expected
+
+
+def test_rows_sent_back_are_copied_again_and_count_once_at_a_restored_parent(pair, tmp_path):
+    cloud, plant = pair
+    plant.client.write("m", [{"n": 1}, {"n": 2}])
+    copy_up(plant)
+    succeeds("backup", tmp_path / "before.tar", url=cloud.url)
+    replace_box(plant)
+    assert values(cloud, "SELECT sum(n) FROM m") == [3]
+    succeeds("backup", tmp_path / "archived.tar", url=cloud.url)
+    succeeds("archive", "send-back", "plant", "--stream", "m", url=cloud.url)
+    eventually(lambda: [one["state"] for one in replicas(cloud, "m")] == ["live"])
+
+    for backup in ("before.tar", "archived.tar"):
+        replace_box(cloud, tmp_path / backup)
+        assert values(cloud, "SELECT sum(n) FROM m") == [3]
+        assert archived(cloud) == []
+
+
+@pytest.mark.parametrize("middle_lost", [False, True])
+def test_the_top_sends_its_copy_back_through_the_middle(fleet, middle_lost):
+    cloud = fleet.start("cloud", replication="replicate-all")
+    plant = fleet.start("plant", parent=cloud, replication="replicate-all")
+    line = fleet.start("line", parent=plant)
+    line.client.write("m", [{"n": 1}, {"n": 2}])
+    copy_up(line)
+    eventually(lambda: replicas(cloud, "m"))
+    replace_box(line)
+    line.client.write("m", [{"n": 4}])
+    assert values(cloud, "SELECT sum(n) FROM m") == [7]
+    assert archived(cloud) == [("line", "m", "orphaned", 2)]
+    if middle_lost:
+        replace_box(plant)
+
+    succeeds("archive", "send-back", "line", "--stream", "m", url=cloud.url)
+    eventually(lambda: not archived(cloud))
+    for site in (line, plant, cloud):
+        assert values(site, "SELECT sum(n) FROM m") == [7]
+    assert archived(plant) == []
+
+
+def test_a_site_that_died_with_its_parent_is_retired_above_the_new_box(fleet):
+    cloud = fleet.start("cloud")
+    plant = fleet.start("plant", parent=cloud)
+    line = fleet.start("line", parent=plant)
+    line.client.write("m", [{"n": 1}])
+    assert values(cloud, "SELECT n FROM m") == [1]
+    line.kill()
+    assert "Retire it there" in run("retire", "line", "--force", url=cloud.url).stderr
+    replace_box(plant)
+    plant.client.write("m", [{"n": 2}])
+    assert ask(cloud, "SELECT n FROM m").json()["missing_sites"] == ["line"]
+    succeeds("retire", "line", url=cloud.url)
+    eventually(lambda: ask(cloud, "SELECT n FROM m").json().get("rows") == [[2]])
+
+    # Once the plant knows a site of that name again, its absence is not passed over.
+    line.restart()
+    assert values(cloud, "SELECT n FROM m ORDER BY n") == [1, 2]
+    line.kill()
+    assert ask(cloud, "SELECT n FROM m").json()["missing_sites"] == ["line"]
 
 
 def test_series_rows_merge_in_the_order_in_which_they_were_written(pair, tmp_path):

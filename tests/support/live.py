@@ -32,7 +32,7 @@ def set_policy(site, strategy, name="test", **scope):
 
 
 def replicas(site, stream=None):
-    listed = site.client.partitions()
+    listed = [p for p in site.client.partitions() if p["stream"] != "narrows_links"]
     return [p for p in listed if p["replica"] and stream in (None, p["stream"])]
 
 

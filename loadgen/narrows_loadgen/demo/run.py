@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from narrows.model.link import LINK_CHANGES
 from narrows.model.resources import Strategy
 from narrows_loadgen.demo.oracle import Oracle, census
 from narrows_loadgen.demo.workload import PLANTS, Round, Workload
@@ -72,7 +73,7 @@ class Run:
     def _replicated_rows(self) -> dict[str, int]:
         rows: dict[str, int] = {}
         for partition in self.cloud.client.partitions():
-            if partition["replica"]:
+            if partition["replica"] and partition["stream"] != LINK_CHANGES:
                 rows[partition["stream"]] = rows.get(partition["stream"], 0) + partition["rows"]
         return rows
 

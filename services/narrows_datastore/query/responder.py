@@ -166,6 +166,8 @@ class Responder:
         about, told_all = ask.streams[key], bool(ask.fragments) or ask.room != 0
         stream, told = view.streams.get(key), StreamAnswer()
         history, claims = stream.history if stream else History(), terms.above.get((view.site, key))
+        regained = self._books.restorer.regained(key, stream)
+        history = history.model_copy(update={"regained": regained})
         doubted = any(not history.has_passed(p) for claim in claims or () for p in claim.positions)
         if about.archive:
             told.archive = self._books.restorer.check(key, stream, about.archive)

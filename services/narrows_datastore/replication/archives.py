@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,12 +12,11 @@ from narrows.formats.wire import encode_table
 from narrows.model.coverage import Ranges
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import RESTORE
-from narrows.model.names import SEQ
 from narrows.runtime.remote import Remote
 from narrows_datastore import messages
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import ArchiveAnswer, ArchiveAsk, Restoration
-from narrows_datastore.replication.replica import Held, Origin, Replica
+from narrows_datastore.replication.replica import Held, Origin, Replica, not_regained
 from narrows_datastore.storage.tables import in_ranges
 
 log = logging.getLogger(__name__)
@@ -60,11 +60,13 @@ class Archives:
 
         A file that may share rows with the child goes back first, since only there can they merge.
         """
-        queued = [one.file for one in held.returning]
-        taken = queued[: queued.index(answer.taken) + 1] if answer.taken in queued else []
-        counted = [one for one in held.archive if one.file not in taken]
+        counted = [left for one in held.archive if (left := not_regained(one, answer.regained))]
+        if counted != held.archive:
+            # On a full disk it still holds for this query, and the next one is told again.
+            with suppress(Unavailable):
+                await asyncio.to_thread(self._replicas.drop_regained, origin, answer.regained)
         now = {one.file: one for one in self._held(origin).archive}
-        if any(not one.turn and now.get(one.file) != one for one in counted):
+        if any(not one.turn and one.file not in now for one in counted):
             return None
         contested = {
             one.file
@@ -142,17 +144,24 @@ class Archives:
         except Unavailable as error:
             log.warning("Cannot stop sending %r back to %r. %s", origin[1], origin[0], error)
 
-    async def _send(self, origin: Origin, replica: Replica) -> None:
-        with self._holdings.store.files.pinned():
-            body = await asyncio.to_thread(self._encode, replica)
-        async with self._remote.call(origin[0], RESTORE, body, timeout_s=_SEND_WITHIN_S) as reply:
+    async def pass_down(self, site: str, body: bytes) -> None:
+        """Send a restoration on its way to a site at any depth."""
+        sites = await self._holdings.directory.sites()
+        via = next((one.via for one in sites if one.name == site), site)
+        async with self._remote.call(via, RESTORE, body, timeout_s=_SEND_WITHIN_S) as reply:
             await reply.read(messages.MAX_MESSAGE_BYTES)
 
-    def _encode(self, replica: Replica) -> bytes:
+    async def _send(self, origin: Origin, replica: Replica) -> None:
+        with self._holdings.store.files.pinned():
+            body = await asyncio.to_thread(self._encode, origin[0], replica)
+        await self.pass_down(origin[0], body)
+
+    def _encode(self, site: str, replica: Replica) -> bytes:
         table = self._holdings.store.files.read(replica)
-        rows = table.filter(in_ranges(table, replica.ranges)).drop_columns([SEQ])
+        rows = table.filter(in_ranges(table, replica.ranges))
         about = Restoration(
-            file=replica.file,
+            site=site,
+            commits=replica.commits,
             stream=replica.stream,
             identity=replica.identity,
             lost_after=replica.lost_after,

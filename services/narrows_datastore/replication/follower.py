@@ -58,6 +58,7 @@ class Follower:
                 for site in tree.sites:
                     reached[site.via] += [site.name] if site.connected else []
                 direct = [site for site in tree.sites if site.via == site.name]
+                await self._holdings.directory.disown(tree.disowned)
                 for site in direct:
                     await self._holdings.directory.learn(site.name, {})
                 self._follow(

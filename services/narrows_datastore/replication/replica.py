@@ -1,6 +1,6 @@
 """One copied file, and what becomes of it as its origin's history goes on or is lost. No I/O."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -37,7 +37,12 @@ class Replica(Partition, frozen=True):
     lost_after: int = 0
     """The origin's commits past this one were made after the loss."""
     turn: int = 0
-    """Its place in the queue, if it is archived and on its way back to its origin."""
+    """Its place in the queue, if it is on its way back to its origin."""
+
+    @property
+    def commits(self) -> dict[str, Ranges]:
+        """By epoch. Unlike a number alone, that names a commit in any history."""
+        return History(runs=self.runs, seq=self.ranges[-1][1]).by_epoch(self.ranges)
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Held:
 
     @cached_property
     def returning(self) -> list[Replica]:
-        return sorted((one for one in self.archive if one.turn), key=lambda one: one.turn)
+        return sorted((one for one in self.replicas if one.turn), key=lambda one: one.turn)
 
     @cached_property
     def schema(self) -> StreamSchema | None:
@@ -94,10 +99,11 @@ def reconciled(
     That may be shorter than before, after a restore, or longer again, once a mistake is undone.
     """
     if lost := replica.ranges - history.commits_of(replica.runs):
-        if replica.state != "live" and lost == replica.ranges:
-            return replica
-        state = if_lost if replica.state == "live" else replica.state
-        return cut(replica, lost).model_copy(update={"state": state, "lost_after": lost_after})
+        if replica.state == "live" or lost != replica.ranges:
+            state = if_lost if replica.state == "live" else replica.state
+            update = {"state": state, "lost_after": lost_after}
+            replica = cut(replica, lost).model_copy(update=update)
+        return not_regained(replica, history.regained)
     if history.has_passed(replica.position):
         back = {"state": "live", "turn": 0}
         return replica if replica.state == "live" else replica.model_copy(update=back)
@@ -106,6 +112,12 @@ def reconciled(
         return replica.model_copy(update={**as_copied, "state": "live", "turn": 0})
     # It may lack rows that a lost commit had moved away, and which the origin has again.
     return None
+
+
+def not_regained(replica: Replica, regained: Mapping[str, Ranges]) -> Replica | None:
+    """A copy of lost commits, without those that its origin has got back."""
+    back = Ranges.union(one & regained.get(e, Ranges()) for e, one in replica.commits.items())
+    return cut(replica, left) if (left := replica.ranges - back) else None
 
 
 def last_shared(replicas: Iterable[Replica], history: History) -> int:

@@ -23,6 +23,7 @@ from narrows_datastore.replication.replica import (
     judged,
     last_shared,
     make_schema,
+    not_regained,
     reconciled,
     schema_of,
 )
@@ -106,11 +107,12 @@ class Replicas:
         return self._change(origin, revise)
 
     def queue(self, origin: Origin, files: Collection[str]) -> None:
-        """Give each of these archived files, oldest first, a turn to go back."""
+        """Give each of these files of lost rows, oldest first, a turn to go back."""
 
         def enqueue(held: Held) -> Held:
             turns = count(max((one.turn for one in held.replicas), default=0) + 1)
-            waiting = {one.file for one in held.archive if not one.turn}.intersection(files)
+            lost = (one for one in held.replicas if one.state != "live")
+            waiting = {one.file for one in lost if not one.turn}.intersection(files)
             return _revised(held, waiting, lambda one: one.model_copy(update={"turn": next(turns)}))
 
         self._change(origin, enqueue)
@@ -121,6 +123,13 @@ class Replicas:
             return _revised(held, queued, lambda one: one.model_copy(update={"turn": 0}))
 
         self._change(origin, dequeue)
+
+    def drop_regained(self, origin: Origin, regained: Mapping[str, Ranges]) -> None:
+        def drop(held: Held) -> Held:
+            archived = {one.file for one in held.archive}
+            return _revised(held, archived, partial(not_regained, regained=regained))
+
+        self._change(origin, drop)
 
     def discard(self, origin: Origin, files: Collection[str]) -> None:
         self._change(origin, lambda held: _revised(held, files, lambda _: None))

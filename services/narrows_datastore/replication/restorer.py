@@ -1,19 +1,21 @@
 """The child's side of rows that it has lost, and that its parent holds in an archive."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import TypeAdapter
 
 from narrows.model.batch import Batch
 from narrows.model.coverage import Ranges
-from narrows.model.errors import BadInput, Forbidden
+from narrows.model.errors import BadInput
 from narrows.model.names import INTERNAL_PREFIX, SEQ, TIME, fold
 from narrows_datastore.ingest import Ingest
 from narrows_datastore.messages import ArchiveAnswer, ArchiveAsk, Restoration
-from narrows_datastore.storage.commit import Key, Source, Write
+from narrows_datastore.storage.commit import Source, Write
 from narrows_datastore.storage.evolution import fit
 from narrows_datastore.storage.overwrites import sealed_twins
 from narrows_datastore.storage.store import Store
@@ -22,6 +24,7 @@ from narrows_datastore.storage.tables import concat, in_ranges, integers, key_or
 
 _SOURCE = f"{INTERNAL_PREFIX} archive"
 _MAX_CONTESTED_SPANS = 16
+_COMMITS = TypeAdapter(dict[str, Ranges])
 
 
 class SnapshotBehind(Exception):
@@ -29,19 +32,24 @@ class SnapshotBehind(Exception):
 
 
 class Restorer:
-    def __init__(self, store: Store, ingest: Ingest) -> None:
+    def __init__(self, store: Store, ingest: Ingest, seal_soon: Callable[[str], None]) -> None:
+        self._seal_soon = seal_soon
         self._store = store
         self._ingest = ingest
         # An archive's files share no row, so what has come from one contests no other.
         self._restored = defaultdict[str, Ranges](Ranges)
 
+    def regained(self, key: str, stream: Stream | None) -> dict[str, Ranges]:
+        """By epoch, the lost commits whose rows this snapshot has got back."""
+        receipt = self._store.receipts.find(key, "source", _SOURCE)
+        if receipt and receipt.seq > (stream.seq if stream else 0):
+            raise SnapshotBehind
+        return _COMMITS.validate_json(receipt.digest) if receipt else {}
+
     def check(self, key: str, stream: Stream | None, ask: ArchiveAsk) -> ArchiveAnswer:
         """This may block, and the stream's files must be pinned."""
         store, seq = self._store, stream.seq if stream else 0
-        receipt = store.receipts.find(key, "source", _SOURCE)
-        if receipt and receipt.seq > seq:
-            raise SnapshotBehind
-        answer = ArchiveAnswer(run=store.epoch, seq=seq, taken=receipt.digest if receipt else "")
+        answer = ArchiveAnswer(run=store.epoch, seq=seq, regained=self.regained(key, stream))
         if stream and stream.schema.identity == "series" and ask.spans:
             checked = ask.checked if ask.run == store.epoch else 0
             unchecked = Ranges([(checked + 1, seq)]) - self._restored[key]
@@ -51,18 +59,25 @@ class Restorer:
     async def restore(self, about: Restoration, rows: pa.Table) -> None:
         """Store the rows once. An error with the fact `refused` says that none was stored."""
         try:
-            if "restore" not in self._store.settings.parent_may:
-                raise Forbidden("Its setting parent_may lacks `restore`. Add that there.")
-            if TIME not in rows.column_names or not len(rows):
-                raise BadInput("An archived file has no rows, or no times.")
+            if not {TIME, SEQ} <= set(rows.column_names):
+                raise BadInput("An archived file has no times, or no sequence numbers.")
             await self._ingest.exclusively(partial(self._commit, about, rows))
         except BadInput as error:
             raise type(error)(error.detail, refused=True) from error
+        # The sender now drops its copy, and can make another only of a partition.
+        self._seal_soon(fold(about.stream))
 
     def _commit(self, about: Restoration, rows: pa.Table) -> int:
         store, key = self._store, fold(about.stream)
         receipt, stream = store.receipts.find(key, "source", _SOURCE), store.streams.get(key)
-        if receipt and receipt.digest == about.file:
+        regained, new = self.regained(key, stream), []
+        own = stream.history.by_epoch(Ranges([(1, stream.seq)])) if stream else {}
+        for epoch, sent in about.commits.items():
+            before = regained.get(epoch, Ranges())
+            new.append(sent - before - own.get(epoch, Ranges()))
+            regained[epoch] = Ranges.union([before, new[-1]])
+        rows = rows.filter(in_ranges(rows, Ranges.union(new))).drop_columns([SEQ])
+        if not len(rows):
             return 0
         if stream and stream.schema.identity == "series":
             with store.files.pinned():
@@ -70,15 +85,16 @@ class Restorer:
         write = Write(
             Batch(about.stream, rows, about.tags),
             default_identity=about.identity,
-            key=Key(f"{_SOURCE} {about.file}", ""),
-            source=Source(_SOURCE, receipt.rows if receipt else 0, about.file),
+            source=Source(
+                _SOURCE, receipt.rows if receipt else 0, _COMMITS.dump_json(regained).decode()
+            ),
         )
         (outcome,) = store.commit([write])
         if isinstance(outcome, BadInput):
             raise outcome
         commits = ((stream.seq if stream else 0) + 1, outcome.position.seq)
         self._restored[key] = Ranges([*self._restored[key], commits])
-        return 0 if outcome.duplicate else outcome.rows
+        return outcome.rows
 
     def _below_later_writes(self, stream: Stream, about: Restoration, rows: pa.Table) -> pa.Table:
         """`rows` with, in place of their own, the values written here since they were lost."""

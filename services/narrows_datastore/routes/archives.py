@@ -91,14 +91,13 @@ def router(holdings: Holdings, children: Children, archives: Archives) -> APIRou
 
     @routes.post("/v1/archives/send-back", dependencies=needs("admin"), status_code=202)
     async def send_back(request: Request, site: str, stream: str | None = None) -> dict[str, int]:
-        """Begin to send a child the rows that it has lost. That goes on across outages."""
+        """Begin to send a site the rows that it has lost. That goes on across outages."""
         found, of_site = await chosen(site, stream)
-        if found is None or found.via != found.name:
-            where = f"at its parent, {found.parent!r}" if found else "once a box has joined as it"
-            raise Conflict(f"Rows can be sent back to {site!r} only {where}.")
+        if found is None:
+            raise Conflict(f"Rows can be sent back to {site!r} only once a box has joined as it.")
         files = 0
         for origin, replicas in of_site.items():
-            archived = {one.file for one in replicas if one.state == "archived"}
+            archived = {one.file for one in replicas if one.state != "live"}
             await archives.queue(origin, archived)
             files += len(archived)
         worth_logging(request, site=site)

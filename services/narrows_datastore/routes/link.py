@@ -11,13 +11,15 @@ from pydantic import BaseModel
 
 from narrows.formats.parts import split_parts
 from narrows.formats.wire import decode_table
-from narrows.model.errors import BadInput
+from narrows.model.errors import BadInput, Forbidden
 from narrows.model.link import CATALOG, FRAGMENT, OFFERS, RESTORE, TRANSFER
+from narrows.model.names import fold
 from narrows.runtime.http import long_poll, read_body, while_connected, worth_logging
 from narrows_datastore import messages
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import Ask, CatalogAnswer, CatalogAsk, Restoration, TransferAsk
 from narrows_datastore.query.responder import Books, Responder
+from narrows_datastore.replication.archives import Archives
 from narrows_datastore.view import version_of
 
 M = TypeVar("M", bound=BaseModel)
@@ -28,7 +30,7 @@ _PAUSE_S = 0.1
 _REFRESH_S = 10
 
 
-def router(holdings: Holdings, responder: Responder, books: Books) -> APIRouter:
+def router(holdings: Holdings, responder: Responder, books: Books, archives: Archives) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
     @routes.post(FRAGMENT.path)
@@ -47,12 +49,21 @@ def router(holdings: Holdings, responder: Responder, books: Books) -> APIRouter:
 
     @routes.post(RESTORE.path)
     async def restore(request: Request) -> Response:
-        parts = split_parts(await read_body(request, holdings.store.settings.max_body_bytes))
+        settings = holdings.store.settings
+        parts = split_parts(body := await read_body(request, settings.max_body_bytes))
         if len(parts) != 2:
             raise BadInput("An archived file comes as a header and its rows.")
         about = messages.decode(Restoration, parts[0])
-        rows = await asyncio.to_thread(decode_table, parts[1], messages.MAX_CELLS)
-        await books.restorer.restore(about, rows)
+        if "restore" not in settings.parent_may:
+            raise Forbidden(
+                f"The setting parent_may of {settings.site!r} lacks `restore`. Add that there.",
+                refused=True,
+            )
+        if fold(about.site) == fold(settings.site):
+            rows = await asyncio.to_thread(decode_table, parts[1], messages.MAX_CELLS)
+            await books.restorer.restore(about, rows)
+        else:
+            await while_connected(request, archives.pass_down(about.site, bytes(body)))
         return Response()
 
     @routes.post(CATALOG.path)

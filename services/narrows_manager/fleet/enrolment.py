@@ -153,9 +153,10 @@ class Enrolment:
 
     def _child(self, sites: list[Site], name: str) -> Site | None:
         site = _named(sites, name)
-        if site and site.via != site.name:
+        if site and site.via != site.name and not site.unseen:
             raise Conflict(
-                f"The site {site.name!r} is a child of {site.parent!r}. Retire it there."
+                f"The site {site.name!r} is a child of {site.parent!r}. Retire it there or, if a "
+                "box on the way has been replaced, at that box's parent."
             )
         return site
 

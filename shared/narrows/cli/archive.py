@@ -51,7 +51,7 @@ def list_(as_json: bool, **at: Any) -> None:
 @_stream
 @options.at_a_site
 def send_back(site: str, stream: str | None, **at: Any) -> None:
-    """Send a child the rows that it has lost. This goes on in the background, at bulk priority."""
+    """Send a site the rows that it has lost. This goes on in the background, at bulk priority."""
     files = _change(at, "POST", "/v1/archives/send-back", site, stream)
     click.echo(printable(f"{files} on the way back to {site}. See `narrows archive list`."))
 

@@ -82,4 +82,6 @@ def _cell(value: Any) -> str:
 def _warn_if_partial(complete_until: dict[str, str | None]) -> None:
     for site, until in complete_until.items():
         held = f"Its rows are complete up to {until}." if until else "Its rows may all be missing."
-        click.echo(printable(f"Partial answer: {site} is out of reach. {held}"), err=True)
+        click.echo(
+            printable(f"Partial answer: {site} is out of reach, or past a budget. {held}"), err=True
+        )

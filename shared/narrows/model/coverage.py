@@ -88,6 +88,8 @@ class History(BaseModel, frozen=True):
     runs: tuple[Position, ...] = ()
     """The first commit of each."""
     seq: int = 0
+    regained: dict[str, Ranges] = {}
+    """By epoch, the commits of lost histories whose rows it has got back, as new commits."""
 
     @property
     def position(self) -> Position:
@@ -116,6 +118,11 @@ class History(BaseModel, frozen=True):
             for run, (first, last) in self._spans()
             if run in theirs
         )
+
+    def by_epoch(self, commits: Ranges) -> dict[str, Ranges]:
+        """Which run made which of these."""
+        shares = ((run.epoch, commits & Ranges([span])) for run, span in self._spans())
+        return {epoch: share for epoch, share in shares if share}
 
     def _spans(self) -> list[tuple[Position, tuple[int, int]]]:
         ends = [*(run.seq - 1 for run in self.runs[1:]), self.seq]

@@ -11,6 +11,8 @@ Purpose = Literal["control", "query", "replication"]
 
 MAX_MESSAGE_BYTES = 2**20
 """One WebSocket message, before and after inflation."""
+LINK_CHANGES = "narrows_links"
+"""The stream that each broker writes."""
 MAX_SITES = 1000
 """The sites below any one child."""
 MIN_HEARTBEAT_S = 0.05
@@ -80,6 +82,8 @@ class Site(BaseModel):
     via: str
     """The direct child through which the site is reached; a direct child's own name."""
     connected: bool
+    unseen: bool = False
+    """The child has a new box, which knows nothing of this site. So it is retired here."""
     last_contact: datetime | None = None
     link_bytes: LinkBytes | None = None
     """The meter of a direct child's link."""
@@ -115,3 +119,5 @@ class Sites(BaseModel):
     uplink: Uplink | None = None
     version: str = ""
     """Changes when a site appears, connects or disconnects, or its `stopped` changes."""
+    disowned: list[str] = []
+    """The folded names of newcomers that were listed for a moment, and then refused."""

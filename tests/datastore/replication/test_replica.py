@@ -40,6 +40,12 @@ def test_exactly_the_commits_past_the_fork_are_archived_and_a_return_undoes_it(o
         assert (outcome.state, outcome.lost_after) == ("archived", fork)
         assert reconciled(outcome, after, "archived", 0) is outcome
         assert reconciled(outcome, before, "archived", 0).state == "live"
+
+        back = data.draw(st.sets(st.integers(1, before.seq)))
+        regained = before.by_epoch(Ranges((seq, seq) for seq in back)) | {"other": ranges}
+        rest = reconciled(replica, after.model_copy(update={"regained": regained}), "archived", 0)
+        left = Ranges((seq, seq) for seq in held - back if seq > fork)
+        assert (rest.ranges if rest else ()) == left
     else:
         assert (outcome.state, outcome.ranges) == ("live", ranges)
         assert after.has_passed(outcome.position)

@@ -79,7 +79,7 @@ class Sites:
     def _sources(self, fragment, site):
         if not (stream := self._own(site, fragment.stream).get("s")):
             return ()
-        pieces = uncovered(stream, self.store.files, Ranges())
+        pieces = uncovered(stream.partitions, self.store.files, Ranges())
         sources = own_sources(fragment, site, stream, self.store.files, pieces)
         self.files_read += sum(isinstance(source, jobs.FileSource) for source in sources)
         return tuple(sources)

@@ -91,3 +91,10 @@ async def test_a_damaged_sqlite_file_is_named(tmp_path, closed):
     path.write_bytes(content[:4096].ljust(len(content), b"\xff"))
     with pytest.raises(Unavailable, match=r"state\.sqlite: .* restore"):
         await closed(SqliteStore(path)).check()
+
+
+async def test_a_call_that_comes_after_closing_is_told_to_retry(tmp_path):
+    store = SqliteStore(tmp_path / "state.sqlite")
+    await store.close()
+    with pytest.raises(Unavailable, match="stopping"):
+        await store.resources("rule")

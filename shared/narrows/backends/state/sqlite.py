@@ -41,6 +41,7 @@ class SqliteStore:
             ) from error
         self._path = path
         self._thread = ThreadPoolExecutor(1, "state")
+        self._closed = False
 
     async def resources(self, kind: str) -> list[Resource]:
         sql = "SELECT name, version, spec FROM resources WHERE kind = ? ORDER BY folded_name"
@@ -66,10 +67,14 @@ class SqliteStore:
         await self.resources("")
 
     async def close(self) -> None:
-        await self._run(self._database.close)
+        self._closed = True
+        await asyncio.wrap_future(self._thread.submit(self._database.close))
         self._thread.shutdown(wait=False)
 
     async def _run(self, work: Callable[[], T]) -> T:
+        # The other services of its process stop later, and may still call.
+        if self._closed:
+            raise Unavailable("The service is stopping. Try again shortly.")
         try:
             return await asyncio.wrap_future(self._thread.submit(work))
         except sqlite3.DatabaseError as error:
