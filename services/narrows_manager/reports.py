@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 _ANSWER_WITHIN_S = 30
 _MAX_ANSWER_BYTES = 4 * 2**20
-_RETRY_S = 1
 _SAVE_EVERY_S = 300
 
 Figure = Annotated[int, Field(ge=0, lt=2**63)]
@@ -81,16 +80,10 @@ class Reports(Collector):
                 await asyncio.to_thread(_save, path, self._held)
 
     async def run(self) -> None:
-        version, asking = None, dict[str, asyncio.Task[None]]()
+        asking = dict[str, asyncio.Task[None]]()
         async with asyncio.TaskGroup() as group:
-            while True:
-                try:
-                    tree = await self._remote.sites(version, wait_s=300)
-                except Unavailable:
-                    version = None
-                    await asyncio.sleep(_RETRY_S)
-                    continue
-                version, self._sites = tree.version, {site.name: site for site in tree.sites}
+            async for tree, _ in self._remote.trees():
+                self._sites = {site.name: site for site in tree.sites}
                 self._held = {name: one for name, one in self._held.items() if name in self._sites}
                 children = {one.name for one in tree.sites if one.via == one.name and one.connected}
                 for child in set(asking) - children:

@@ -45,16 +45,9 @@ class Follower:
         self._group: asyncio.TaskGroup | None = None
 
     async def run(self) -> None:
-        version = None
         async with asyncio.TaskGroup() as self._group:
-            while True:
-                try:
-                    tree = await self._remote.sites(version, wait_s=300)
-                except Unavailable:
-                    version = None
-                    await asyncio.sleep(2 * _FIRST_RETRY_S)
-                    continue
-                version, reached = tree.version, defaultdict[str, list[str]](list)
+            async for tree, _ in self._remote.trees():
+                reached = defaultdict[str, list[str]](list)
                 for site in tree.sites:
                     reached[site.via] += [site.name] if site.connected else []
                 direct = [site for site in tree.sites if site.via == site.name]

@@ -119,19 +119,12 @@ class Reconciler:
                     self._changed.set()
 
     async def _watch_links(self) -> None:
-        version = None
-        while True:
-            try:
-                tree = await self._remote.sites(version, wait_s=300)
-            except Unavailable:
-                version = None
-                await asyncio.sleep(_RETRY_S)
-                continue
+        async for tree, after_a_gap in self._remote.trees():
             connected = {fold(site.name) for site in tree.sites if site.connected}
             # Here, since a child may be back before the other loop has seen it gone.
-            for key in [key for key in self._tasks if version is None or key not in connected]:
+            for key in [key for key in self._tasks if after_a_gap or key not in connected]:
                 self.ask_again(key)
-            version, self._tree = tree.version, tree
+            self._tree = tree
             self._changed.set()
 
     def _assign(self, group: asyncio.TaskGroup, children: list[Child]) -> None:
