@@ -163,7 +163,7 @@ def test_concurrent_writes_share_syncs(plant):
     ("path", "body", "headers", "status"),
     [
         ("/write", b"#" * 1_000_001, {}, 413),
-        ("/write", gzip.compress(b"#" * 50_000_000), {"content_encoding": "gzip"}, 413),
+        ("/write", gzip.compress(b"#" * 50_000_000, mtime=0), {"content_encoding": "gzip"}, 413),
         ("/write", b"not gzip", {"content_encoding": "gzip"}, 400),
         ("/write?precision=fortnight", "m v=1", {}, 400),
         ("/v1/streams/s/rows", "<xml/>", {"kind": "text/xml"}, 415),

@@ -237,7 +237,7 @@ def test_tags_names_and_types(save):
         ("a.csv", CSV, {"tags": {"V": "x"}}, "also a column"),
         ("a.csv", CSV, {"timezone": "../Mars"}, "not a time zone"),
         ("a.csv", CSV, {"time_format": "%Y-%m-%d %H:%m"}, "twice"),
-        ("a.csv.gz", gzip.compress(CSV.encode())[:-9], {}, "gzip"),
+        ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], {}, "gzip"),
         ("a.parquet", FILES["a.parquet"][:-9], {}, "Parquet"),
         ("a.xlsx", FILES["a.xlsx"][:900], {}, "workbook"),
         ("a.xlsx", CSV, {}, "workbook"),
