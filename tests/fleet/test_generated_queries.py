@@ -43,7 +43,8 @@ class Run:
         ]
         held = {
             (p["site"], p["stream"], seq)
-            for p in replicas(self.cloud)
+            for p in self.cloud.client.partitions()
+            if p["replica"]
             for first, last in p["seq"]
             for seq in range(first, last + 1)
         }
