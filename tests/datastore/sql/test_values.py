@@ -130,7 +130,8 @@ def test_names_stay_data(sites):
 
 class TestTypeConflict:
     @pytest.fixture(scope="class", autouse=True)
-    def _written(self, sites):
+    @classmethod
+    def _written(cls, sites):
         sites.write("plant-a", "mixed", table(v=[9.5], n=[1]), seal=True)
         sites.write("plant-b", "mixed", table(v=["10", "off"], n=[2, 3]), seal=True)
 
