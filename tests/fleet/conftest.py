@@ -19,4 +19,5 @@ def shared_fleet(tmp_path_factory):
 
 def assert_clean_logs(fleet):
     for site in fleet.sites:
-        assert "Traceback" not in site.log(), site.log()
+        tracebacks = [line for line in site.log().splitlines() if "Traceback" in line]
+        assert not tracebacks, "\n".join(tracebacks)

@@ -58,8 +58,9 @@ def open_app(settings: Settings, launch: Launch | None = None) -> Iterator[FastA
         async with AsyncExitStack() as running:
             running.push_async_callback(peers.aclose)
             running.push_async_callback(bus.close)
-            for service in services:
+            for name, service in zip(chosen, services, strict=True):
                 await running.enter_async_context(service.running())
+                running.push_async_callback(peers.stop_calls_to, name)
             loops = [keyring.follow(), site.watch_peers()]
             loops += [restarts.run()] if restarts else []
             loops += [health.watch("kafka", bus.check)] if settings.kafka_brokers else []

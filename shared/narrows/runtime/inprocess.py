@@ -16,9 +16,22 @@ log = logging.getLogger(__name__)
 class InProcessTransport(httpx.AsyncBaseTransport):
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        self._handlers: set[asyncio.Task[None]] = set()
+        self._stopped = False
+
+    async def stop(self) -> None:
+        """As when a server ends: calls under way are cut, and new ones are refused."""
+        self._stopped = True
+        for handler in self._handlers:
+            handler.cancel()
+        await asyncio.gather(*self._handlers, return_exceptions=True)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if self._stopped:
+            raise httpx.ConnectError("It has stopped.")
         call = _Call(self._app, request)
+        self._handlers.add(call.handler)
+        call.handler.add_done_callback(self._handlers.discard)
         try:
             start = await call.next_message()
         except BaseException:
@@ -37,7 +50,8 @@ class _Call(httpx.AsyncByteStream):
         self._sent: asyncio.Queue[Message] = asyncio.Queue(maxsize=2)
         self._complete = False
         self._closed = asyncio.Event()
-        self._task = asyncio.create_task(self._run(app, request))
+        self.handler = asyncio.create_task(self._run(app, request))
+        self.handler.add_done_callback(lambda _: self._mark_the_end())
 
     async def _run(self, app: ASGIApp, request: httpx.Request) -> None:
         scope = {
@@ -56,7 +70,10 @@ class _Call(httpx.AsyncByteStream):
             await app(scope, self._receive, self._sent.put)
         except Exception:
             log.exception("%s %s failed", request.method, request.url.path)
-        await self._sent.put({"type": "ended"})
+
+    def _mark_the_end(self) -> None:
+        if self.handler.done() and self._sent.empty():
+            self._sent.put_nowait({"type": "ended"})
 
     async def _receive(self) -> Message:
         if self._unread is not None:
@@ -74,6 +91,7 @@ class _Call(httpx.AsyncByteStream):
         return {"type": "http.disconnect"}
 
     async def next_message(self) -> Message:
+        self._mark_the_end()
         message = await self._sent.get()
         if self._body_error:
             raise self._body_error
@@ -90,5 +108,5 @@ class _Call(httpx.AsyncByteStream):
     async def aclose(self) -> None:
         self._closed.set()
         if not self._complete:
-            self._task.cancel()
-        await asyncio.wait([self._task])
+            self.handler.cancel()
+        await asyncio.wait([self.handler])

@@ -34,10 +34,16 @@ class Peers:
         self._headers |= {"authorization": f"Bearer {secret}"} if secret else {}
         self._trusted = trusted
         self._clients: dict[str, httpx.AsyncClient] = {}
+        self._in_process: dict[str, InProcessTransport] = {}
 
     def add_local(self, service: str, app: ASGIApp) -> None:
         self.local.append(service)
-        self._add(service, f"http://{IN_PROCESS_HOST}", InProcessTransport(app))
+        self._in_process[service] = InProcessTransport(app)
+        self._add(service, f"http://{IN_PROCESS_HOST}", self._in_process[service])
+
+    async def stop_calls_to(self, service: str) -> None:
+        """Before a service of this process stops, since the others may outlive it."""
+        await self._in_process[service].stop()
 
     def add_remote(self, service: str, url: str) -> None:
         self.remote.setdefault(url, []).append(service)

@@ -1,12 +1,17 @@
 import asyncio
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
 
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.runtime.app import open_app
+from narrows.runtime.peers import reaching
 from narrows.runtime.relay import Part, Record, read_records
 from narrows.runtime.server import listen
+from narrows.runtime.service import Service
 from narrows.runtime.settings import Settings
 from narrows.runtime.tasks import background
 from tests.serving import Node, eventually, starter
@@ -19,6 +24,55 @@ async def test_only_the_chosen_services_are_served(tmp_path):
         paths = (await node.get("/openapi.json"))["paths"]
     assert {"/v1/sites", "/v1/resources/{kind}/{name}"} <= paths.keys()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["broker", "manager"]
+
+
+async def test_a_service_that_has_stopped_is_unreachable_to_those_that_outlive_it(
+    tmp_path, monkeypatch
+):
+    router, happened = APIRouter(), []
+
+    @router.get("/internal/slow")
+    async def slow():
+        happened.append("called")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            happened.append("cut")
+
+    @router.get("/internal/long")
+    async def long():
+        return StreamingResponse(iter([b"piece"] * 100))
+
+    @asynccontextmanager
+    async def callee():
+        yield
+        happened.append("stopped")
+
+    @asynccontextmanager
+    async def caller(peers):
+        under_way = asyncio.create_task(peers.request("callee", "/internal/slow", within_s=5))
+        async with peers.client("callee").stream("GET", "/internal/long") as unread:
+            await eventually(lambda: happened)
+            yield
+            with pytest.raises(Unavailable, match="before its answer"), reaching("it"):
+                await unread.aread()
+        with pytest.raises(Unavailable, match="before its answer"):
+            await under_way
+        with pytest.raises(Unavailable, match="has stopped"):
+            await peers.request("callee", "/internal/slow", within_s=5)
+
+    def create_caller(context):
+        return Service(APIRouter(), lambda: caller(context.peers))
+
+    points = [
+        SimpleNamespace(name="caller", load=lambda: create_caller),
+        SimpleNamespace(name="callee", load=lambda: lambda _: Service(router, callee)),
+    ]
+    monkeypatch.setattr("narrows.runtime.app.entry_points", lambda group: points)
+    with open_app(Settings(site="a", data=tmp_path)) as app:
+        async with app.router.lifespan_context(app):
+            pass
+    assert happened == ["called", "cut", "stopped"]
 
 
 def test_an_unknown_service_is_refused(tmp_path):
