@@ -6,7 +6,7 @@ import pytest
 
 from narrows_loadgen.plant import Plant, line_protocol
 from narrows_loadgen.wire import Wire
-from tests.support.live import ask, degraded, eventually, metric, replicas, run, set_policy
+from tests.support.live import ask, copy_up, degraded, eventually, metric, replicas, run, set_policy
 
 
 @pytest.fixture(scope="module")
@@ -290,4 +290,4 @@ def test_a_transfer_that_keeps_failing_is_set_aside_and_blocks_nothing(fleet):
     assert first["file"] in degraded(cloud)["transfers"]
     assert metric(cloud, "narrows_transfers_set_aside") == 1
     assert "Set aside: commits [[1, 1]] of m from plant" in run("status", url=cloud.url).stdout
-    eventually(lambda: metric(plant, "narrows_uncopied_rows") == 8000)
+    copy_up(plant, but_rows=8000)

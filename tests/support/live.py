@@ -60,9 +60,9 @@ def eventually(condition, patience_s=90):
     return outcome
 
 
-def copy_up(plant):
+def copy_up(plant, but_rows=0):
     def is_copied():
         plant.client.flush()  # A row about the link may arrive at any time.
-        return metric(plant, "narrows_uncopied_rows") == 0
+        return metric(plant, "narrows_uncopied_rows") == but_rows
 
     eventually(is_copied)
