@@ -134,7 +134,7 @@ def test_usage_totals_what_was_drawn_once_across_restarts(fleet):
     eventually(lambda: totals() == [("plant", "pumps", 2, 0)])
     cloud.stop()
     cloud.restart()
-    set_policy(cloud, "replicate-all")
+    set_policy(cloud, "replicate-all", stream="pumps")
     eventually(lambda: totals() == [("plant", "pumps", 2, 1)])
 
 
