@@ -344,6 +344,16 @@ def test_every_refusal_is_logged(site, http):
     eventually(lambda: refused <= {(e.get("path"), e.get("status")) for e in events(site.log())})
 
 
+@pytest.mark.parametrize("split", [False, True], ids=["together", "apart"])
+def test_sites_with_tokens_keep_their_link_changes(fleet, split):
+    cloud = fleet.start("cloud", token=ROOT, split=split)
+    link = cloud.create_token("plant", "link", site="plant")
+    fleet.start("plant", parent=cloud, parent_token=link, token="other", split=split)
+    sql = "SELECT _site, change FROM narrows_links ORDER BY _site"
+    expected = [["cloud", "connected"], ["plant", "connected"]]
+    eventually(lambda: ask(cloud, sql).json().get("rows") == expected)
+
+
 def test_a_child_whose_services_disagree_on_the_root_token_is_only_missing(fleet):
     cloud = fleet.start("cloud")
     plant = fleet.start("plant", parent=cloud, split=True, token=ROOT)

@@ -118,7 +118,8 @@ def test_records_cross_kafka_and_a_partition_is_replicated(stack):
 
     # The plant's manager has read this from Prometheus, and the cloud's has it over the link.
     written = 'narrows_site_rows_written_total{site="plant"}'
-    eventually(lambda: metric(cloud, written, "manager") == len(readings))
+    link_changes = 1
+    eventually(lambda: metric(cloud, written, "manager") == len(readings) + link_changes)
     asked = httpx.get(f"{stack.prometheus.url}/metrics", trust_env=False).text
     assert 'prometheus_http_requests_total{code="200",handler="/api/v1/query"}' in asked
     assert b"replicate-all" in b"".join(p.read_bytes() for p in stack.redis.folder.rglob("*.aof"))

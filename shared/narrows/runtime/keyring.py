@@ -47,7 +47,7 @@ class Grant:
 _ADMIN = frozenset[Scope]({"admin", "read", "write"})
 _ANYONE = Grant("anyone", frozenset(get_args(Scope)), internal=True)
 _ROOT = Grant("the root token", _ADMIN)
-_SERVICE = Grant("a service", frozenset({"read"}), internal=True)
+_SERVICE = Grant("a service", frozenset({"read", "write"}), internal=True)
 
 
 def service_secret(settings: Settings) -> str | None:
