@@ -133,7 +133,7 @@ def test_a_transfer_resumes_after_either_end_is_killed(fleet, split):
 
     step = size // 6
     wire.stall_after(step)
-    set_policy(cloud, "replicate-all")
+    set_policy(cloud, "replicate-all", stream="m")
     for site, service in [
         (plant, "datastore"),
         (cloud, "datastore"),

@@ -145,7 +145,7 @@ def test_a_transfer_that_stalls_shows_until_it_ends(fleet):
     plant.client.write_lines(line_protocol("pumps", Plant(20).advance(2000)))
     plant.client.flush()
     wire.stall_after(20_000)
-    set_policy(cloud, "replicate-all")
+    set_policy(cloud, "replicate-all", stream="pumps")
     stalled = 'narrows_transfer_stalled_seconds{site="plant"}'
     eventually(lambda: metric(cloud, stalled) > 1)
     wire.mend()

@@ -203,7 +203,7 @@ def test_a_damaged_transfer_is_never_installed(fleet):
     plant = fleet.start("plant", parent=wire)
     load(plant, "m", seconds=2000)
     wire.stall_after(60_000)
-    set_policy(cloud, "replicate-all")
+    set_policy(cloud, "replicate-all", stream="m")
     incoming = cloud.folder_of("datastore") / "datastore" / "incoming"
     (part,) = eventually(lambda: [path for path in incoming.glob("*") if path.stat().st_size])
     with part.open("r+b") as file:
