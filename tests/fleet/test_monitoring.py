@@ -67,6 +67,7 @@ def test_status_shows_each_site_at_any_depth_even_after_it_has_gone(fleet):
     cloud.client.flush(), plant.client.flush(), line.client.flush()
 
     def shows(pattern):
+        line.client.flush()  # A row about the link may arrive at any time.
         return re.search(pattern, " ".join(run("status", url=cloud.url).stdout.split()))
 
     known = rf"{version('narrows')} (now|\d+ \w+ ago) [+-]\d+\.\d s 0 s [\d.]+ .B \(\d+%\)"
