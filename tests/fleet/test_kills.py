@@ -116,6 +116,12 @@ def test_kills_in_the_middle_of_sealing_and_of_compaction(fleet, split):
     eventually(lambda: len(plant.client.partitions()) == len(list(folder.iterdir())) == 1)
     assert plant.client.query(sql)["rows"] == [[rows, rows]]
 
+    plant.kill()
+    cloud = plant.parent = fleet.start("cloud", split=split)
+    plant.restart()
+    eventually(lambda: any(site.connected for site in cloud.links().sites))
+    assert cloud.client.query(sql)["rows"] == [[rows, rows]]
+
 
 @both_layouts
 def test_a_transfer_resumes_after_either_end_is_killed(fleet, split):
