@@ -72,7 +72,6 @@ class SqliteStore:
         self._thread.shutdown(wait=False)
 
     async def _run(self, work: Callable[[], T]) -> T:
-        # The other services of its process stop later, and may still call.
         if self._closed:
             raise Unavailable("The service is stopping. Try again shortly.")
         try:
