@@ -7,10 +7,10 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from narrows.algorithms import replication
+from narrows.algorithms.replication.rules import policy_for, rule_for
 from narrows.backends.bus import Topic
 from narrows.model.names import fold
-from narrows.model.resources import REPLICATION_POLICY, ReplicationPolicy
+from narrows.model.replication import REPLICATION_POLICY, ReplicationPolicy
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.runtime.remote import Remote
 from narrows.runtime.resources import ResourceCache
@@ -63,10 +63,8 @@ def create(context: Context) -> Service:
     workers = Workers(folder, settings)
 
     def threshold(child: str, stream: str) -> float | None:
-        strategy = replication.strategy_for(
-            policies.specs.values(), child, stream, settings.replication
-        )
-        return replication.threshold(strategy)
+        policy = policy_for(policies.specs.values(), child, stream, settings.replication)
+        return rule_for(policy).threshold
 
     def retire() -> None:
         directory.retire({fold(name) for name, site in records.specs.items() if site.retired})

@@ -11,7 +11,8 @@ from narrows.model.errors import NotFound
 from narrows.model.fleet import FLEET_PLAN, Plan
 from narrows.model.link_policy import ALLOWANCE, LINK_POLICY, Allowance, LinkPolicy
 from narrows.model.names import fold
-from narrows.model.resources import REPLICATION_POLICY, TOKEN, ReplicationPolicy
+from narrows.model.replication import PIN, REPLICATION_POLICY, Pin, ReplicationPolicy
+from narrows.model.resources import TOKEN
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.model.tokens import Token
@@ -46,6 +47,7 @@ KINDS = {
             "stream and site",
             ("datastore",),
         ),
+        Kind(PIN, Pin, lambda _: object(), "rows", ("datastore",)),
         Kind(TOKEN, Token, itemgetter("sha256"), "secret", from_parent=False),
         Kind(
             SITE_RECORD,

@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from narrows.model.errors import Unavailable
-from narrows.model.resources import REPLICATION_POLICY, ReplicationPolicy
+from narrows.model.replication import REPLICATION_POLICY, ReplicationPolicy
 from narrows.runtime.resources import ResourceCache
 from narrows.runtime.tasks import background
 from narrows_manager.state import Alone

@@ -16,7 +16,7 @@ import psutil
 
 from narrows.model.errors import NarrowsError
 from narrows.model.names import sql_name
-from narrows.model.resources import Strategy
+from narrows.model.replication import Strategy
 from narrows_loadgen.scratch import scratch_folder
 
 if TYPE_CHECKING:

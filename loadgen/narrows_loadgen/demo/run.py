@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from narrows.model.link import LINK_CHANGES
-from narrows.model.resources import Strategy
+from narrows.model.replication import Strategy
 from narrows_loadgen.demo.oracle import Oracle, census
 from narrows_loadgen.demo.workload import PLANTS, Round, Workload
 from narrows_loadgen.fleet import Fleet, Site

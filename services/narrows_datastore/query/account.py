@@ -10,7 +10,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from narrows.algorithms.replication import should_replicate
+from narrows.algorithms.replication.rules import should_replicate
 from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment

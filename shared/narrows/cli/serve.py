@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from narrows.model.resources import Strategy
+from narrows.model.replication import Strategy
 
 if TYPE_CHECKING:
     from narrows.runtime.launch import Launch

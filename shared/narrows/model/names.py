@@ -49,6 +49,7 @@ def _validated(kind: str, name: str) -> str:
 
 SiteName = Annotated[str, AfterValidator(partial(_validated, "site"))]
 StreamName = Annotated[str, AfterValidator(partial(_validated, "stream"))]
+ColumnName = Annotated[str, AfterValidator(partial(_validated, "column"))]
 
 
 def check_column_name(name: str) -> str:

@@ -1,14 +1,13 @@
 """Desired state: the kinds of resource that the manager keeps."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
 from narrows.model.fleet import FLEET_PLAN
-from narrows.model.names import SiteName, StreamName, fold
+from narrows.model.names import fold
 from narrows.model.site_settings import SITE_SETTINGS
 
-REPLICATION_POLICY = "replication-policy"
 TOKEN = "token"
 
 SECRET_KINDS = frozenset({TOKEN, FLEET_PLAN, SITE_SETTINGS})
@@ -16,16 +15,6 @@ SECRET_KINDS = frozenset({TOKEN, FLEET_PLAN, SITE_SETTINGS})
 
 PENDING_HEADER = "narrows-pending"
 """In the answer to a change, the services that have yet to apply it."""
-
-Strategy = Literal["ship-only", "replicate-all", "ski-rental"]
-
-
-class ReplicationPolicy(BaseModel, frozen=True, extra="forbid"):
-    """What this site copies from below. An absent `stream` or `site` matches every one."""
-
-    strategy: Strategy
-    stream: StreamName | None = None
-    site: SiteName | None = None
 
 
 class Resource(BaseModel):

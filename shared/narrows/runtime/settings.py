@@ -22,7 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
 from narrows.model.names import SiteName
-from narrows.model.resources import Strategy
+from narrows.model.replication import Strategy
 
 MiB = 2**20
 
@@ -212,10 +212,20 @@ class Settings(BaseSettings):
         512 * MiB, "The most result bytes that one query may draw over this site's links."
     )
     replication: Strategy = Field(
-        "ski-rental", description="What to copy from below, where no policy says otherwise."
+        "learned", description="What to copy from below, where no policy says otherwise."
+    )
+    replication_window_s: PositiveFloat = Field(
+        3600, description="How often the strategies that learn take stock."
+    )
+    steering_interval_s: PositiveFloat = Field(
+        15, description="How often the manager moves replication thresholds with its metrics."
     )
     max_replica_bytes: ByteSize = _size(
-        50 * 1024 * MiB, "Disk for replicas. Past it, results are shipped and nothing is copied."
+        50 * 1024 * MiB, "Disk for replicas. Past it, those that save least are evicted."
+    )
+    max_remembered_bytes: ByteSize = Field(
+        ByteSize(32 * MiB),
+        description="Memory for remembered aggregates, at each end of a link. 0 remembers none.",
     )
 
     @property

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narrows.algorithms import replication
-from narrows.algorithms.replication import should_replicate, strategy_for
+from narrows.algorithms.replication import rules
+from narrows.algorithms.replication.rules import policy_for, should_replicate
 from narrows.model import coverage
-from narrows.model.resources import ReplicationPolicy
+from narrows.model.replication import ReplicationPolicy
 from narrows_datastore.storage import compaction
 
 
@@ -39,7 +39,9 @@ def test_the_most_specific_policy_wins():
         ReplicationPolicy(strategy="replicate-all", stream="Alarms"),
         ReplicationPolicy(strategy="ship-only", stream="alarms", site="b"),
     ]
-    found = [strategy_for(policies, s, t, "ski-rental") for s in "abc" for t in ("alarms", "x")]
+    found = [
+        policy_for(policies, s, t, "ski-rental").strategy for s in "abc" for t in ("alarms", "x")
+    ]
     assert found == [
         *("replicate-all", "ship-only"),
         *("ship-only", "ski-rental"),
@@ -47,7 +49,7 @@ def test_the_most_specific_policy_wins():
     ]
 
 
-@pytest.mark.parametrize("module", [replication, coverage, compaction])
+@pytest.mark.parametrize("module", [rules, coverage, compaction])
 def test_the_examples_in_docstrings_run(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted

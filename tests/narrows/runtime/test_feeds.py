@@ -7,7 +7,7 @@ import pytest
 from fastapi import APIRouter
 
 from narrows.backends.bus import Record
-from narrows.model.resources import REPLICATION_POLICY, ReplicationPolicy
+from narrows.model.replication import REPLICATION_POLICY, ReplicationPolicy
 from narrows.runtime.resources import ResourceCache
 from narrows.runtime.tasks import background
 from tests.serving import Node, eventually, starter
