@@ -41,6 +41,11 @@ class Account(Gate):
     def stopped(self) -> list[Purpose]:
         return self.books.stopped
 
+    @property
+    def policy(self) -> LinkPolicy:
+        """The one in force."""
+        return self._ledger.policy
+
     def now(self) -> datetime:
         """By the parent's clock."""
         return wall_clock()

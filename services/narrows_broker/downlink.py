@@ -169,7 +169,7 @@ class Downlinks:
         bars = names.bars.get(fold(account.site), {})
         return Notice(
             clock=round(account.now().timestamp(), 2),
-            terms=account.books.parents,
+            terms=account.books.parents.for_child(),
             above=[*names.above, self._tree.site][-MAX_TIERS:],
             barred={key: why[:MAX_REASON] for key, why in islice(bars.items(), MAX_BARS)},
         )

@@ -46,7 +46,7 @@ class LinkMetrics(Collector):
             for direction, counts in link_bytes.model_dump().items():
                 for purpose, count in counts.items():
                     metered.add_metric([site, direction, purpose], count)
-        yield from (metered, connected, calls, *self._budgets(), *self._sites())
+        yield from (metered, connected, calls, *self._budgets(), *self._terms(), *self._sites())
 
     def _budgets(self) -> Iterator[Metric]:
         def by_period(name: str, meaning: str) -> GaugeMetricFamily:
@@ -74,6 +74,20 @@ class LinkMetrics(Collector):
                 left_s = max(0, (end - account.now()).total_seconds()) if end else math.inf
                 lasts.add_metric(labels, left_s)
         yield from (counted, stopped, limit, used, lasts)
+
+    def _terms(self) -> Iterator[Metric]:
+        unmetered = GaugeMetricFamily(
+            "narrows_link_unmetered", "Whether a child's link is unmetered.", labels=["site"]
+        )
+        limit = GaugeMetricFamily(
+            "narrows_link_rate_limit_bytes_per_second", "A child's rate limit.", labels=["site"]
+        )
+        for child in self._tree.children():
+            if account := self._accounts.find(child.name):
+                unmetered.add_metric([account.site], account.policy.unmetered)
+                if account.bytes_per_s:
+                    limit.add_metric([account.site], account.bytes_per_s)
+        yield from (unmetered, limit)
 
     def _sites(self) -> Iterator[Metric]:
         connected = GaugeMetricFamily(

@@ -11,7 +11,16 @@ from narrows.model.errors import NotFound
 from narrows.model.fleet import FLEET_PLAN, Plan
 from narrows.model.link_policy import ALLOWANCE, LINK_POLICY, Allowance, LinkPolicy
 from narrows.model.names import fold
-from narrows.model.replication import PIN, REPLICATION_POLICY, Pin, ReplicationPolicy
+from narrows.model.replication import (
+    LESSONS,
+    PIN,
+    REPLICATION_POLICY,
+    STEERING,
+    Lessons,
+    Pin,
+    ReplicationPolicy,
+    Steering,
+)
 from narrows.model.resources import TOKEN
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
@@ -48,6 +57,8 @@ KINDS = {
             ("datastore",),
         ),
         Kind(PIN, Pin, lambda _: object(), "rows", ("datastore",)),
+        Kind(LESSONS, Lessons, lambda _: None, "site", ("datastore",), False, "the manager"),
+        Kind(STEERING, Steering, lambda _: None, "site", ("datastore",), False, "the manager"),
         Kind(TOKEN, Token, itemgetter("sha256"), "secret", from_parent=False),
         Kind(
             SITE_RECORD,

@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from prometheus_client import Gauge
 
 from narrows.model.errors import Unavailable
+from narrows.model.replication import STEERING, Steering
 from narrows.runtime.remote import Remote
 from narrows.runtime.service import Context, Service
 from narrows_manager.announcer import Announcer
@@ -15,6 +16,8 @@ from narrows_manager.fleet.parts import Fleet
 from narrows_manager.fleet.records import RECORD_KINDS
 from narrows_manager.kinds import KINDS
 from narrows_manager.measuring import open_source
+from narrows_manager.replication.publisher import Publisher
+from narrows_manager.replication.steerer import Steerer
 from narrows_manager.reports import Reports
 from narrows_manager.resources import Resources
 from narrows_manager.routes import figures, resources
@@ -47,6 +50,7 @@ def create(context: Context) -> Service:
     }
 
     fleet, guarded = Fleet(context, store, by_kind), context.keyring.guarded
+    steerer = Steerer(context, source, Publisher(by_kind[STEERING], Steering))
 
     router = APIRouter()
     router.include_router(
@@ -66,6 +70,7 @@ def create(context: Context) -> Service:
         if peers.has("broker"):
             loops += [reports.keep_in(context.folder / "reports.json"), reports.run()]
             loops += [fleet.reconciler.run()]
+            loops += [steerer.run()] if peers.has("datastore") else []
         loops += [health.watch("redis", store.check)] if settings.redis_url else []
         loops += [health.watch("prometheus", source.check)] if settings.prometheus_url else []
         try:

@@ -107,7 +107,8 @@ class Usage:
 
     async def _add(self, batch: Accesses) -> None:
         for access in batch.records:
-            self._count(access)
+            if access.kind != "read":
+                self._count(access)
         self._journal, self._after = batch.journal, batch.last
 
     def _count(self, access: Access) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import date, time
 from functools import cache
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import (
@@ -14,6 +14,8 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
@@ -118,12 +120,28 @@ class LinkPolicy(BaseModel, frozen=True, extra="forbid"):
     monthly_budget: Size | None = None
     billing_day: int = Field(1, ge=1, le=31, strict=True)
     """In a month that is too short for it, the last day."""
+    unmetered: bool = False
+    """Its bytes cost nothing, so copies may be made early while it is idle."""
 
     @model_validator(mode="after")
     def _covers_one_thing(self) -> Self:
         if sum(map(bool, (self.site, self.labels, self.uplink))) > 1:
             raise ValueError("give at most one of site, labels and uplink")
         return self
+
+    @model_validator(mode="after")
+    def _is_metered_or_not(self) -> Self:
+        if self.unmetered and (self.daily_budget or self.monthly_budget):
+            raise ValueError("a link with a budget is metered, so drop unmetered or the budget")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _for_older_sites(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """They refuse a plan that has a member which they do not know."""
+        members: dict[str, Any] = serialize(self)
+        if not self.unmetered:
+            members.pop("unmetered", None)
+        return members
 
     @property
     def subject(self) -> str:
@@ -175,6 +193,11 @@ class Terms(BaseModel, frozen=True):
     policy: LinkPolicy | None = None
     allowances: dict[str, Allowance] = {}
     """By a key that is never given to another allowance."""
+
+    def for_child(self) -> Self:
+        """Only the parent acts on `unmetered`, and an older child would hang up on reading it."""
+        policy = self.policy and self.policy.model_copy(update={"unmetered": False})
+        return self.model_copy(update={"policy": policy})
 
 
 _Count = Annotated[int, Field(ge=0)]
