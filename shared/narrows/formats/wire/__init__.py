@@ -1,0 +1,8 @@
+"""How rows cross a link, as results and as partitions. Every value keeps every bit.
+
+docs/formats/rows.md gives the layout.
+"""
+
+from narrows.formats.wire.table import decode_table, encode_table
+
+__all__ = ["decode_table", "encode_table"]

@@ -1,0 +1,115 @@
+"""Arrays of 64-bit integers, whose length the reader knows. All arithmetic wraps."""
+
+from enum import IntEnum
+
+import numpy as np
+import numpy.typing as npt
+
+from narrows.formats.wire import pco
+from narrows.formats.wire.framing import Reader, varint
+
+Integers = npt.NDArray[np.int64]
+
+_MAX_DEPTH = 3
+_SHIFTS = np.arange(0, 64, 7, dtype=np.uint64)
+# Runs are tried from the first of these mean lengths, and from the second nothing else is.
+_SHORT_RUN, _LONG_RUN = 3, 32
+
+
+class _Method(IntEnum):
+    CONSTANT = 0
+    VARINTS = 1
+    STEPS = 2
+    RUNS = 3
+    PCO = 4
+
+
+def pack_integers(numbers: Integers, depth: int = 0) -> bytes:
+    count = len(numbers)
+    if not count:
+        return b""
+    changes = numbers[1:] != numbers[:-1]
+    runs = 1 + np.count_nonzero(changes)
+    if runs == 1:
+        return bytes([_Method.CONSTANT]) + _varints(numbers[:1])
+
+    ways = []
+    if depth < _MAX_DEPTH and runs * _SHORT_RUN <= count:
+        ways.append(_runs(numbers, changes, depth + 1))
+        if runs * _LONG_RUN <= count:
+            return ways[0]
+    if count >= pco.PCO_FROM:
+        ways.append(bytes([_Method.PCO]) + pco.pack_pco(numbers))
+    else:
+        ways.append(bytes([_Method.VARINTS]) + _varints(numbers))
+        if depth < _MAX_DEPTH - 1:
+            ways.append(_steps(numbers, depth + 1))
+    return min(ways, key=len)
+
+
+def read_integers(reader: Reader, count: int, depth: int = 0) -> Integers:
+    if not count:
+        return np.zeros(0, np.int64)
+    if depth > _MAX_DEPTH:
+        raise ValueError("its arrays nest too deeply")
+    match _Method(reader.byte()):
+        case _Method.CONSTANT:
+            return np.repeat(_read_varints(reader, 1), count)
+        case _Method.VARINTS:
+            return _read_varints(reader, count)
+        case _Method.STEPS:
+            first, unit = _read_varints(reader, 2)
+            return np.append(first, read_integers(reader, count - 1, depth + 1) * unit).cumsum()
+        case _Method.RUNS:
+            runs = reader.varint(count)
+            values = read_integers(reader, runs, depth + 1)
+            lengths = read_below(reader, runs, count + 1, depth + 1)
+            if lengths.sum() != count:
+                raise ValueError("its runs do not add up")
+            return np.repeat(values, lengths)
+        case _Method.PCO:
+            return pco.read_pco(reader, count, np.dtype(np.int64))
+
+
+def read_below(reader: Reader, count: int, limit: int, depth: int = 0) -> Integers:
+    """Integers that must each be from 0 to `limit` - 1."""
+    numbers = read_integers(reader, count, depth)
+    if count and int(numbers.view(np.uint64).max()) >= limit:
+        raise ValueError("an index or a length is out of range")
+    return numbers
+
+
+def _runs(numbers: Integers, changes: npt.NDArray[np.bool_], depth: int) -> bytes:
+    starts = np.append(0, np.flatnonzero(changes) + 1)
+    values, lengths = numbers[starts], np.diff(starts, append=len(numbers))
+    head = bytes([_Method.RUNS]) + varint(len(starts))
+    return head + pack_integers(values, depth) + pack_integers(lengths, depth)
+
+
+def _steps(numbers: Integers, depth: int) -> bytes:
+    steps = np.diff(numbers)
+    unit = max(1, int(np.gcd.reduce(steps)))
+    head = bytes([_Method.STEPS]) + _varints(np.array([numbers[0], unit]))
+    return head + pack_integers(steps // unit, depth)
+
+
+def _varints(numbers: Integers) -> bytes:
+    zigzag = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)
+    rests = zigzag[:, None] >> _SHIFTS
+    digits = (rests & 0x7F).astype(np.uint8)
+    digits[rests >= 0x80] |= 0x80
+    used = rests > 0
+    used[:, 0] = True
+    return digits[used].tobytes()
+
+
+def _read_varints(reader: Reader, count: int) -> Integers:
+    digits = np.frombuffer(reader.rest[: count * len(_SHIFTS)], np.uint8)
+    ends = np.flatnonzero(digits < 0x80)[:count] + 1
+    if len(ends) < count:
+        raise ValueError("it is cut short")
+    digits = np.frombuffer(reader.take(int(ends[-1])), np.uint8)
+    starts = np.append(0, ends[:-1])
+    places = np.arange(len(digits)) - np.repeat(starts, ends - starts)
+    zigzag = np.add.reduceat((digits & 0x7F).astype(np.uint64) << _SHIFTS[places], starts)
+    return np.asarray((zigzag >> 1) ^ -(zigzag & 1)).view(np.int64)
