@@ -9,6 +9,7 @@ from narrows.model.resources import SECRET_KINDS, Change
 from narrows.runtime.tasks import Signal
 
 MAX_BACKLOG = 1000
+MAX_BACKLOG_BYTES = 16 * 2**20
 _RETRY_S = 1
 
 
@@ -27,6 +28,8 @@ class Announcer:
     def announce(self, change: Change) -> None:
         if change.kind not in SECRET_KINDS:
             self._unsent.append(Record(change.kind, change.model_dump_json().encode()))
+            while sum(len(record.value) for record in self._unsent) > MAX_BACKLOG_BYTES:
+                self._unsent.popleft()
             self._added.notify()
 
     async def run(self) -> None:

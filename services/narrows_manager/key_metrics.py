@@ -27,8 +27,12 @@ class KeyMetric:
     """The significant digits worth sending. A figure that stays the same compresses to nothing."""
 
 
+FORWARDING = KeyMetric(
+    "forwarding_bytes_total", "What forwarding the site's own rows would have cost.", digits=4
+)
 KEY_METRICS = [
     KeyMetric("rows_written_total", "Rows acknowledged."),
+    FORWARDING,
     KeyMetric("writes_refused_total", "Writes refused, in whole or part.", "why"),
     KeyMetric("queries_total", "Queries asked of the site.", "outcome"),
     KeyMetric("open_bytes", "Memory held by rows that are not sealed.", digits=2),

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,7 @@ from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import MAX_SITES, REPORT, LinkBytes, Site
 from narrows.runtime.folder import write_durably
 from narrows.runtime.remote import Remote
-from narrows_manager.key_metrics import KEY_METRICS, bounded, to_digits
+from narrows_manager.key_metrics import FORWARDING, KEY_METRICS, bounded, to_digits
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class Reports(Collector):
         self._remote = remote
         self._interval_s = interval_s
         self._sites: dict[str, Site] = {}
+        self._metered: list[Site] = []
         # By site, when its report was made. Replaced on each change, as scrapes run in threads.
         self._held: dict[str, tuple[float, SiteReport]] = {}
 
@@ -82,7 +84,9 @@ class Reports(Collector):
     async def run(self) -> None:
         asking = dict[str, asyncio.Task[None]]()
         async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_reading_meters())
             async for tree, _ in self._remote.trees():
+                self._metered = tree.sites
                 self._sites = {site.name: site for site in tree.sites}
                 self._held = {name: one for name, one in self._held.items() if name in self._sites}
                 children = {one.name for one in tree.sites if one.via == one.name and one.connected}
@@ -107,6 +111,20 @@ class Reports(Collector):
                 for label, value in report.metrics.get(metric.name, {}).items():
                     family.add_metric([report.site, label][: len(labels)], value)
             yield family
+        saved = GaugeMetricFamily(
+            "narrows_site_saved_bytes",
+            "What forwarding all rows over a site's uplink would have cost, less what it carried.",
+            labels=["site"],
+        )
+        for site, size in saved_bytes(self._sites, self._metered, reports).items():
+            saved.add_metric([site], size)
+        yield saved
+
+    async def _keep_reading_meters(self) -> None:
+        while True:
+            await asyncio.sleep(self._interval_s)
+            with suppress(Unavailable):
+                self._metered = (await self._remote.sites()).sites
 
     async def _keep_asking(self, child: str) -> None:
         while True:
@@ -128,6 +146,32 @@ class Reports(Collector):
             for report in answer.reports
             if report.site in self._sites and self._sites[report.site].via == child
         }
+
+
+def saved_bytes(
+    tree: Mapping[str, Site], metered: Iterable[Site], reports: list[SiteReport]
+) -> dict[str, int]:
+    """By site: forwarding its rows and all those below it, less the meter of its uplink."""
+    forwarding = Counter[str]()
+    for report in reports:
+        if (own := report.metrics.get(FORWARDING.name, {}).get("")) is None:
+            continue
+        name, path = report.site, set[str]()
+        while name in tree and name not in path:
+            path.add(name)
+            name = tree[name].parent
+        forwarding.update(dict.fromkeys(path, own))
+    deeper = [
+        child
+        for report in reports
+        for child in report.children
+        if child.name in tree and tree[child.name].parent == report.site
+    ]
+    return {
+        site.name: forwarding[site.name] - site.link_bytes.total
+        for site in [*deeper, *metered]
+        if site.link_bytes and site.name in forwarding
+    }
 
 
 def _steady(site: Site) -> Site:

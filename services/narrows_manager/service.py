@@ -7,15 +7,17 @@ from fastapi import APIRouter
 from prometheus_client import Gauge
 
 from narrows.model.errors import Unavailable
-from narrows.model.replication import STEERING, Steering
+from narrows.model.replication import LESSONS, STEERING, Lessons, Steering
 from narrows.runtime.remote import Remote
 from narrows.runtime.service import Context, Service
+from narrows_manager.accesses import Follower
 from narrows_manager.announcer import Announcer
 from narrows_manager.consumers import Consumers
 from narrows_manager.fleet.parts import Fleet
 from narrows_manager.fleet.records import RECORD_KINDS
 from narrows_manager.kinds import KINDS
 from narrows_manager.measuring import open_source
+from narrows_manager.replication.learning import LEARNED, Learning
 from narrows_manager.replication.publisher import Publisher
 from narrows_manager.replication.steerer import Steerer
 from narrows_manager.reports import Reports
@@ -28,9 +30,9 @@ from narrows_manager.usage import USAGE, Usage
 
 def create(context: Context) -> Service:
     settings, peers, health = context.settings, context.peers, context.health
-    store = open_store(settings, context.folder, [*KINDS, USAGE, *RECORD_KINDS])
+    store = open_store(settings, context.folder, [*KINDS, USAGE, LEARNED, *RECORD_KINDS])
     source = open_source(settings, peers)
-    announcer, usage = Announcer(context.bus), Usage(context, store)
+    announcer, usage = Announcer(context.bus), Usage(store)
     reports = Reports(Remote(peers), settings.report_interval_s)
 
     context.metrics.register(reports)
@@ -51,6 +53,8 @@ def create(context: Context) -> Service:
 
     fleet, guarded = Fleet(context, store, by_kind), context.keyring.guarded
     steerer = Steerer(context, source, Publisher(by_kind[STEERING], Steering))
+    learning = Learning(context, store, Publisher(by_kind[LESSONS], Lessons))
+    follower = Follower(context, [usage, learning])
 
     router = APIRouter()
     router.include_router(
@@ -66,7 +70,8 @@ def create(context: Context) -> Service:
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
-        loops = [set_gauges(), announcer.run(), usage.run(), fleet.settings.run()]
+        loops = [set_gauges(), announcer.run(), fleet.settings.run()]
+        loops += [follower.run(), usage.keep_saving(), learning.run()]
         if peers.has("broker"):
             loops += [reports.keep_in(context.folder / "reports.json"), reports.run()]
             loops += [fleet.reconciler.run()]
@@ -79,6 +84,8 @@ def create(context: Context) -> Service:
         finally:
             if "redis" not in health.degraded:
                 await usage.save()
+                await learning.save()
+            learning.close()
             await source.close()
             await store.close()
 

@@ -6,14 +6,11 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from narrows.backends.bus import Record
 from narrows.backends.state import StateStore
-from narrows.model.accesses import ACCESSES_PATH, Access, Accesses
+from narrows.model.accesses import Access, Accesses
 from narrows.model.errors import Unavailable
 from narrows.model.names import fold
-from narrows.runtime.feeds import POLL_S, RETRY_S, follow
-from narrows.runtime.resources import Consumer
-from narrows.runtime.tasks import background
+from narrows_manager.accesses import Place
 
 USAGE = "usage"
 MAX_TOTALS = 10_000
@@ -40,12 +37,10 @@ class _Saved(BaseModel):
 
 
 class Usage:
-    def __init__(self, consumer: Consumer, store: StateStore) -> None:
-        self._consumer = consumer
+    def __init__(self, store: StateStore) -> None:
         self._store = store
         self._loaded = False
-        self._journal, self._after = "", 0
-        self._saved_at = self._journal, self._after
+        self._place = self._saved_at = Place()
         # In order of last access.
         self._totals: dict[tuple[str, str], Total] = {}
 
@@ -55,61 +50,33 @@ class Usage:
             raise Unavailable("The manager has yet to read its state. See /v1/status.")
         return sorted(self._totals.values(), key=lambda one: -one.result_bytes - one.copy_bytes)
 
-    async def run(self) -> None:
-        while not self._loaded:
-            try:
-                await self._load()
-            except Unavailable:
-                await asyncio.sleep(2 * RETRY_S)
-        if self._consumer.peers.has("datastore"):
-            bus = self._consumer.bus_from("datastore")
-            async with background(self._keep_saving()):
-                await follow(bus, "accesses", poll=self._poll, apply=self._add, hear=self._hear)
-
-    async def save(self) -> None:
-        """What is not saved is counted again from the journal, so a failure loses nothing."""
-        place = self._journal, self._after
-        if place == self._saved_at:
-            return
-        saved = _Saved(journal=place[0], after=place[1], totals=list(self._totals.values()))
-        with contextlib.suppress(Unavailable):
-            await self._store.put(USAGE, USAGE, saved.model_dump(mode="json"))
-            self._saved_at = place
-
-    async def _load(self) -> None:
+    async def load(self) -> Place:
         stored = await self._store.resources(USAGE)
         saved = _Saved.model_validate(stored[0].spec) if stored else _Saved()
-        self._journal, self._after = self._saved_at = saved.journal, saved.after
+        self._place = self._saved_at = Place(saved.journal, saved.after)
         self._totals = {(fold(one.site), fold(one.stream)): one for one in saved.totals}
         self._loaded = True
+        return self._place
 
-    async def _keep_saving(self) -> None:
+    async def add(self, batch: Accesses) -> None:
+        for access in batch.records:
+            if access.kind != "read":
+                self._count(access)
+        self._place = Place(batch.journal, batch.last)
+
+    async def keep_saving(self) -> None:
         while True:
             await asyncio.sleep(_SAVE_EVERY_S)
             await self.save()
 
-    async def _poll(self, lag_s: float) -> Accesses:
-        place = {"journal": self._journal, "after": self._after}
-        return await self._consumer.peers.fetch(
-            "datastore",
-            ACCESSES_PATH,
-            Accesses,
-            params=place | {"wait_s": POLL_S, "lag_s": lag_s},
-            within_s=POLL_S + 15,
-        )
-
-    def _hear(self, record: Record) -> Accesses | None:
-        batch = Accesses.model_validate_json(record.value)
-        if batch.journal != self._journal or not batch.after <= self._after < batch.last:
-            return None
-        unseen = batch.records[self._after - batch.after :]
-        return Accesses(journal=batch.journal, after=self._after, records=unseen)
-
-    async def _add(self, batch: Accesses) -> None:
-        for access in batch.records:
-            if access.kind != "read":
-                self._count(access)
-        self._journal, self._after = batch.journal, batch.last
+    async def save(self) -> None:
+        """What is not saved is counted again from the journal, so a failure loses nothing."""
+        if (place := self._place) == self._saved_at:
+            return
+        saved = _Saved(**place._asdict(), totals=list(self._totals.values()))
+        with contextlib.suppress(Unavailable):
+            await self._store.put(USAGE, USAGE, saved.model_dump(mode="json"))
+            self._saved_at = place
 
     def _count(self, access: Access) -> None:
         key, time = (fold(access.site), fold(access.stream)), access.time

@@ -16,12 +16,13 @@ async def put(manager, name, spec, **headers):
 async def test_put_get_list_and_delete(manager):
     name = 'Süd/"1".?'
     path = f"{POLICIES}/{quote(name, safe='')}"
+    absent = {"site": None, "threshold": None}
     written = await manager.http.put(path, content="strategy: replicate-all\nstream: vibration\n")
     assert written.json() == {
         "kind": "replication-policy",
         "name": name,
         "version": 1,
-        "spec": {"strategy": "replicate-all", "stream": "vibration", "site": None},
+        "spec": {"strategy": "replicate-all", "stream": "vibration"} | absent,
         "status": {"state": "pending", "error": None},
     }
     assert written.headers["etag"] == '"1"'
@@ -75,7 +76,7 @@ async def test_the_count_is_limited_and_replacing_still_works(manager, monkeypat
 
 BAD_BODIES = [
     ("", 400, "JSON or YAML object"),
-    ("[1]", 400, "strategy, stream, site"),
+    ("[1]", 400, "stream, site, strategy"),
     ("strategy: all", 400, "'ski-rental'"),
     ("strategy: ship-only\nsteam: a", 400, "steam"),
     ("strategy: ship-only\nstream: ''", 400, "stream name is empty"),
