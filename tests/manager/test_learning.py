@@ -37,8 +37,7 @@ def sklearn_is(tmp_path, monkeypatch):
 
     def sklearn_is(code):
         (tmp_path / "sklearn.py").write_text(code)
-        path = [str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])]
-        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(path))
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 
     return sklearn_is
 

@@ -40,6 +40,11 @@ def test_a_clock_that_is_set_back_holds_no_window_open():
     assert studied([read(10**6, "p", 1), read(0, "p", 1)]).windows == 1
 
 
+def test_an_absurd_size_from_a_child_stops_nothing():
+    study = studied([read(0, "p", 10**400, strategy="hybrid"), read(60, "p", 1)])
+    assert Study.unpacked(60, study.packed()).lessons().lesson("learned", "pumps")
+
+
 def test_only_streams_that_use_the_classifier_train_it():
     assert studied([*hot_and_cold(0, "learned"), read(60, "p", 1)]).samples is None
     mixed = [*hot_and_cold(0, "learned"), *hot_and_cold(0, "hybrid", "fans"), read(60, "p", 1)]

@@ -20,6 +20,7 @@ LIMITS = Limits(reads=20_000, partitions=10_000, streams=1000, marked=MAX_MARKS)
 
 Training = Literal["trained", "too-little-data", "failed"]
 
+_MAX_BYTES = 2**50
 _CLASSIFYING: tuple[Strategy, ...] = ("classifier", "hybrid")
 _CHEAP = tuple(strategy for strategy in LEARNING if strategy not in _CLASSIFYING)
 
@@ -143,5 +144,6 @@ class Study:
 
 
 def _read(access: Access) -> Read:
-    time, cost = access.time.timestamp(), access.partition_bytes or 0
-    return Read(time, access.stream, access.partition or "", cost, access.size)
+    # A child states these sizes, and one that no float holds would stop the learning for good.
+    cost, result = (min(size or 0, _MAX_BYTES) for size in (access.partition_bytes, access.size))
+    return Read(access.time.timestamp(), access.stream, access.partition or "", cost, result)
