@@ -1,16 +1,13 @@
 """What the demo writes and asks, round by round."""
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-PLANTS = ("plant-a", "plant-b", "plant-c")
+from narrows.formats.wire.baseline import gzipped_size
 
-# The default of gzip, and so of Telegraf.
-_GZIP_LEVEL = 6
-_GZIP_FRAMING = 16 + zlib.MAX_WBITS
+PLANTS = ("plant-a", "plant-b", "plant-c")
 
 
 @dataclass(frozen=True)
@@ -25,10 +22,11 @@ class Write:
 
 @dataclass(frozen=True)
 class Round:
-    """The plants take `writes` and seal them. Then the cloud is asked `queries`."""
+    """The plants take `writes`, and seal them if `sealed`. Then the cloud is asked `queries`."""
 
     writes: list[Write]
     queries: list[str]
+    sealed: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,5 +50,4 @@ class Workload:
 
     def forwarding_bytes(self) -> int:
         """What sending every write upward as gzipped line protocol takes, without any headers."""
-        bodies = (write.lines for write in self.writes())
-        return sum(len(zlib.compress(body, _GZIP_LEVEL, _GZIP_FRAMING)) for body in bodies)
+        return sum(gzipped_size(write.lines) for write in self.writes())
