@@ -37,14 +37,14 @@ def assert_right_and_metered(report):
     assert sum(report["strategies"]["replicate-all"]["replicated_rows"].values()) == report["rows"]
 
 
-def test_ski_rental_carries_the_fewest_bytes():
+def test_the_default_carries_the_fewest_bytes():
     report = report_of()
     assert_right_and_metered(report)
     assert len(report["streams"]) == 10
     carried = {name: outcome["socket_bytes"] for name, outcome in report["strategies"].items()}
-    assert 10 * carried["ski-rental"] <= report["forwarding_bytes"]
-    assert carried["ski-rental"] < min(carried["ship-only"], carried["replicate-all"])
-    copied = report["strategies"]["ski-rental"]["replicated_rows"]
+    assert 10 * carried["learned"] <= report["forwarding_bytes"]
+    assert carried["learned"] < min(carried["ship-only"], carried["replicate-all"])
+    copied = report["strategies"]["learned"]["replicated_rows"]
     assert list(copied) == [report["analysed_stream"]]
 
 
@@ -150,7 +150,7 @@ def test_sigterm_in_mid_run_leaves_nothing(demo, tmp_path):
 def test_a_wrong_answer_fails_the_demo(files, monkeypatch):
     honest = Site.query_table
     monkeypatch.setattr(Site, "query_table", lambda *args: honest(*args).slice(1))
-    monkeypatch.setattr(cli, "_STRATEGIES", ["ski-rental"])
+    monkeypatch.setattr(cli, "_STRATEGIES", ["learned"])
     run = CliRunner().invoke(main, ["demo", "--replay", str(files)])
     assert run.exit_code == 1
     assert "0 of 21 answers equal" in run.stdout

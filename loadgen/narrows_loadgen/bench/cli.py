@@ -7,6 +7,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from typing import Any
 import click
 
 from narrows_loadgen.scratch import scratch_folder
+
+_MACHINES = partial(click.option, "--machines", type=click.IntRange(1, 1000), show_default=True)
 
 
 @click.group("bench")
@@ -88,6 +91,66 @@ def link(idle_minutes: int, as_json: bool) -> None:
     for part, figures in parts.items():
         for name, value in figures.items():
             click.echo(f"{part:<11}{name:<28}{value:>8.2f}")
+
+
+@command.command()
+@click.option(
+    "--files",
+    "paths",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="Also measure this file, or the files in this folder, as one stream. Can be repeated.",
+)
+@_MACHINES(default=200, help="Machines in the plant's hour.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def encoding(paths: tuple[Path, ...], machines: int, as_json: bool) -> None:
+    """Bytes per value on the socket when partitions are copied, checked bit for bit."""
+    from narrows_loadgen.bench.encoding import files_sample, measure, plant_sample
+
+    samples = [plant_sample(machines, 60), plant_sample(10, 5), *map(files_sample, paths)]
+    with scratch_folder("narrows-bench-") as folder:
+        results = measure(folder, samples)
+    if as_json:
+        click.echo(json.dumps({"results": [asdict(result) for result in results]}, indent=2))
+        return
+    row = "{:<32}{:>12}{:>15}{:>9}{:>23}".format
+    click.echo(row("Rows", "Values", "On the socket", "A value", "Gzipped line protocol"))
+    for one in results:
+        ours, theirs = (size / one.values for size in (one.socket_bytes, one.forwarding_bytes))
+        counts = f"{one.values:,}", f"{one.socket_bytes:,}"
+        click.echo(row(one.name, *counts, f"{ours:.3f}", f"{theirs:.3f}"))
+    click.echo("Every value arrived bit for bit.")
+
+
+@command.command("bytes")
+@_MACHINES(default=200, help="Machines in each stream. Each takes 5 MB of memory.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def link_bytes(machines: int, as_json: bool) -> None:
+    """What ten streams cost beside forwarding them, and what a dashboard's refresh costs."""
+    from narrows_loadgen.bench.savings import dashboard, ten_streams
+
+    sizes = sorted({10, machines})
+    with scratch_folder("narrows-bench-") as folder:
+        click.echo("Writing and reading ten streams...", err=True)
+        streams = [ten_streams(folder, size) for size in sizes]
+        click.echo("Refreshing a dashboard...", err=True)
+        dashboards = [dashboard(folder, size) for size in sizes]
+    if as_json:
+        parts = {"ten_streams": map(asdict, streams), "dashboard": map(asdict, dashboards)}
+        click.echo(json.dumps(parts, indent=2, default=list))
+        return
+    row = "{:<28}{:>16}{:>20}{:>20}".format
+    click.echo(row("Ten streams", "Forwarding", "On the socket", "Times fewer"))
+    for one in streams:
+        counts = f"{one.forwarding_bytes:,}", f"{one.socket_bytes:,}"
+        ratio = one.forwarding_bytes / one.socket_bytes
+        click.echo(row(f"  of {one.machines} machines", *counts, f"{ratio:.0f}"))
+    click.echo(row("A dashboard", "First run", "Refresh, unsealed", "Refresh, sealed"))
+    for panel in dashboards:
+        refreshes = panel.unsealed_bytes, panel.sealed_bytes
+        cells = (f"{size:,} ({size / panel.first_bytes:.1%})" for size in refreshes)
+        click.echo(row(f"  of {panel.machines} machines", f"{panel.first_bytes:,}", *cells))
+    click.echo("Every answer equals that of one DuckDB that holds every row.")
 
 
 def _machine() -> str:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from narrows_loadgen.demo.workload import Workload
 
 # The default comes last, so that it is the one that --keep leaves running.
-_STRATEGIES: tuple[Strategy, ...] = ("ship-only", "replicate-all", "ski-rental")
+_STRATEGIES: tuple[Strategy, ...] = ("ship-only", "replicate-all", "learned")
 # With less free memory than this, the three fleets take turns.
 _SIDE_BY_SIDE_BYTES = 4 * 2**30
 

@@ -81,7 +81,7 @@ def replayed_workload(folder: Path) -> Workload:
         tags = (stream.file_tag, *stream.sources[0].tags)
         for plant, files in tables.items():
             for n, round_ in enumerate(rounds):
-                table = _join([_part(file, n) for file in files])
+                table = joined([_part(file, n) for file in files])
                 if table.num_rows:
                     lines = line_protocol(stream.name, table, tags)
                     round_.writes.append(Write(plant, stream.name, table, tags, lines))
@@ -103,7 +103,7 @@ def _sources(folder: Path, skipped: list[str]) -> Iterator[_Source]:
                 cells += batch.table.num_rows * batch.table.num_columns
                 if cells > MAX_CELLS:
                     break
-            sources = [_Source(path, k, _join(v), tuple(tags[k])) for k, v in tables.items()]
+            sources = [_Source(path, k, joined(v), tuple(tags[k])) for k, v in tables.items()]
         except (BadInput, OSError, pa.ArrowException) as error:
             skipped.append(f"{shown}: {error}")
             continue
@@ -142,7 +142,7 @@ def _part(table: pa.Table, n: int) -> pa.Table:
     return table.slice(start, end - start)
 
 
-def _join(tables: list[pa.Table]) -> pa.Table:
+def joined(tables: list[pa.Table]) -> pa.Table:
     """One table of plain, undictionaried columns, with integers widened where some are floats."""
     plain = []
     for table in tables:

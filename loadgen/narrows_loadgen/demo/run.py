@@ -1,8 +1,10 @@
-"""Plays a workload on a new cloud and three plants, and counts what crosses their links."""
+"""Plays a workload on a new cloud and its plants, and counts what crosses their links."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 
 from narrows.model.link import LINK_CHANGES
 from narrows.model.replication import Strategy
@@ -19,10 +21,13 @@ _QUIET_S = 0.3
 @dataclass(frozen=True)
 class Outcome:
     socket_bytes: int
-    """Both ways on all three links, from the first handshake on, as counted by the proxies."""
+    """Both ways on all links, from the first handshake on, as counted by the proxies."""
     meter_bytes: int
     """The same, as counted by the cloud's broker."""
     meter_by_purpose: dict[str, int]
+    bytes_while_writing: list[int]
+    """On the socket, for each round. The first includes the handshakes."""
+    bytes_while_asking: list[int]
     replicated_rows: dict[str, int]
     """By stream."""
     answers: int
@@ -32,14 +37,17 @@ class Outcome:
 class Run:
     """Starts the sites at once, and waits for them only in `play`."""
 
-    def __init__(self, fleet: Fleet, strategy: Strategy) -> None:
+    def __init__(
+        self, fleet: Fleet, strategy: Strategy | None, plants: Sequence[str] = PLANTS
+    ) -> None:
+        """Without a `strategy`, every setting has its default."""
         self._fleet = fleet
         self._strategy = strategy
         self.cloud = fleet.start("cloud", wait=False, replication=strategy)
-        self._wires = [Wire(self.cloud) for _ in PLANTS]
+        self._wires = [Wire(self.cloud) for _ in plants]
         self.plants = [
             fleet.start(name, parent=wire, wait=False)
-            for name, wire in zip(PLANTS, self._wires, strict=True)
+            for name, wire in zip(plants, self._wires, strict=True)
         ]
 
     def play(self, workload: Workload, oracle: Oracle) -> Outcome:
@@ -51,24 +59,35 @@ class Run:
             if fault := oracle.difference(round_number, sql, answer):
                 wrong.append(f"Round {round_number + 1}: {fault}: {sql}")
 
-        rows = 0
+        rows, marks = 0, [0]
         for n, round_ in enumerate(workload.rounds):
             with ThreadPoolExecutor() as pool:
                 loads = [pool.submit(_load, p, round_, workload.as_lines) for p in self.plants]
                 rows += sum(load.result() for load in loads)
             if self._strategy == "replicate-all":
                 # Rounds stand for minutes, in which it would have caught up.
-                self._await_copies(rows)
+                self.await_copies(rows)
+            marks.append(self.settled_bytes())
             for sql in round_.queries:
                 ask(n, sql)
+            marks.append(self.settled_bytes())
 
-        socket_bytes, by_purpose = self._settled_counts()
+        by_purpose = self._meter()
         replicated = self._replicated_rows()
         # The census is the demo's own check, not the workload, so it comes after the count.
         ask(len(workload.rounds) - 1, census(workload))
         answers = sum(len(round_.queries) for round_ in workload.rounds) + 1
-        meter_bytes = sum(by_purpose.values())
-        return Outcome(socket_bytes, meter_bytes, by_purpose, replicated, answers, wrong)
+        steps = [after - before for before, after in pairwise(marks)]
+        return Outcome(
+            socket_bytes=marks[-1],
+            meter_bytes=sum(by_purpose.values()),
+            meter_by_purpose=by_purpose,
+            bytes_while_writing=steps[::2],
+            bytes_while_asking=steps[1::2],
+            replicated_rows=replicated,
+            answers=answers,
+            wrong_answers=wrong,
+        )
 
     def _replicated_rows(self) -> dict[str, int]:
         rows: dict[str, int] = {}
@@ -77,7 +96,7 @@ class Run:
                 rows[partition["stream"]] = rows.get(partition["stream"], 0) + partition["rows"]
         return rows
 
-    def _await_copies(self, rows: int) -> None:
+    def await_copies(self, rows: int) -> None:
         def copied() -> int:
             return sum(self._replicated_rows().values())
 
@@ -87,26 +106,30 @@ class Run:
             lambda: f"replicate-all copied {copied()} of {rows} rows in {_COPY_TIMEOUT_S} s.",
         )
 
-    def _settled_counts(self) -> tuple[int, dict[str, int]]:
-        """The proxies' count and the meter's, once transfers in the background have ended."""
+    def settled_bytes(self) -> int:
+        """The proxies' count, once transfers in the background have ended."""
         before = -1
         while (socket_bytes := sum(wire.up + wire.down for wire in self._wires)) != before:
             before = socket_bytes
             time.sleep(_QUIET_S)
+        return socket_bytes
+
+    def _meter(self) -> dict[str, int]:
         by_purpose: dict[str, int] = {}
         for meter in (site.link_bytes for site in self.cloud.links().sites if site.link_bytes):
             for purpose, count in [*meter.up.items(), *meter.down.items()]:
                 by_purpose[purpose] = by_purpose.get(purpose, 0) + count
-        return socket_bytes, by_purpose
+        return by_purpose
 
 
 def _load(plant: Site, round_: Round, as_lines: bool) -> int:
-    """Write and seal the plant's share of a round. Returns its rows."""
+    """Write the plant's share of a round. Returns its rows."""
     writes = [write for write in round_.writes if write.plant == plant.name]
     for write in writes:
         if as_lines:
             plant.client.write_lines(write.lines)
         else:
             plant.append_table(write.stream, write.table, write.tags)
-    plant.client.flush()
+    if round_.sealed:
+        plant.client.flush()
     return sum(write.table.num_rows for write in writes)

@@ -1,5 +1,6 @@
 """The built-in workload: ten equal streams, of which an analyst reads one and a dashboard one."""
 
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from narrows_loadgen.demo.workload import PLANTS, Round, Workload, Write
@@ -13,25 +14,37 @@ ROUNDS = 6
 ROUND_S = 300
 
 
-def simulated_workload() -> Workload:
+def simulated_workload(
+    plants: Sequence[str] = PLANTS,
+    machines: int = MACHINES,
+    analysis: Callable[[int], list[str]] | None = None,
+) -> Workload:
+    """`analysis` gives the analyst's queries in each round."""
     halls = {
-        (plant, stream): Plant(MACHINES, seed=(p, s))
-        for p, plant in enumerate(PLANTS)
+        (plant, stream): Plant(machines, seed=(p, s))
+        for p, plant in enumerate(plants)
         for s, stream in enumerate(STREAMS)
     }
     rounds = []
     for n in range(ROUNDS):
-        writes = []
-        for (plant, stream), hall in halls.items():
-            table = hall.advance(ROUND_S)
-            writes.append(Write(plant, stream, table, TAGS, line_protocol(stream, table)))
-        rounds.append(Round(writes, _dashboard(START_S + n * ROUND_S) + _analysis(n)))
+        writes = [next_write(*place, hall, ROUND_S) for place, hall in halls.items()]
+        queries = _dashboard(START_S + n * ROUND_S) + (analysis or _analysis)(n)
+        rounds.append(Round(writes, queries))
     return Workload(rounds, ANALYSED, WATCHED, as_lines=True)
+
+
+def next_write(plant: str, stream: str, hall: Plant, seconds: int) -> Write:
+    table = hall.advance(seconds)
+    return Write(plant, stream, table, TAGS, line_protocol(stream, table))
+
+
+def sql_time(seconds: int) -> str:
+    return f"'{datetime.fromtimestamp(seconds, UTC).isoformat()}'"
 
 
 def _dashboard(since_s: int) -> list[str]:
     """The same three panels at every refresh."""
-    recent = f"time >= '{datetime.fromtimestamp(since_s, UTC).isoformat()}'"
+    recent = f"time >= {sql_time(since_s)}"
     return [
         f"SELECT _site, time_bucket(INTERVAL 1 MINUTE, time) AS minute, avg(temperature) AS mean, "
         f"max(vibration) AS peak FROM {WATCHED} GROUP BY ALL",
