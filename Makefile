@@ -25,9 +25,9 @@ kafka: $(KAFKA_LIBS)/.fetched
 # Needs uv. Add ARGS=--upgrade to move to newer versions.
 pins:
 	uv pip compile -q --universal --no-header --no-annotate --python-version 3.11 $(ARGS) \
-		pyproject.toml -o requirements/run.txt
+		pyproject.toml --extra classifier -o requirements/run.txt
 	uv pip compile -q --universal --no-header --no-annotate --python-version 3.11 $(ARGS) \
-		pyproject.toml --group dev -c requirements/run.txt -o requirements/dev.txt
+		pyproject.toml --extra all --group dev -c requirements/run.txt -o requirements/dev.txt
 
 $(VENV)/.installed: pyproject.toml requirements/run.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "narrows needs Python 3.11 or later: name one with make PYTHON=...")'

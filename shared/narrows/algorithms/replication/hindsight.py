@@ -35,9 +35,16 @@ class Hindsight:
         rows = [(e.before.peak, e.after.peak, e.after.cost, e.read.result_bytes) for e in entries]
         return cls(*np.array(rows, np.float64).reshape(-1, 4).T)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*np.hstack([part._columns for part in parts]))
+
     def part(self, reads: Indices) -> Self:
-        columns = self.peak_before, self.peak_after, self.cost, self.result
-        return type(self)(*(column[reads] for column in columns))
+        return type(self)(*(column[reads] for column in self._columns))
+
+    @property
+    def _columns(self) -> tuple[Floats, ...]:
+        return self.peak_before, self.peak_after, self.cost, self.result
 
     def totals(self, thresholds: Floats, groups: Indices) -> Floats:
         """A row for each group, numbered from 0, and a column for each threshold."""

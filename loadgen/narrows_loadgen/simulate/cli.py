@@ -1,0 +1,164 @@
+"""`narrows simulate`."""
+
+import json
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from narrows.cli import terminal
+from narrows.model.errors import BadInput
+from narrows.model.replication import DEFAULT_THRESHOLD
+from narrows_loadgen.simulate.plots import bar, check_plot_file, save_bars
+
+if TYPE_CHECKING:
+    from narrows_loadgen.simulate.replication import Outcome
+
+
+def _a_number(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    """NaN is within every range, as click compares."""
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("nan is not a number.")
+    return value
+
+
+def _an_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise click.BadParameter(f"{name!r} is not a text encoding.") from None
+    return name
+
+
+@click.group("simulate")
+def command() -> None:
+    """Ask what an algorithm would have cost, without a site."""
+
+
+@command.command()
+@click.option(
+    "--trace",
+    type=click.Path(dir_okay=False, path_type=Path),
+    required=True,
+    help="CSV with time,stream,partition,partition_bytes,result_bytes. May be gzipped.",
+)
+@click.option(
+    "--cost-factor",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    callback=_a_number,
+    default=1.0,
+    show_default=True,
+    help="A copy costs this times partition_bytes.",
+)
+@click.option(
+    "--window",
+    type=click.FloatRange(1e-6, 1e12),
+    callback=_a_number,
+    metavar="SECONDS",
+    help="Learn, and start again with nothing copied, at each multiple of this. "
+    "Without it the trace is one window.",
+)
+@click.option(
+    "--warm-up",
+    type=click.IntRange(0),
+    default=0,
+    metavar="WINDOWS",
+    help="Learn from so many windows first, and leave them out of the totals.",
+)
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    callback=_a_number,
+    default=DEFAULT_THRESHOLD,
+    show_default=True,
+    help="Of the strategy `threshold`.",
+)
+@click.option("--seed", default=0, show_default=True, help="For `randomized`, and for training.")
+@click.option(
+    "--encoding", callback=_an_encoding, default="utf-8", show_default=True, help="The trace's."
+)
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also draw the plot into this .png or .svg file.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def replication(
+    trace: Path,
+    cost_factor: float,
+    window: float | None,
+    warm_up: int,
+    threshold: float,
+    seed: int,
+    encoding: str,
+    plot: Path | None,
+    as_json: bool,
+) -> None:
+    """The bytes that each replication strategy would have sent for a trace of reads."""
+    from narrows_loadgen.simulate.replication import simulate
+    from narrows_loadgen.simulate.trace import in_windows, read_trace
+
+    if plot:
+        check_plot_file(plot)
+    windows = in_windows(read_trace(trace, encoding), window)
+    if warm_up >= len(windows):
+        raise BadInput(
+            f"--warm-up {warm_up} leaves nothing of the trace's {_windows(len(windows))}. "
+            "Lower it, or give a shorter --window."
+        )
+    outcome = simulate(
+        windows, cost_factor=cost_factor, warm_up=warm_up, threshold=threshold, seed=seed
+    )
+    counted = windows[warm_up:]
+    reads = sum(map(len, counted))
+    title = f"{reads:,} reads in {_windows(len(counted))}, at cost factor {cost_factor:g}"
+    if plot:
+        save_bars(plot, _ranked(outcome), axis="Bytes on the link", title=title)
+    if as_json:
+        report = {
+            "bytes": {name: _rounded(total) for name, total in outcome.bytes.items()},
+            "best_threshold": outcome.best_threshold,
+            "reads": reads,
+            "windows": len(counted),
+            "fallbacks": outcome.fallbacks,
+        }
+        click.echo(json.dumps(report, indent=2))
+    else:
+        _show(outcome, title, taught=len(windows) > 1)
+
+
+def _show(outcome: "Outcome", title: str, *, taught: bool) -> None:
+    console = terminal.console()
+    longest = max(outcome.bytes.values())
+    places = 0 if longest >= 1000 else 3
+    table = terminal.table(["Strategy"], ["Bytes", "Over optimal"], [])
+    table.add_column(no_wrap=True, overflow="crop")
+    for name, total in _ranked(outcome).items():
+        ratio = outcome.ratio(name)
+        figures = f"{total:,.{places}f}", f"{ratio:.2f}" if ratio else "-"
+        table.add_row(name, *figures, bar(total, longest, console.encoding))
+    notes = [f"The best single threshold was {outcome.best_threshold:.3g}."]
+    if not taught:
+        notes.append("In one window, the strategies that learn are ski-rental. See --window.")
+    for name, faults in outcome.fallbacks.items():
+        notes += [
+            f"{name} fell back to ski-rental in {_windows(count)}: {fault}."
+            for fault, count in faults.items()
+        ]
+    console.print(title, "", table, "", *map(terminal.plain, notes), sep="\n")
+
+
+def _ranked(outcome: "Outcome") -> dict[str, float]:
+    order = sorted(outcome.bytes, key=lambda s: (_rounded(outcome.bytes[s]), "optimal" not in s))
+    return {name: outcome.bytes[name] for name in order}
+
+
+def _rounded(total: float) -> float:
+    """Whole where it is whole, and otherwise without the noise of binary fractions."""
+    short = float(total) if total == int(total) else float(f"{total:.14g}")
+    return int(short) if short.is_integer() else short
+
+
+def _windows(count: int) -> str:
+    return f"{count:,} window{'s' * (count != 1)}"
