@@ -1,6 +1,6 @@
 """The part of a query that runs where the rows are. It crosses links, so it is versioned."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
@@ -58,6 +58,16 @@ class Fragment(BaseModel, frozen=True):
     skip: tuple[str, ...] = ()
     """Sites whose name the filters rule out."""
 
+    @property
+    def reads(self) -> frozenset[str]:
+        """The folded names of its columns."""
+        return frozenset(map(fold, self.columns))
+
+    def meets(self, spans: Sequence[tuple[int, int]]) -> bool:
+        """Whether the filters can keep a row with a time in one of these."""
+        bounds = [bound for bound in self.bounds if bound.column == TIME]
+        return any(all(bound.meets(*span) for bound in bounds) for span in spans)
+
     def may_match(
         self,
         types: Mapping[str, str],
@@ -65,11 +75,9 @@ class Fragment(BaseModel, frozen=True):
         extremes: Mapping[str, tuple[int | float | str | None, int | float | str | None]],
     ) -> bool:
         """Whether a file with these columns and statistics can hold a row that the filters keep."""
-        for bound in self.bounds:
-            if bound.column == TIME:
-                if not any(bound.meets(*span) for span in spans):
-                    return False
-                continue
+        if not self.meets(spans):
+            return False
+        for bound in (bound for bound in self.bounds if bound.column != TIME):
             name = next((name for name in types if fold(name) == fold(bound.column)), None)
             if name is None:
                 return False

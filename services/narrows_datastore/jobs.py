@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -15,6 +15,12 @@ from narrows_datastore.storage.tables import Integers
 R = TypeVar("R")
 
 Format = Literal["json", "csv", "arrow"]
+Payload: TypeAlias = bytes | pa.Table
+"""A child's result, as it was sent or as it has been put together."""
+
+UNCHARGED = -1
+# What becomes of a remembered group: it is kept for later, is in the result too, or is forgotten.
+IDLE, USED, DROPPED = range(3)
 
 
 class Job(Generic[R]):
@@ -52,7 +58,7 @@ class FileSource:
     ranges: Ranges | None = None
     """The commits to read, if not all in the file."""
     superseded: Integers | None = None
-    piece: int = 0
+    piece: int = UNCHARGED
     """What this file's share of a result is charged to."""
 
 
@@ -60,7 +66,7 @@ class FileSource:
 class RowSource:
     site: str
     table: pa.Table
-    piece: int = 0
+    piece: int = UNCHARGED
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,7 @@ class Input:
 
     fragment: Fragment
     sources: tuple[FileSource | RowSource, ...] = ()
-    payloads: tuple[bytes, ...] = ()
+    payloads: tuple[Payload, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,8 @@ class Partial:
     """The share of the payload that came from each piece."""
     overflowed: bool = False
     """The result is past the limit, and the payload is only its beginning."""
+    fates: bytes = b""
+    """One for each remembered group. The payload leaves out those that are used."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +121,14 @@ class CheckFragments(Job[list[Fragment]]):
 class RunFragment(Job[Partial]):
     input: Input
     max_bytes: int
+    remembered: pa.Table | None = None
+
+
+@dataclass(frozen=True)
+class Appraise(Job[Partial]):
+    """What a fragment's result would cost, however large it is."""
+
+    input: Input
 
 
 @dataclass(frozen=True)

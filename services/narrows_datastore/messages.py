@@ -1,10 +1,12 @@
 """What a parent's datastore and its child's say to each other. See docs/formats/queries.md."""
 
 import hashlib
-from typing import Annotated, TypeVar
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
+from narrows.algorithms.replication.rules import Rule
 from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows.model.errors import BadInput
 from narrows.model.names import SiteName, StreamName
@@ -17,8 +19,11 @@ M = TypeVar("M", bound=BaseModel)
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_CELLS = 32_000_000
 REMEMBERED_COVERAGES = 1024
+MAX_READS = 1024
+_MAX_GAPS = 4
 
 Token = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+PieceName = Annotated[str, Field(max_length=320)]
 
 
 class Schemas(BaseModel, frozen=True):
@@ -64,12 +69,36 @@ class ArchiveAsk(BaseModel):
     """In that run of the child's, its commits up to this one share no row with them."""
 
 
+class Want(BaseModel, frozen=True):
+    """A pin, with folded names and microseconds. `until` is exclusive."""
+
+    fields: tuple[str, ...] | None = None
+    since: int | None = None
+    until: int | None = None
+
+    def meets(self, spans: Iterable[tuple[int, int]]) -> bool:
+        return any(
+            (self.since is None or self.since <= last)
+            and (self.until is None or first < self.until)
+            for first, last in spans
+        )
+
+
+class Crowding(BaseModel, frozen=True):
+    """The asker has to evict replicas to store more than `free` bytes."""
+
+    free: NonNegativeInt
+    bar: float = Field(ge=0)
+    """The result bytes that a piece must then have shipped for each byte that it takes."""
+
+
 class StreamAsk(BaseModel):
     schemas: str = ""
     """The digest of the schemas that the asker planned with."""
     held: dict[str, list[Claim]] = {}
     """By origin: the asker's claim, and then those of the sites above it."""
-    threshold: float | None = Field(None, ge=0)
+    rule: Rule = Rule()
+    pins: tuple[Want, ...] = ()
     declined: dict[str, Ranges] = {}
     """By origin, commits not to offer."""
     archive: ArchiveAsk | None = None
@@ -81,18 +110,52 @@ class Ask(BaseModel):
     fragments: list[Fragment] = Field([], max_length=MAX_FRAGMENTS)
     allow_partial: bool = False
     room: NonNegativeInt | None = None
-    """The bytes of offers that the asker can still store, if they are few."""
+    """The disk that the asker can still give to offers, if that is little."""
+    crowding: Crowding | None = None
+    max_bytes: NonNegativeInt | None = None
+    """The most that payloads and offers may take together."""
     timeout_s: float = Field(gt=0)
+    remembered: dict[int, str] = {}
+    """By fragment, the version of the groups that the asker remembers, or "" for none yet."""
 
 
 class Offer(BaseModel, frozen=True):
-    """A partition or replica, or the part of one that the asker lacks, staged for it to fetch."""
+    """A partition or replica, or a part of one that the asker lacks, staged for it to fetch."""
 
     token: Token
+    name: PieceName
     ranges: Annotated[Ranges, Field(min_length=1)]
     runs: tuple[Position, ...] = Field(min_length=1)
     size: NonNegativeInt
     sha256: str
+    lacks: tuple[str, ...] = ()
+    """The fields that the asker will still lack of these commits."""
+    widens: str = ""
+    """If it only has more fields for rows that are held, the digest of their keys."""
+    shipped: NonNegativeInt = 0
+    result: NonNegativeInt = 0
+    """With `shipped`, the bytes that have earned it."""
+    pinned: bool = False
+
+
+class Read(NamedTuple):
+    """One piece's part in a result."""
+
+    name: PieceName
+    cost: NonNegativeInt
+    result: NonNegativeInt
+
+
+class Gaps(BaseModel, frozen=True):
+    """Where in time an origin has rows that the asker, with the offers, holds nothing of."""
+
+    spans: Ranges = Ranges()
+    unsealed_from: int | None = None
+    """There are also rows from this time on, committed within the last `unsealed_s`."""
+    unsealed_s: NonNegativeInt = 0
+
+    def plus(self, spans: Iterable[tuple[int, int]]) -> "Gaps":
+        return self.model_copy(update={"spans": Ranges([*self.spans, *spans]).coarsened(_MAX_GAPS)})
 
 
 class Withheld(BaseModel):
@@ -112,6 +175,7 @@ class OriginAnswer(BaseModel):
     withheld: list[Withheld] = []
     complete_until: int | None = None
     """With the offers, the asker holds every row before this time, in microseconds."""
+    gaps: Gaps | None = None
 
 
 class ArchiveAnswer(BaseModel):
@@ -126,6 +190,7 @@ class ArchiveAnswer(BaseModel):
 class StreamAnswer(BaseModel):
     origins: dict[str, OriginAnswer] = {}
     archive: ArchiveAnswer | None = None
+    reads: list[Read] = Field([], max_length=MAX_READS)
 
 
 class Restoration(BaseModel):
@@ -147,9 +212,13 @@ class Answer(BaseModel):
     schemas: dict[str, Schemas] = {}
     """Where there are any, the asker's are out of date, and it must plan again."""
     unknown_coverage: bool = False
+    needs: NonNegativeInt | None = None
+    """The answer would take this many bytes, which is more than it may."""
     streams: dict[str, StreamAnswer] = {}
     missing: dict[str, int | None] = {}
     """Sites further down that did not answer, and up to when their replicas are complete."""
+    remember: dict[int, str] = {}
+    """By fragment. Its payload is a patch, and gives the groups with this version."""
 
 
 class TransferAsk(BaseModel):

@@ -25,6 +25,14 @@ class Metrics:
         )
         self.query_workers = gauge("query_workers", "Query worker processes.")
         self.replica_bytes = gauge("replica_bytes", "Disk held by replicas.")
+        self.replica_quota = gauge("replica_quota_bytes", "The disk that replicas may hold.")
+        self.evictions = counter("replica_evictions", "Replicas evicted to keep within the quota.")
+        self.copied = counter("replica_copied_bytes", "What copies from below have cost.")
+        self.replica_saved = counter(
+            "replica_saved_bytes", "Result bytes that replicas have spared."
+        )
+        self.unappraised = counter("replica_reads_unappraised", "Reads left out of those savings.")
+        self.remembered_bytes = gauge("remembered_bytes", "Memory held by remembered aggregates.")
         self.transfers = counter("transfers", "Partitions fetched from below.", "outcome")
         self.stalls = Stalls()
         registry.register(self.stalls)

@@ -7,10 +7,8 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from narrows.algorithms.replication.rules import policy_for, rule_for
 from narrows.backends.bus import Topic
 from narrows.model.names import fold
-from narrows.model.replication import REPLICATION_POLICY, ReplicationPolicy
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.runtime.remote import Remote
 from narrows.runtime.resources import ResourceCache
@@ -29,17 +27,23 @@ from narrows_datastore.metrics import Metrics
 from narrows_datastore.query.asking import Asking
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.coordinator import Coordinator
+from narrows_datastore.query.remembered import Received, Sent
 from narrows_datastore.query.responder import Books, Responder
+from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.archives import Archives
+from narrows_datastore.replication.copies import Copies
 from narrows_datastore.replication.exposure import Exposure
 from narrows_datastore.replication.fetcher import Fetcher
 from narrows_datastore.replication.follower import Follower
+from narrows_datastore.replication.forwarding import Forwarding
 from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
+from narrows_datastore.replication.policies import Policies
+from narrows_datastore.replication.quota import Quota
 from narrows_datastore.replication.replicas import Replicas
 from narrows_datastore.replication.restorer import Restorer
 from narrows_datastore.replication.set_aside import SetAside
-from narrows_datastore.routes import accesses, influx, link, listings, queries, writes
+from narrows_datastore.routes import accesses, decisions, influx, link, listings, queries, writes
 from narrows_datastore.routes import archives as archive_routes
 from narrows_datastore.storage.store import Store
 from narrows_datastore.workers import Workers
@@ -58,29 +62,33 @@ def create(context: Context) -> Service:
     ledger, outbox = Ledger(store.catalog), Outbox(folder, settings.min_free_bytes)
     journal = Journal(store.catalog, Cursors(store.catalog))
     set_aside = SetAside(partial(context.health.report, "transfers", quietly=True))
-    fetcher = Fetcher(folder, settings, remote, replicas, metrics, journal, set_aside)
     archives, exposure = Archives(holdings, remote), Exposure(store)
-    workers = Workers(folder, settings)
+    workers, copies = Workers(folder, settings), Copies(store.catalog)
+    sent, received = Sent(settings.max_remembered_bytes), Received(settings.max_remembered_bytes)
 
-    def threshold(child: str, stream: str) -> float | None:
-        policy = policy_for(policies.specs.values(), child, stream, settings.replication)
-        return rule_for(policy).threshold
+    def reconsider() -> None:
+        follower.reconsider()
 
     def retire() -> None:
         directory.retire({fold(name) for name, site in records.specs.items() if site.retired})
 
     records = ResourceCache(context, SITE_RECORD, SiteRecord, retire)
     retire()
-    asking = Asking(directory, remote, fetcher, archives)
-    children = Children(holdings, asking, fetcher, archives, journal, threshold)
-    follower = Follower(holdings, remote, children, set_aside)
-    policies = ResourceCache(context, REPLICATION_POLICY, ReplicationPolicy, follower.reconsider)
+    policies = Policies(context, int(journal.name[:6], 16), reconsider)
+    quota = Quota(holdings, copies, policies.stance, metrics)
+    appraiser = Appraiser(holdings, workers, copies, journal, policies.stance, metrics)
+    fetcher = Fetcher(holdings, remote, quota, copies, metrics, journal, set_aside)
+    asking = Asking(directory, remote, fetcher, archives, journal, received)
+    children = Children(holdings, asking, fetcher, archives, policies.stance)
+    follower = Follower(holdings, remote, children, set_aside, quota)
     ingest = Ingest(store, changed, metrics)
     chores = [ledger.save, exposure.save, directory.delete_retired]
-    chores += [outbox.delete_expired, fetcher.delete_abandoned]
+    chores += [outbox.delete_expired, fetcher.delete_abandoned, quota.enforce, copies.save]
+    context.metrics.register(forwarding := Forwarding(store))
+    chores += [forwarding.count]
     maintenance = Maintenance(holdings, metrics, chores)
-    books = Books(ledger, outbox, exposure, Restorer(store, ingest, maintenance.seal_soon))
-    responder = Responder(holdings, workers, children, books, maintenance.seal_soon)
+    books = Books(ledger, outbox, exposure, Restorer(store, ingest, maintenance.seal_soon), sent)
+    responder = Responder(holdings, workers, children, appraiser, books, maintenance.seal_soon)
 
     cursors = Cursors(store.catalog, f"{settings.kafka_prefix or ''}:")
     on_kafka = bool(settings.kafka_brokers)
@@ -98,24 +106,27 @@ def create(context: Context) -> Service:
     metrics.open_bytes.set_function(lambda: store.open_bytes)
     metrics.partitions.set_function(lambda: sum(len(s.partitions) for s in store.streams.values()))
     metrics.replica_bytes.set_function(lambda: replicas.size)
+    metrics.replica_quota.set(settings.max_replica_bytes)
+    metrics.remembered_bytes.set_function(lambda: sent.size + received.size)
     metrics.query_workers.set_function(lambda: workers.count)
 
     router = APIRouter()
     router.include_router(influx.router(store, ingest))
     router.include_router(writes.router(store, ingest, maintenance))
     router.include_router(
-        queries.router(Coordinator(holdings, workers, children), metrics, settings)
+        queries.router(Coordinator(holdings, workers, children, appraiser), metrics, settings)
     )
     router.include_router(listings.router(holdings, ledger, workers, context.keyring, set_aside))
     router.include_router(link.router(holdings, responder, books, archives))
     router.include_router(archive_routes.router(holdings, children, archives))
+    router.include_router(decisions.router(holdings, policies, copies))
     router.include_router(accesses.router(journal))
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         loops = [ingest.run(), maintenance.keep_sealing(), maintenance.keep_tidying()]
-        loops += [workers.keep_trimming(), policies.follow(), journal.keep_saving()]
-        loops += [records.follow()]
+        loops += [workers.keep_trimming(), journal.keep_saving()]
+        loops += [records.follow(), *policies.loops(), appraiser.run()]
         loops += [feed.run() for feed in feeds.values()]
         if context.peers.has("broker"):
             loops += [follower.run(), archives.run()]

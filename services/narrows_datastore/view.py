@@ -66,7 +66,11 @@ class View:
     def offerable(self, key: str) -> str:
         """Changes whenever there may be more of the stream for a parent to copy."""
         own = self.streams[key].sealed_seq if key in self.streams else 0
-        held = [(s, repr(h.coverage.ranges)) for s, h in self.held_of(key).items() if h.coverage]
+        held = [
+            (site, repr((one.coverage.ranges, one.coverage.lacks)))
+            for site, one in self.held_of(key).items()
+            if one.coverage
+        ]
         return digest(orjson.dumps([own, held])) if own or held else ""
 
     def digests(self) -> dict[str, str]:

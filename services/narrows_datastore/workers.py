@@ -73,6 +73,10 @@ class Workers:
             raise outcome
         return cast(R, outcome)
 
+    @property
+    def is_busy(self) -> bool:
+        return self._jobs > 0
+
     async def keep_trimming(self) -> None:
         while True:
             await asyncio.sleep(IDLE_S / 4)

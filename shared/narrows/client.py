@@ -101,12 +101,25 @@ class Client:
         """Seal the site's open rows into partitions."""
         self._request("POST", "/v1/flush")
 
-    def query(self, sql: str, *, allow_partial: bool | None = None) -> dict[str, Any]:
+    def query(
+        self,
+        sql: str,
+        *,
+        allow_partial: bool | None = None,
+        max_staleness: float | str | None = None,
+        max_link_bytes: int | str | None = None,
+    ) -> dict[str, Any]:
         """The answer's `columns`, `rows`, `missing_sites` and `stats`.
 
-        `allow_partial` is by default what the token says, or else false.
+        `allow_partial` is by default what the token says, or else false. With `max_staleness`, in
+        seconds or as "5m", replicas may answer alone, and the answer then has `as_of`.
         """
-        body = {"sql": sql, "allow_partial": allow_partial}
+        body = {
+            "sql": sql,
+            "allow_partial": allow_partial,
+            "max_staleness": max_staleness,
+            "max_link_bytes": max_link_bytes,
+        }
         return dict(self._request("POST", "/v1/query", json=body).json())
 
     def sites(self) -> list[dict[str, Any]]:

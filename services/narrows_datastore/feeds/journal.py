@@ -3,14 +3,17 @@
 import asyncio
 import secrets
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
 from narrows.model.accesses import Access, Accesses
 from narrows.model.errors import Unavailable
+from narrows.model.replication import Strategy
 from narrows.runtime.tasks import Signal
 from narrows_datastore.feeds.cursors import Cursors
+from narrows_datastore.messages import Read
 from narrows_datastore.storage.catalog import Catalog
 
 MAX_RECORDS = 100_000
@@ -33,6 +36,13 @@ class Journal:
     def add(self, site: str, stream: str, kind: Literal["result", "copy"], size: int) -> None:
         now = datetime.now(UTC)
         self._unsaved.append(Access(time=now, site=site, stream=stream, kind=kind, size=size))
+        self._added.notify()
+
+    def add_reads(self, site: str, stream: str, strategy: Strategy, reads: Iterable[Read]) -> None:
+        about = Access(time=datetime.now(UTC), site=site, stream=stream, kind="read", size=0)
+        for name, cost, result in reads:
+            own = {"size": result, "partition": name, "partition_bytes": cost, "strategy": strategy}
+            self._unsaved.append(about.model_copy(update=own))
         self._added.notify()
 
     async def read(self, after: int) -> Accesses:
@@ -60,7 +70,7 @@ class Journal:
             if not self._cursors.get("journal"):
                 self._cursors.save({"journal": self.name})
             with self._catalog.transaction() as db:
-                rows = [(record.model_dump_json(),) for record in records]
+                rows = [(record.model_dump_json(exclude_none=True),) for record in records]
                 db.executemany("INSERT INTO accesses (record) VALUES (?)", rows)
                 (last,) = db.execute("SELECT max(number) FROM accesses").fetchone()
                 db.execute("DELETE FROM accesses WHERE number <= ?", (last - MAX_RECORDS,))

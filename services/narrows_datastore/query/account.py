@@ -3,32 +3,40 @@
 Methods may block, and the files must stay pinned.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from narrows.algorithms.replication.rules import should_replicate
 from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
-from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.messages import Offer, OriginAnswer, Withheld
-from narrows_datastore.query.inputs import Sources, own_sources, piece_sources
-from narrows_datastore.query.terms import Vouched
+from narrows_datastore.messages import (
+    Crowding,
+    Gaps,
+    Offer,
+    OriginAnswer,
+    Read,
+    StreamAsk,
+    Withheld,
+)
+from narrows_datastore.query.inputs import Sources
+from narrows_datastore.replication.columns import parcel
 from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
-from narrows_datastore.replication.pieces import Piece, complete_until, earliest, uncovered
-from narrows_datastore.replication.replica import Replica
+from narrows_datastore.replication.pieces import Fields, Piece, owed, uncovered
 from narrows_datastore.storage.files import DamagedFile, Files
 from narrows_datastore.storage.partition import Partition
-from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import in_ranges
 
-# A guess at what unsealed rows would take on the link. Below the floor, no seal is worth making.
-_HEAD_COMPRESSION = 10
-_HEAD_FLOOR_BYTES = 32 * 1024
+# Smaller reads are told of together, so that the trace adds little to the link.
+READ_STEP_BYTES = 1024
+
+Charges = Mapping[tuple[int, Fields], float]
+"""Result bytes, by a piece's number and the fields of it that the parent lacked."""
 
 
 @dataclass
@@ -38,16 +46,20 @@ class Counter:
     files: Files
     ledger: Ledger
     outbox: Outbox
-    room: int | None
-    """The bytes of offers that the parent can still take."""
+    epoch: str
+    room: float
+    """The disk that the parent can still give to copies."""
+    crowding: Crowding | None = None
+    spendable: float = math.inf
+    """The bytes that copies may still put on the link."""
+    taken: float = 0
 
 
-@dataclass(frozen=True)
-class Wish:
-    claims: Sequence[Coverage]
-    """What the parent holds, and then what the sites above it do."""
-    threshold: float | None
-    declined: Ranges
+class _Due(NamedTuple):
+    fields: Fields
+    shipped: float = 0
+    result: float = 0
+    pinned: bool = False
 
 
 class Account(ABC):
@@ -57,29 +69,32 @@ class Account(ABC):
         site: str,
         entry: str,
         partitions: Sequence[Partition],
-        wish: Wish,
-        verdicts: Sequence[Verdict],
+        tags: Sequence[str],
+        about: StreamAsk,
+        claims: Sequence[tuple[Coverage, Verdict]],
     ) -> None:
-        """`entry` is its name in the ledger."""
+        """`entry` is its name in the ledger. `claims` are the parent's, and then those above it."""
         self.site = site
+        self.offers: list[Offer] = []
         self.is_held_up = False
         """Something is due, and there is no room to offer it."""
         self._counter, self._files, self._entry = counter, counter.files, entry
-        self._partitions, self._wish, self._verdicts = partitions, wish, list(verdicts)
+        self._partitions, self._about, self._claims = partitions, about, claims
+        (claim, verdict), *_ = claims
         # A parent that holds another history must settle that before it takes any of this one.
-        self._threshold = wish.threshold if verdicts[0].position and counter.room != 0 else None
-        vouched = [v.vouched(c.ranges) for c, v in zip(wish.claims, verdicts, strict=True)]
-        self.copied = vouched[0]
-        if verdicts[0].position:
-            counter.ledger.settle(entry, wish.claims[0].ranges)
-        self.pieces = uncovered(partitions, self._files, Ranges.union(vouched))
-        self._offers: list[Offer] = []
+        self._may_offer = bool(verdict.position and counter.room)
+        if verdict.position:
+            counter.ledger.settle(entry, claim)
+        self.copied, *self._above = (verdict.vouched(claim) for claim, verdict in claims)
+        settled = Ranges.union(held.whole for held in (self.copied, *self._above))
+        self.pieces = owed(partitions, self._files, tags, self.copied, settled)
+        self._shipped = counter.ledger.shipped(entry)
         self._withheld: list[Withheld] = []
-        self._charges: Mapping[int, float] = {}
+        self._charges: Charges = {}
+        self._reads: set[Fields] = set()
 
     @abstractmethod
-    def sources(self, fragment: Fragment) -> Sources:
-        """Each is numbered by its place in `pieces`, and any unsealed rows come last."""
+    def _sources(self, fragment: Fragment, pieces: Sequence[Piece]) -> Sources: ...
 
     @abstractmethod
     def _rows(self, piece: Piece) -> pa.Table: ...
@@ -90,129 +105,167 @@ class Account(ABC):
     @abstractmethod
     def _complete_until(self, lacking: Sequence[Piece]) -> int | None: ...
 
-    def weigh(self, charges: Mapping[int, float]) -> bool:
-        """Offer each piece that these results would take past the threshold; say if there was one.
+    @abstractmethod
+    def _other_gaps(self) -> Gaps | None:
+        """What the parent lacks beside the pieces."""
 
-        If so, the results must be computed again without those pieces.
+    def sources(self, fragment: Fragment) -> Sources:
+        """Each is numbered by its place in `pieces`, and any unsealed rows come last."""
+        self._reads.add(reads := fragment.reads)
+        above = Ranges.union(held.holding(reads) for held in self._above)
+        left = (
+            replace(piece, ranges=piece.ranges - above if piece.is_owed(reads) else Ranges())
+            for piece in self.pieces
+        )
+        return self._sources(fragment, list(left))
+
+    def lacked(self, number: int, fragment: Fragment) -> Fields:
+        """The fields for want of which the parent could not read this source itself."""
+        return fragment.reads & self.pieces[number].missing
+
+    def weigh(self, charges: Charges) -> bool:
+        """Offer what these results would take past the threshold, and say if there was any.
+
+        If so, the results must be computed again.
         """
-        self._charges = charges
-        if self._threshold is None:
-            return False
-        shipped = self._counter.ledger.shipped(self._entry, (p.ranges for p in self.pieces))
-        due = []
-        for number, piece in enumerate(self.pieces):
-            pays = partial(
-                should_replicate,
-                shipped=shipped[number],
-                result=charges.get(number, 0),
-                threshold=self._threshold,
+        self._charges, due = charges, dict[int, _Due]()
+        for (number, fields), result in charges.items():
+            if not self._may_offer or number >= len(self.pieces):
+                continue
+            piece = self.pieces[number]
+            shipped, pinned = self._shipped.of(piece.ranges, fields), self._pinned(piece)
+            if pinned is not None and fields <= pinned:
+                one = _Due(pinned, shipped, result, pinned=True)
+            elif self._pays(piece, fields, shipped, result):
+                one = _Due(fields, shipped, result)
+            else:
+                continue
+            other = due.get(number, _Due(Fields()))
+            due[number] = _Due(
+                one.fields | other.fields,
+                max(one.shipped, other.shipped),
+                one.result + other.result,
+                one.pinned or other.pinned,
             )
-            if pays(cost=piece.least_cost) and (
-                not self._threshold or pays(cost=piece.cost(self._files))
-            ):
-                due.append(piece)
         return self._offer(due, len(due)) > 0
 
-    def offer_oldest(self, most: int) -> int:
-        """Returns how many it has offered."""
-        return 0 if self._threshold is None else self._offer(self.pieces, most)
+    def offer_pinned(self, most: int) -> int:
+        """The oldest first. Returns how many it has offered."""
+        due = {
+            number: _Due(fields, self._shipped.of(piece.ranges, fields), pinned=True)
+            for number, piece in enumerate(self.pieces)
+            if (fields := self._pinned(piece)) is not None and (fields or piece.bare)
+        }
+        return self._offer(due, most) if self._may_offer else 0
 
-    def record_shipping(self) -> None:
-        """Enter the last results weighed in the ledger."""
-        firsts = [piece.ranges[0][0] for piece in self.pieces]
-        charges = {firsts[n]: size for n, size in self._charges.items() if n < len(firsts)}
+    def record_shipping(self) -> list[Read]:
+        """Enter the last results weighed in the ledger, and return those to tell the parent of."""
+        charges, reads = {}, []
+        for (number, fields), result in self._charges.items():
+            if number < len(self.pieces):
+                piece = self.pieces[number]
+                charges[piece.ranges[0][0], fields] = result
+                reads += self._read(piece, fields, result)
         self._counter.ledger.charge(self._entry, charges)
+        return reads
 
     def answer(self, history: History | None) -> OriginAnswer | None:
-        claimed = any(claim.ranges for claim in self._wish.claims)
-        if not (claimed or self._offers or self._withheld or history):
+        claimed = any(claim.ranges for claim, _ in self._claims)
+        if not (claimed or self.offers or self._withheld or history):
             return None
-        taken = Ranges.union([self.copied, *(offer.ranges for offer in self._offers)])
+        taken = Ranges.union([self.copied.ranges, *(offer.ranges for offer in self.offers)])
+        lacking, gaps = uncovered(self._partitions, self._files, taken), self._other_gaps()
         return OriginAnswer(
-            verdicts=self._verdicts,
+            verdicts=[verdict for _, verdict in self._claims],
             history=history,
-            offers=self._offers,
+            offers=self.offers,
             withheld=self._withheld,
-            complete_until=self._complete_until(uncovered(self._partitions, self._files, taken)),
+            complete_until=self._complete_until(lacking),
+            gaps=gaps and gaps.plus(span for piece in lacking for span in piece.spans),
         )
 
-    def _offer(self, due: Sequence[Piece], most: int) -> int:
-        counter, offered = self._counter, set[str]()
-        refused = Ranges.union([self._wish.declined, *(one.ranges for one in self._withheld)])
-        for piece in (piece for piece in due if not piece.ranges & refused):
-            if len(offered) >= most:
+    def _pinned(self, piece: Piece) -> Fields | None:
+        """Those of its fields that the parent wants whatever they cost, if it wants any rows."""
+        here = piece.missing - piece.absent
+        pins = [pin for pin in self._about.pins if pin.meets(piece.partition.contents.spans)]
+        wanted = (here if pin.fields is None else here.intersection(pin.fields) for pin in pins)
+        return Fields().union(*wanted) if pins else None
+
+    def _pays(self, piece: Piece, fields: Fields, shipped: float, result: float) -> bool:
+        threshold = self._about.rule.threshold_of(piece.name(self.site, fields))
+        pays = partial(should_replicate, shipped=shipped, result=result, threshold=threshold)
+        if not pays(cost=piece.least_cost(fields)):
+            return False
+        return not threshold or pays(cost=piece.cost(self._files, fields))
+
+    def _read(self, piece: Piece, fields: Fields, result: float) -> list[Read]:
+        before = self._shipped.of(piece.ranges, fields)
+        steps = (before + result) // READ_STEP_BYTES - before // READ_STEP_BYTES
+        if not (size := result if result >= READ_STEP_BYTES else steps * READ_STEP_BYTES):
+            return []
+        # Far below every threshold, the exact cost is not worth finding out.
+        matters = before + result > piece.least_cost(fields)
+        cost = piece.cost(self._files, fields) if matters else piece.likely_cost(fields)
+        return [Read(piece.name(self.site, fields), round(cost), round(size))]
+
+    def _offer(self, due: Mapping[int, _Due], most: int) -> int:
+        counter, before = self._counter, len(self.offers)
+        declined = self._about.declined.get(self.site, Ranges())
+        refused = Ranges.union([declined, *(one.ranges for one in self._withheld)])
+        for number, one in sorted(due.items()):
+            piece = self.pieces[number]
+            if len(self.offers) - before >= most:
                 break
+            if piece.ranges & refused or not self._is_worth_its_disk(piece, one):
+                continue
+            if self._would_count_twice(piece, one.fields):
+                continue
             try:
-                rows = self._rows(piece)
+                offer = self._stage(piece, one)
             except DamagedFile as error:
                 self._withheld.append(Withheld(ranges=piece.ranges, reason=error.detail))
                 continue
-            offer = counter.outbox.stage(
-                f"{self.site} {self._entry}", piece.ranges, self._runs(piece), rows, counter.room
-            )
             if offer is None:
                 self.is_held_up = True
                 break
-            counter.room = counter.room and counter.room - offer.size
-            self._offers.append(offer)
-            offered.add(piece.partition.file)
-        self.pieces = [piece for piece in self.pieces if piece.partition.file not in offered]
-        return len(offered)
+            counter.taken += piece.stored_size(one.fields)
+            counter.spendable -= offer.size
+            self.offers.append(offer)
+            self.pieces[number] = piece.after(one.fields)
+        return len(self.offers) - before
 
+    def _would_count_twice(self, piece: Piece, fields: Fields) -> bool:
+        """Whether the parent could then run a fragment that a site further down has just run."""
+        return any(
+            reads & piece.absent and reads & piece.missing and reads & piece.missing <= fields
+            for reads in self._reads
+        )
 
-class OwnAccount(Account):
-    """Of the rows that were written here."""
+    def _is_worth_its_disk(self, piece: Piece, due: _Due) -> bool:
+        crowding, size = self._counter.crowding, piece.stored_size(due.fields)
+        if due.pinned or crowding is None or self._counter.taken + size <= crowding.free:
+            return True
+        return due.shipped + due.result > crowding.bar * size
 
-    def __init__(self, counter: Counter, site: str, stream: Stream, wish: Wish) -> None:
-        verdicts = [stream.judge(counter.files, claim) for claim in wish.claims]
-        self._stream = stream
-        super().__init__(counter, site, fold(stream.schema.name), stream.partitions, wish, verdicts)
-
-    def sources(self, fragment: Fragment) -> Sources:
-        return own_sources(fragment, self.site, self._stream, self._files, self.pieces)
-
-    def record_shipping(self) -> None:
-        super().record_shipping()
-        if size := self._charges.get(len(self.pieces)):
-            self._counter.ledger.charge(self._entry, {self._stream.sealed_seq + 1: size})
-
-    def has_earned_a_seal(self) -> bool:
-        if self._threshold is None or len(self.pieces) not in self._charges:
-            return False
-        head = Ranges([(self._stream.sealed_seq + 1, self._stream.seq)])
-        (shipped,) = self._counter.ledger.shipped(self._entry, [head])
-        cost = self._stream.head.size / _HEAD_COMPRESSION
-        return shipped > max(self._threshold * cost, _HEAD_FLOOR_BYTES)
-
-    def _rows(self, piece: Piece) -> pa.Table:
-        return self._stream.live_rows(self._files, piece.partition, piece.ranges)
-
-    def _runs(self, piece: Piece) -> tuple[Position, ...]:
-        return self._stream.history.runs_of(piece.ranges)
-
-    def _complete_until(self, lacking: Sequence[Piece]) -> int:
-        return complete_until(self._stream, self._files, lacking)
-
-
-class ReplicaAccount(Account):
-    """Of what this site holds of one further down, which has just vouched for it."""
-
-    def __init__(self, counter: Counter, site: str, key: str, vouched: Vouched, wish: Wish) -> None:
-        self._vouched = vouched
-        verdicts = vouched.above or [vouched.verdict.model_copy(update={"stale": Ranges()})]
-        super().__init__(counter, site, f"{key}\n{site}", vouched.replicas, wish, verdicts)
-
-    def sources(self, fragment: Fragment) -> Sources:
-        return piece_sources(fragment, self.site, self.pieces, {})
-
-    def _rows(self, piece: Piece) -> pa.Table:
-        table = self._files.read(piece.partition)
-        return table.filter(in_ranges(table, piece.ranges))
-
-    def _runs(self, piece: Piece) -> tuple[Position, ...]:
-        assert isinstance(piece.partition, Replica)
-        return piece.partition.runs
-
-    def _complete_until(self, lacking: Sequence[Piece]) -> int | None:
-        until = self._vouched.complete_until
-        return None if until is None else min([until, *earliest(lacking)])
+    def _stage(self, piece: Piece, due: _Due) -> Offer | None:
+        counter = self._counter
+        if counter.taken + piece.stored_size(due.fields) > counter.room:
+            return None
+        if not due.pinned and counter.spendable < piece.cost(self._files, due.fields):
+            return None
+        sent = parcel(self._rows(piece), piece.tags, due.fields, bare=piece.bare)
+        lacks = tuple(sorted(piece.missing - due.fields))
+        subject = f"{self.site} {self._entry} {piece.ranges} {lacks}"
+        if (staged := counter.outbox.stage(subject, sent.rows, counter.spendable)) is None:
+            return None
+        return Offer(
+            **staged._asdict(),
+            name=piece.name(self.site, due.fields),
+            ranges=piece.ranges,
+            runs=self._runs(piece),
+            lacks=lacks,
+            widens=sent.widens,
+            shipped=round(due.shipped),
+            result=round(due.result),
+            pinned=due.pinned,
+        )

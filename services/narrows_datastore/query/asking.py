@@ -1,27 +1,36 @@
-"""One request to one child, with what is held of each site in its subtree."""
+"""One request to one child, with what is held and remembered of its subtree."""
 
 import asyncio
-from collections import OrderedDict
+import time
+from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from narrows.algorithms.replication.rules import Rule
 from narrows.formats.parts import split_parts
 from narrows.model.coverage import Coverage
-from narrows.model.errors import TooCostly
+from narrows.model.errors import NarrowsError
 from narrows.model.link import FRAGMENT, OFFERS
+from narrows.model.names import fold
 from narrows.runtime.remote import Remote
 from narrows_datastore import messages
 from narrows_datastore.directory import Directory
+from narrows_datastore.feeds.journal import Journal
 from narrows_datastore.fragment import PLAN_VERSION, Fragment
-from narrows_datastore.messages import Answer, Ask, Claim, StreamAsk
-from narrows_datastore.query.terms import Terms, ViewOutdated
+from narrows_datastore.jobs import Payload
+from narrows_datastore.messages import Answer, Ask, Claim, OriginAnswer, StreamAsk
+from narrows_datastore.query.remembered import Groups, Received
+from narrows_datastore.query.terms import PastAllowance, Terms, ViewOutdated
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.replication.fetcher import Fetcher
 from narrows_datastore.replication.outbox import MAX_OUTBOX_BYTES
-from narrows_datastore.replication.replica import Held
+from narrows_datastore.replication.policies import Stance
+from narrows_datastore.replication.replica import Held, Origin
 from narrows_datastore.view import View
 
-_MAX_INLINE_RANGES = 16
+_MAX_INLINE_COVERAGE_BYTES = 400
+# A child keeps its results and offers within its allowance, but not what it says about them.
+_HEADER_BYTES = 256 * 1024
 
 # Shares of a query's remaining time. A child gives up before its parent does, so that a slow query
 # is told from a silent site.
@@ -33,38 +42,74 @@ class Question:
     child: str
     sites: Sequence[str]
     """Those wanted in the child's subtree."""
-    thresholds: Mapping[str, float | None]
+    stances: Mapping[str, Stance]
     """By stream."""
     fragments: Sequence[Fragment] = ()
     """Without any, the child only vouches and offers."""
     may_copy: bool = True
+    max_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Heard:
+    question: Question
+    asked_at: float
+    answer: Answer
+    payloads: list[Payload]
+
+    @property
+    def origins(self) -> list[tuple[Origin, OriginAnswer]]:
+        """Only those asked for, so that a child speaks for no site outside its subtree."""
+        question = self.question
+        return [
+            ((site, key), about)
+            for key, stream in self.answer.streams.items()
+            for site, about in stream.origins.items()
+            if key in question.stances and site in (question.child, *question.sites)
+        ]
 
 
 class Asking:
     def __init__(
-        self, directory: Directory, remote: Remote, fetcher: Fetcher, archives: Archives
+        self,
+        directory: Directory,
+        remote: Remote,
+        fetcher: Fetcher,
+        archives: Archives,
+        journal: Journal,
+        memory: Received,
     ) -> None:
         self._directory = directory
         self._remote = remote
         self._fetcher = fetcher
         self._archives = archives
+        self._journal = journal
+        self._memory = memory
         self._told: OrderedDict[tuple[str, str], None] = OrderedDict()
 
-    async def ask(self, view: View, question: Question, terms: Terms) -> tuple[Answer, list[bytes]]:
-        child = question.child
-        room = max(0, self._fetcher.room()) if question.may_copy else 0
+    async def ask(self, view: View, question: Question, terms: Terms) -> Heard:
+        child, quota, asked_at = question.child, self._fetcher.quota, time.time()
+        room = max(0, quota.room()) if question.may_copy else 0
+        bases = {
+            number: self._memory.recall(child, fragment)
+            for number, fragment in enumerate(question.fragments)
+            if fragment.grouped and self._memory.max_entry_bytes
+        }
         for abridged in (True, False):
             ask = Ask(
                 version=PLAN_VERSION,
                 streams={
                     key: self._about(view, question, key, terms, abridged=abridged)
-                    for key in question.thresholds
+                    for key in question.stances
                 },
                 fragments=list(question.fragments),
                 allow_partial=terms.allow_partial,
                 room=room if room < MAX_OUTBOX_BYTES else None,
+                crowding=quota.crowding() if room else None,
+                max_bytes=question.max_bytes,
                 # Rounded, so that a repeated request is the same bytes and compresses to nothing.
                 timeout_s=float(f"{terms.remaining_s() * _CHILD_SHARE:.2g}"),
+                remembered={n: base.version if base else "" for n, base in bases.items()},
             )
             header, *payloads = await self._call(child, ask, terms) or [b""]
             answer = messages.decode(Answer, header)
@@ -73,7 +118,40 @@ class Asking:
                 raise ViewOutdated(f"The schemas at {child!r} keep changing. Try again shortly.")
             if not answer.unknown_coverage:
                 break
-        return answer, payloads
+        if answer.needs is not None:
+            raise PastAllowance(answer.needs)
+        if len(payloads) != len(question.fragments):
+            raise NarrowsError(f"Site {child!r} did not answer each fragment.")
+        self._record(view, question, answer, payloads)
+        return Heard(
+            question, asked_at, answer, await self._whole(question, answer, payloads, bases)
+        )
+
+    async def _whole(
+        self,
+        question: Question,
+        answer: Answer,
+        payloads: Sequence[bytes],
+        bases: Mapping[int, Groups | None],
+    ) -> list[Payload]:
+        whole: list[Payload] = list(payloads)
+        for number, base in bases.items():
+            if version := answer.remember.get(number):
+                patch = question.fragments[number], base, version, payloads[number]
+                whole[number] = await asyncio.to_thread(self._memory.apply, question.child, *patch)
+        return whole
+
+    def _record(
+        self, view: View, question: Question, answer: Answer, payloads: Sequence[bytes]
+    ) -> None:
+        child, sizes = question.child, Counter[str]()
+        for fragment, payload in zip(question.fragments, payloads, strict=True):
+            sizes[fold(fragment.stream)] += len(payload)
+        for key, size in sizes.items():
+            if key in view.below.get(child, {}):
+                self._journal.add(child, key, "result", size)
+                reads = answer.streams[key].reads if key in answer.streams else []
+                self._journal.add_reads(child, key, question.stances[key].strategy, reads)
 
     def _about(
         self, view: View, question: Question, key: str, terms: Terms, *, abridged: bool
@@ -82,7 +160,8 @@ class Asking:
         schemas = view.below.get(child, {}).get(key)
         ask = StreamAsk(
             schemas=schemas.digest if schemas else "",
-            threshold=question.thresholds[key],
+            rule=self._rule(question, key),
+            pins=question.stances[key].pins,
             archive=self._archives.ask((child, key), view.held.get((child, key), Held())),
         )
         for site in question.sites:
@@ -94,10 +173,18 @@ class Asking:
                 ask.declined[site] = declined
         return ask
 
+    def _rule(self, question: Question, key: str) -> Rule:
+        """With only the marks that this child can act on."""
+        if not (rule := question.stances[key].rule).marked:
+            return rule
+        sites, held = tuple(f"{s}/" for s in question.sites), self._fetcher.copies.names_held(key)
+        marked = tuple(name for name in rule.marked if name.startswith(sites) and name not in held)
+        return Rule(threshold=rule.threshold, seed=rule.seed, marked=marked)
+
     def _claim(self, child: str, coverage: Coverage, *, abridged: bool) -> Claim:
-        if len(coverage.ranges) <= _MAX_INLINE_RANGES:
+        if len(written := messages.encode(coverage)) <= _MAX_INLINE_COVERAGE_BYTES:
             return Claim(coverage=coverage)
-        version = messages.digest(messages.encode(coverage))
+        version = messages.digest(written)
         if abridged and (child, version) in self._told:
             self._told.move_to_end((child, version))
             return Claim(version=version)
@@ -107,24 +194,17 @@ class Asking:
         return Claim(coverage=coverage, version=version)
 
     async def _call(self, child: str, ask: Ask, terms: Terms) -> list[bytes]:
-        route, limit, tally = (
-            FRAGMENT if ask.fragments else OFFERS,
-            terms.max_link_bytes,
-            terms.tally,
-        )
+        route, tally, size = FRAGMENT if ask.fragments else OFFERS, terms.tally, 0
+        most = _HEADER_BYTES + (terms.max_link_bytes if ask.max_bytes is None else ask.max_bytes)
         body, timeout_s, chunks = messages.encode(ask), terms.remaining_s() * _WAIT_SHARE, []
         async with self._remote.call(child, route, body, timeout_s=timeout_s) as reply:
             try:
                 async for chunk in reply.chunks():
                     chunks.append(chunk)
-                    tally.result_bytes += len(chunk)
-                    if tally.result_bytes > limit:
-                        raise TooCostly(
-                            f"The query draws more than the limit of {limit} bytes over the links. "
-                            "Filter or aggregate more, or raise max_link_bytes, up to the setting "
-                            "max_query_link_bytes.",
-                            limit="link",
-                        )
+                    if (size := size + len(chunk)) > most:
+                        raise terms.past_link_limit(tally.drawn_bytes + size)
             finally:
                 tally.link_bytes += reply.link_bytes
-        return await asyncio.to_thread(lambda: split_parts(b"".join(chunks)))
+        parts = await asyncio.to_thread(lambda: split_parts(b"".join(chunks)))
+        tally.drawn_bytes += sum(map(len, parts[1:]))
+        return parts

@@ -27,7 +27,9 @@ from narrows_datastore.query.explain import explain
 from narrows_datastore.query.fanout import FromBelow, fan_out
 from narrows_datastore.query.inputs import own_sources, replica_sources
 from narrows_datastore.query.terms import Tally, Terms, ViewOutdated
+from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.pieces import uncovered
+from narrows_datastore.replication.replica import holding
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
 
@@ -41,6 +43,7 @@ class Limits:
     timeout_s: float
     max_result_bytes: int
     max_link_bytes: int
+    max_staleness_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,15 @@ class Result:
     missing: dict[str, int | None]
     """The sites that did not answer, and the time up to which replicas stood in for each."""
     tally: Tally
+    as_of: float | None = None
+    """If replicas stood in for a site that was not asked, when they were last complete."""
 
 
 class Coordinator:
-    def __init__(self, holdings: Holdings, workers: Workers, children: Children) -> None:
+    def __init__(
+        self, holdings: Holdings, workers: Workers, children: Children, appraiser: Appraiser
+    ) -> None:
+        self._appraiser = appraiser
         self._holdings = holdings
         self._workers = workers
         self._children = children
@@ -60,7 +68,12 @@ class Coordinator:
     async def answer(self, sql: str, form: Format, grant: Grant, limits: Limits) -> Result:
         async with time_limit(limits.timeout_s) as deadline:
             now = datetime.now(UTC)
-            terms = Terms(limits.allow_partial, deadline, limits.max_link_bytes)
+            terms = Terms(
+                limits.allow_partial,
+                deadline,
+                limits.max_link_bytes,
+                max_staleness_s=limits.max_staleness_s,
+            )
             streams = await self._workers.run(FindStreams(sql))
             for stream in streams:
                 grant.check(stream)
@@ -106,7 +119,9 @@ class Coordinator:
         below = await fan_out(self._children, view, sites, plan.fragments, terms)
         inputs = await asyncio.to_thread(self._inputs, plan, view, below)
         job = RunFinal(plan.final, plan.names, inputs, form, max_bytes)
-        return Result(await self._workers.run(job), below.missing, terms.tally)
+        rendered = await self._workers.run(job)
+        self._appraiser.note(below.spared)
+        return Result(rendered, below.missing, terms.tally, below.as_of)
 
     def _inputs(self, plan: Plan, view: View, below: FromBelow) -> tuple[Input, ...]:
         files, inputs = self._holdings.store.files, []
@@ -114,7 +129,9 @@ class Coordinator:
             sources = list(below.sources[number])
             for (site, key), vouched in below.vouched.items():
                 if key == fold(fragment.stream):
-                    sources += replica_sources(fragment, site, vouched.replicas)
+                    sources += replica_sources(
+                        fragment, site, holding(vouched.replicas, fragment.reads)
+                    )
             if stream := view.streams.get(fold(fragment.stream)):
                 pieces = uncovered(stream.partitions, files, Ranges())
                 sources = own_sources(fragment, view.site, stream, files, pieces) + sources

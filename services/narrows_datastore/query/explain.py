@@ -8,7 +8,7 @@ from narrows.model.names import TIME, fold, sql_text
 from narrows_datastore.fragment import Bound, Fragment
 from narrows_datastore.jobs import Plan
 from narrows_datastore.query.inputs import replica_sources
-from narrows_datastore.replication.replica import Held
+from narrows_datastore.replication.replica import Held, holding
 from narrows_datastore.view import View
 
 
@@ -31,7 +31,7 @@ def explain(plan: Plan, view: View, sites: Sequence[Site]) -> str:
 def _place(site: Site, fragment: Fragment, view: View) -> str:
     held = view.held.get((site.name, fold(fragment.stream)), Held())
     notes = [] if site.connected else ["out of reach"]
-    if replicas := len(replica_sources(fragment, site.name, held.live)):
+    if replicas := len(replica_sources(fragment, site.name, holding(held.live, fragment.reads))):
         notes.append(f"{replicas} replicated file{'s' * (replicas > 1)} read at {view.site}")
     return f"{site.name} ({'; '.join(notes)})" if notes else site.name
 

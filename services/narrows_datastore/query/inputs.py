@@ -54,7 +54,8 @@ def piece_sources(
             number,
         )
         for number, piece in enumerate(pieces)
-        if site not in fragment.skip and piece.rows and _may_match(fragment, piece.partition)
+        if site not in fragment.skip and piece.ranges and piece.rows
+        if _may_match(fragment, piece.partition)
     ]
 
 

@@ -1,30 +1,41 @@
 """Answers the parent, for this site and all below it, leaving out what the sites above hold."""
 
 import asyncio
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+import heapq
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from narrows.formats.parts import join_parts
-from narrows.model.coverage import Coverage, History, Ranges, Verdict
-from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
+from narrows.model.coverage import Coverage, History, Verdict
+from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.names import fold
 from narrows_datastore import messages
-from narrows_datastore.fragment import PLAN_VERSION, Fragment
+from narrows_datastore.fragment import PLAN_VERSION
 from narrows_datastore.holdings import Holdings
-from narrows_datastore.jobs import CheckFragments, Input, Partial, RunFragment
-from narrows_datastore.messages import Answer, Ask, Claim, OriginAnswer, StreamAnswer, StreamAsk
-from narrows_datastore.query.account import Account, Counter, OwnAccount, ReplicaAccount, Wish
+from narrows_datastore.jobs import CheckFragments, Input, Partial
+from narrows_datastore.messages import (
+    Answer,
+    Ask,
+    Claim,
+    OriginAnswer,
+    StreamAnswer,
+    StreamAsk,
+    Want,
+)
+from narrows_datastore.query.account import Account, Counter
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.fanout import FromBelow, fan_out
-from narrows_datastore.query.inputs import Sources
+from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
+from narrows_datastore.query.remembered import Sent
+from narrows_datastore.query.results import Results, Task
 from narrows_datastore.query.terms import Terms, ViewOutdated, Vouched
+from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.exposure import Exposure
 from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
-from narrows_datastore.replication.pricing import Pricing
 from narrows_datastore.replication.replica import Origin
 from narrows_datastore.replication.restorer import Restorer, SnapshotBehind
 from narrows_datastore.view import View
@@ -43,6 +54,23 @@ class Books:
     outbox: Outbox
     exposure: Exposure
     restorer: Restorer
+    memory: Sent
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """An answer that nothing has been entered in the books for."""
+
+    accounts: dict[str, list[Account]]
+    partials: dict[int, Partial]
+
+    @property
+    def copied_bytes(self) -> int:
+        return sum(o.size for some in self.accounts.values() for one in some for o in one.offers)
+
+    @property
+    def size(self) -> int:
+        return self.copied_bytes + sum(len(one.payload) for one in self.partials.values())
 
 
 class Responder:
@@ -51,6 +79,7 @@ class Responder:
         holdings: Holdings,
         workers: Workers,
         children: Children,
+        appraiser: Appraiser,
         books: Books,
         seal_soon: Callable[[str], None],
     ) -> None:
@@ -60,7 +89,8 @@ class Responder:
         self._children = children
         self._books = books
         self._seal_soon = seal_soon
-        self._pricing = Pricing()
+        self._appraiser = appraiser
+        self._results = Results(workers, self._settings.max_result_bytes)
         self._coverages: OrderedDict[str, Coverage] = OrderedDict()
 
     async def answer(self, ask: Ask) -> list[bytes]:
@@ -112,23 +142,67 @@ class Responder:
         if not ask.fragments:
             below.vouched.update(await self._vouch_for_replicas(ask, view, terms))
 
-        books, answer, own = self._books, Answer(missing=below.missing), dict[int, Partial]()
-        counter = Counter(self._holdings.store.files, books.ledger, books.outbox, ask.room)
-        for key, about in ask.streams.items():
-            accounts = await asyncio.to_thread(_open, counter, view, key, about, terms.above, below)
-            if ask.fragments:
-                ours = {n: f for n, f in enumerate(fragments) if fold(f.stream) == key}
-                own |= await self._own(accounts, ours)
-            else:
-                await asyncio.to_thread(_offer_oldest, accounts)
+        tasks = {
+            number: Task(
+                Input(fragment, tuple(below.sources[number]), tuple(below.payloads[number])),
+                self._books.memory.recall(fragment, ask.remembered.get(number, "")),
+            )
+            for number, fragment in enumerate(fragments)
+        }
+        draft = await self._draft(ask, view, terms, below, tasks, ask.room)
+        if ask.max_bytes is not None and (needs := draft.size) > ask.max_bytes:
+            if draft.copied_bytes:
+                draft = await self._draft(ask, view, terms, below, tasks, room=0)
+            if draft.size > ask.max_bytes:
+                return Answer(needs=min(needs, draft.size)), []
+
+        answer, payloads = Answer(missing=below.missing), [b""] * len(ask.fragments)
+        for key, accounts in draft.accounts.items():
             told = await asyncio.to_thread(self._close, accounts, view, key, ask, terms, below)
-            if told.origins or told.archive:
+            if told != StreamAnswer():
                 answer.streams[key] = told
             if any(isinstance(one, OwnAccount) and one.has_earned_a_seal() for one in accounts):
                 self._seal_soon(key)
-        payloads = [await self._merged(f, own[n], below, n) for n, f in enumerate(fragments)]
-        self._pricing.sent(payloads)
-        return answer, payloads or [b""] * len(ask.fragments)
+        for number, partial in draft.partials.items():
+            payloads[number] = partial.payload
+            if number in ask.remembered and fragments[number].grouped:
+                patch = fragments[number], tasks[number].remembered, partial
+                version, payloads[number] = await asyncio.to_thread(
+                    self._books.memory.patch, *patch
+                )
+                answer.remember |= {number: version} if version else {}
+        self._results.pricing.sent(payloads)
+        self._appraiser.note(below.spared)
+        return answer, payloads
+
+    async def _draft(
+        self,
+        ask: Ask,
+        view: View,
+        terms: Terms,
+        below: FromBelow,
+        tasks: Mapping[int, Task],
+        room: int | None,
+    ) -> _Draft:
+        store, draft = self._holdings.store, _Draft({}, {})
+        counter = Counter(
+            store.files,
+            self._books.ledger,
+            self._books.outbox,
+            store.epoch,
+            room=math.inf if room is None else room,
+            crowding=ask.crowding,
+            spendable=math.inf if ask.max_bytes is None else ask.max_bytes,
+        )
+        for key, about in ask.streams.items():
+            accounts = await asyncio.to_thread(_open, counter, view, key, about, terms.above, below)
+            draft.accounts[key] = accounts
+            if ask.fragments:
+                ours = {n: t for n, t in tasks.items() if fold(t.below.fragment.stream) == key}
+                draft.partials.update(await self._results.of(accounts, ours))
+            else:
+                await asyncio.to_thread(_offer_pinned, accounts)
+        return draft
 
     async def _vouch_for_replicas(
         self, ask: Ask, view: View, terms: Terms
@@ -178,94 +252,42 @@ class Responder:
             verdicts = [Verdict() if claim.ranges else nothing for claim in claims or [Coverage()]]
             told.origins[view.site] = OriginAnswer(verdicts=verdicts, history=history)
         for account in accounts:
-            account.record_shipping()
+            told.reads += account.record_shipping()
             if isinstance(account, OwnAccount):
                 # A request for verdicts alone may overtake a copy, and tell of an older coverage.
                 if told_all:
-                    self._books.exposure.note(key, account.copied, followed=about.threshold == 0)
+                    followed = Want() in about.pins
+                    self._books.exposure.note(key, account.copied.whole, followed=followed)
                 answer = account.answer(history if doubted else None)
             else:
                 answer = account.answer(below.vouched[account.site, key].history)
             if answer:
                 told.origins[account.site] = answer
+        told.reads = heapq.nlargest(messages.MAX_READS, told.reads, key=lambda read: read.result)
         return told
-
-    async def _own(
-        self, accounts: Sequence[Account], fragments: dict[int, Fragment]
-    ) -> dict[int, Partial]:
-        """The results over one stream's rows here, less the pieces that go in their place."""
-        while True:
-            firsts = [0, *accumulate(len(account.pieces) + 1 for account in accounts)]
-            partials = dict.fromkeys(fragments, Partial(b"", {}))
-            for number, fragment in fragments.items():
-                if sources := await asyncio.to_thread(_sources, accounts, firsts, fragment):
-                    partials[number] = await self._run(Input(fragment, tuple(sources)))
-            if not await asyncio.to_thread(self._weigh, accounts, firsts, partials.values()):
-                return partials
-
-    def _weigh(
-        self, accounts: Sequence[Account], firsts: Sequence[int], partials: Iterable[Partial]
-    ) -> bool:
-        charges = defaultdict[int, float](float)
-        for partial in partials:
-            price = self._pricing.price(partial.payload)
-            for piece, share in partial.shares.items():
-                charges[piece] += price * share
-        offered = [
-            account.weigh({n - first: charges[n] for n in range(first, end) if n in charges})
-            for account, first, end in zip(accounts, firsts, firsts[1:], strict=False)
-        ]
-        return any(offered)
-
-    async def _merged(
-        self, fragment: Fragment, own: Partial, below: FromBelow, number: int
-    ) -> bytes:
-        partial = own
-        if not own.overflowed and (below.payloads[number] or below.sources[number]):
-            payloads = tuple(filter(None, [own.payload, *below.payloads[number]]))
-            partial = await self._run(Input(fragment, tuple(below.sources[number]), payloads))
-        if partial.overflowed:
-            raise TooCostly(
-                f"The site's part of the result is larger than the limit of "
-                f"{self._settings.max_result_bytes} bytes. Filter or aggregate more, or raise "
-                "max_result_bytes there.",
-                limit="result",
-            )
-        return partial.payload
-
-    async def _run(self, one: Input) -> Partial:
-        return await self._workers.run(RunFragment(one, self._settings.max_result_bytes))
 
 
 def _open(
     counter: Counter, view: View, key: str, about: StreamAsk, claims: Claims, below: FromBelow
 ) -> list[Account]:
-    def wish(site: str) -> Wish:
-        held = claims.get((site, key)) or [Coverage()]
-        return Wish(held, about.threshold, about.declined.get(site, Ranges()))
+    def held(site: str) -> Sequence[Coverage]:
+        return claims.get((site, key)) or [Coverage()]
 
     accounts: list[Account] = [
-        ReplicaAccount(counter, site, key, vouched, wish(site))
+        ReplicaAccount(counter, site, key, vouched, about, held(site))
         for (site, stream), vouched in below.vouched.items()
         if stream == key
     ]
     if key in view.streams:
-        accounts.insert(0, OwnAccount(counter, view.site, view.streams[key], wish(view.site)))
+        accounts.insert(
+            0, OwnAccount(counter, view.site, view.streams[key], about, held(view.site))
+        )
     return accounts
 
 
-def _sources(accounts: Sequence[Account], firsts: Sequence[int], fragment: Fragment) -> Sources:
-    """Numbered through all the accounts."""
-    return [
-        replace(source, piece=first + source.piece)
-        for account, first in zip(accounts, firsts, strict=False)
-        for source in account.sources(fragment)
-    ]
-
-
-def _offer_oldest(accounts: Sequence[Account]) -> None:
+def _offer_pinned(accounts: Sequence[Account]) -> None:
     offered = 0
     for account in accounts:
-        offered += account.offer_oldest(_OFFERS_AT_ONCE - offered)
+        offered += account.offer_pinned(_OFFERS_AT_ONCE - offered)
     if not offered and any(account.is_held_up for account in accounts):
         raise Unavailable("There is no room for the next partition, at the child or its parent.")

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from narrows.model.coverage import Coverage, History, Verdict
-from narrows.model.errors import Unavailable
+from narrows.model.errors import TooCostly, Unavailable
+from narrows_datastore.jobs import Payload
+from narrows_datastore.messages import Gaps
 from narrows_datastore.replication.replica import Origin, Replica
 
 
@@ -13,12 +15,20 @@ class ViewOutdated(Unavailable):
     """The view's schemas or replicas have been found wrong, and put right. Take another."""
 
 
+class PastAllowance(Exception):
+    """A child has sent nothing, as its answer would take more than it was allowed."""
+
+    def __init__(self, needs: int) -> None:
+        self.needs = needs
+
+
 class Tally:
     """What one query, or one round of copying, has put on the links."""
 
     def __init__(self) -> None:
         self.link_bytes = 0
-        self.result_bytes = 0
+        self.drawn_bytes = 0
+        """Results and copies, which count towards its limit."""
         self.replicated = 0
 
 
@@ -32,9 +42,19 @@ class Terms:
     above: Mapping[Origin, Sequence[Coverage]] = field(default_factory=dict)
     """What the sites above this one hold of those below it."""
     tally: Tally = field(default_factory=Tally)
+    max_staleness_s: float = 0
 
     def remaining_s(self) -> float:
         return max(0.001, self.deadline - asyncio.get_running_loop().time())
+
+    def past_link_limit(self, needed: int) -> TooCostly:
+        return TooCostly(
+            f"The query would draw at least {needed} bytes over the links, and the limit is "
+            f"{self.max_link_bytes} bytes. Filter or aggregate more, or raise max_link_bytes, "
+            "up to the setting max_query_link_bytes.",
+            limit="link",
+            needed_bytes=needed,
+        )
 
 
 @dataclass(frozen=True)
@@ -46,16 +66,19 @@ class Vouched:
     above: Sequence[Verdict]
     history: History | None
     complete_until: int | None
+    gaps: Gaps | None
 
 
 @dataclass(frozen=True)
 class Contribution:
     """A child's subtree is its payloads, one for each fragment, together with these replicas."""
 
-    payloads: Sequence[bytes]
+    payloads: Sequence[Payload]
     vouched: dict[Origin, Vouched] = field(default_factory=dict)
     unvouched: dict[Origin, Sequence[Replica]] = field(default_factory=dict)
     """They stand in for an origin that has not answered."""
     archives: dict[Origin, Sequence[Replica]] = field(default_factory=dict)
     """Where the child has told which of its archived files count."""
     missing: dict[str, int | None] = field(default_factory=dict)
+    as_of: float | None = None
+    """If the child was not asked, when the unvouched replicas were last complete."""

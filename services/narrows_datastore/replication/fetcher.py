@@ -1,29 +1,38 @@
 """Fetches offered partitions: resumable, checksummed, and installed whole or not at all."""
 
 import asyncio
+import contextlib
 import hashlib
-import shutil
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar, TypeVarTuple
+
+import pyarrow as pa
 
 from narrows.formats.wire import decode_table
 from narrows.model.coverage import Verdict
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import TRANSFER
+from narrows.model.names import RESERVED, fold
 from narrows.model.schema import StreamSchema
 from narrows.runtime.remote import Remote
-from narrows.runtime.settings import Settings
 from narrows_datastore import messages
 from narrows_datastore.feeds.journal import Journal
+from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import Offer, TransferAsk
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.query.terms import Tally
-from narrows_datastore.replication.replica import Held, Origin, Replica
-from narrows_datastore.replication.replicas import Replicas
+from narrows_datastore.replication.columns import Misaligned, Parcel, widened
+from narrows_datastore.replication.copies import Copies, Copy
+from narrows_datastore.replication.pieces import OFFER_BYTES
+from narrows_datastore.replication.policies import Stance
+from narrows_datastore.replication.quota import Quota
+from narrows_datastore.replication.replica import Held, Origin, Replica, schema_of
 from narrows_datastore.replication.set_aside import SetAside
+from narrows_datastore.storage.files import DamagedFile
+from narrows_datastore.storage.tables import concat, in_ranges
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -38,40 +47,40 @@ class Wanted(NamedTuple):
     stream: StreamSchema
     offer: Offer
     verdict: Verdict
+    stance: Stance
+    held: Sequence[Replica]
+    """What the origin has just vouched for."""
 
 
 class Fetcher:
     def __init__(
         self,
-        folder: Path,
-        settings: Settings,
+        holdings: Holdings,
         remote: Remote,
-        replicas: Replicas,
+        quota: Quota,
+        copies: Copies,
         metrics: Metrics,
         journal: Journal,
         set_aside: SetAside,
     ) -> None:
-        self._folder = folder / "incoming"
-        self._settings = settings
+        self.quota = quota
+        self.copies = copies
+        self._files = holdings.store.files
+        self._folder = self._files.folder.with_name("incoming")
         self._remote = remote
-        self._replicas = replicas
+        self._replicas = holdings.replicas
         self._metrics = metrics
         self.stalls = metrics.stalls
         self.set_aside = set_aside
         self._journal = journal
         self._locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    def room(self) -> int:
-        """Replicas are only a cache, so they stop well before the disk would refuse a write."""
-        free = shutil.disk_usage(self._folder.parent).free - 2 * self._settings.min_free_bytes
-        return min(free, self._settings.max_replica_bytes - self._replicas.size)
-
     async def fetch(self, wanted: Wanted, timeout_s: float, tally: Tally) -> Replica:
         """The offered rows. The files must be pinned. What arrives before a failure is kept.
 
         An error with the fact `struck` is this transfer's own, and counts towards setting it aside.
         """
-        child, origin, _, offer, _ = wanted
+        child, origin, offer = wanted.child, wanted.origin, wanted.offer
         path = self._folder / f"{messages.digest(origin[0].encode())}-{offer.token}.part"
         async with self._locks.setdefault(path, asyncio.Lock()):
             for replica in self._replicas.held.get(origin, Held()).live:
@@ -79,7 +88,7 @@ class Fetcher:
                     return replica  # Another query has just fetched it.
             try:
                 with self.stalls.attempt((child, origin[1])) as advanced:
-                    if offer.size > self.room():
+                    if offer.size > self.quota.room():
                         raise Unavailable("There is no room for another replica.")
                     await self._download(child, offer, path, timeout_s, tally, advanced)
                     replica = await _to_the_end(self._install, wanted, path)
@@ -95,6 +104,7 @@ class Fetcher:
         self._metrics.transfers.labels("done").inc()
         self.set_aside.arrived(origin, offer.ranges)
         self._journal.add(child, origin[1], "copy", offer.size)
+        self._metrics.copied.inc(offer.size)
         tally.replicated += 1
         return replica
 
@@ -129,23 +139,67 @@ class Fetcher:
                         size = await _to_the_end(_append, path, full)
             finally:
                 tally.link_bytes += reply.link_bytes
+                tally.drawn_bytes += reply.link_bytes
                 await _to_the_end(_append, path, unwritten)
 
     def _install(self, wanted: Wanted, path: Path) -> Replica:
-        _, origin, stream, offer, verdict = wanted
+        origin, offer = wanted.origin, wanted.offer
         content = path.read_bytes()
         try:
             if hashlib.sha256(content).hexdigest() != offer.sha256:
                 raise Unavailable(
                     f"A partition from {origin[0]!r} failed its checksum.", struck=True
                 )
-            rows = decode_table(content, messages.MAX_CELLS)
+            sent = decode_table(content, messages.MAX_CELLS)
+            rows = self._widened(wanted, sent) if offer.widens else sent
         except NarrowsError:
             path.unlink()
             raise
-        replica = self._replicas.install(origin, stream, offer, verdict, rows)
+        replica = self._replicas.install(origin, wanted.stream, offer, wanted.verdict, rows)
         path.unlink()
+        self.copies.add(_record(wanted, sent.column_names))
+        with contextlib.suppress(Unavailable):
+            self.quota.enforce(newcomer=replica.file)
         return replica
+
+    def _widened(self, wanted: Wanted, more: pa.Table) -> pa.Table:
+        """Replicas that the fields do not fit are dropped, so that the next offer is whole."""
+        offer, tables = wanted.offer, []
+        bases = [replica for replica in wanted.held if offer.ranges & replica.ranges]
+        try:
+            for base in bases:
+                table = self._files.read(base)
+                tables.append(table.filter(in_ranges(table, offer.ranges & base.ranges)))
+            held = concat(schema_of(bases) if bases else wanted.stream, tables)
+            return widened(held, wanted.stream.tags, Parcel(more, offer.widens))
+        except (DamagedFile, Misaligned) as error:
+            self._replicas.discard(wanted.origin, {base.file for base in bases})
+            raise Unavailable(
+                f"More fields from {wanted.origin[0]!r} do not fit their replica.", struck=True
+            ) from error
+
+
+def _record(wanted: Wanted, columns: Sequence[str]) -> Copy:
+    offer, stance, now, keys = wanted.offer, wanted.stance, time.time(), {*wanted.stream.tags}
+    return Copy(
+        child=wanted.child,
+        origin=wanted.origin,
+        name=offer.name,
+        ranges=offer.ranges,
+        fields=tuple(fold(name) for name in columns if name not in keys | RESERVED),
+        widened=bool(offer.widens),
+        at=now,
+        strategy=stance.strategy,
+        pinned=offer.pinned,
+        threshold=stance.rule.threshold_of(offer.name),
+        notes=stance.notes,
+        shipped=offer.shipped,
+        result=offer.result,
+        cost=OFFER_BYTES + offer.size,
+        held=offer.ranges,
+        worth=offer.shipped,
+        read_at=now,
+    )
 
 
 def _append(path: Path, content: bytes | bytearray) -> int:

@@ -1,4 +1,4 @@
-"""Follows each child: keeps its schemas current, and copies the streams under `replicate-all`.
+"""Follows each child: keeps its schemas current, and copies what is pinned as it is sealed.
 
 It holds one long poll open on each link, which costs nothing while nothing changes.
 """
@@ -14,6 +14,7 @@ from narrows.runtime.remote import Remote
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.terms import ViewOutdated
+from narrows_datastore.replication.quota import Quota
 from narrows_datastore.replication.set_aside import SetAside
 
 log = logging.getLogger(__name__)
@@ -35,12 +36,18 @@ class _Branch(NamedTuple):
 
 class Follower:
     def __init__(
-        self, holdings: Holdings, remote: Remote, children: Children, set_aside: SetAside
+        self,
+        holdings: Holdings,
+        remote: Remote,
+        children: Children,
+        set_aside: SetAside,
+        quota: Quota,
     ) -> None:
         self._holdings = holdings
         self._remote = remote
         self._children = children
         self._set_aside = set_aside
+        self._quota = quota
         self._tasks: dict[_Branch, asyncio.Task[None]] = {}
         self._group: asyncio.TaskGroup | None = None
 
@@ -50,6 +57,7 @@ class Follower:
                 reached = defaultdict[str, list[str]](list)
                 for site in tree.sites:
                     reached[site.via] += [site.name] if site.connected else []
+                self._quota.reachable = {s.name: s.via for s in tree.sites if s.connected}
                 direct = [site for site in tree.sites if site.via == site.name]
                 await self._holdings.directory.disown(tree.disowned)
                 for site in direct:
@@ -63,7 +71,8 @@ class Follower:
                 )
 
     def reconsider(self) -> None:
-        """Call this when the policies have changed."""
+        """Call this when the policies or the pins have changed."""
+        self._quota.reconsider()
         connected = set(self._tasks)
         self._follow(set())
         self._follow(connected)
@@ -82,7 +91,7 @@ class Follower:
             watched = {
                 key: copied.get(key, "")
                 for key in directory.below.get(child, {})
-                if branch.may_copy and self._children.threshold(child, key) == 0
+                if branch.may_copy and self._children.stance(child, key).pins
             }
             try:
                 news = await directory.refresh(child, watched, wait_s=MAX_WAIT_S - 60)

@@ -1,17 +1,38 @@
-"""The access ledger: the result bytes that this site has shipped from rows its parent lacks.
+"""The access ledger: the result bytes that this site has shipped from what its parent lacks.
 
-An entry is keyed by a sequence number, so it follows its rows through sealing and compaction.
+An entry is keyed by a sequence number, so it follows its rows through sealing and compaction, and
+by the fields that were read, which share its bytes equally.
 """
 
 import threading
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import orjson
 
-from narrows.model.coverage import Ranges
+from narrows.model.coverage import Coverage, Ranges
+from narrows_datastore.replication.pieces import Fields
 from narrows_datastore.storage.catalog import Catalog
+
+MAX_FIELD_SETS = 128
+
+_Page = dict[Fields, dict[int, float]]
+
+
+class Shipped:
+    """One stream's entries, as they stood."""
+
+    def __init__(self, page: _Page) -> None:
+        self._entries = [(read, sorted(sizes), dict(sizes)) for read, sizes in page.items()]
+
+    def of(self, ranges: Ranges, fields: Fields | None = None) -> float:
+        """From these commits, for these fields or for all. Time and tags count with any."""
+        total = 0.0
+        for read, seqs, sizes in self._entries:
+            if share := 1 if fields is None or not read else len(read & fields) / len(read):
+                total += share * sum(sizes[seq] for seq in _within(seqs, ranges))
+        return total
 
 
 class Ledger:
@@ -21,39 +42,58 @@ class Ledger:
         self._catalog = catalog
         self._lock = threading.Lock()
         self._unsaved: set[str] = set()
-        self._shipped = defaultdict[str, dict[int, float]](dict)
-        for key, entries in catalog.rows("SELECT stream, shipped FROM ledger"):
-            self._shipped[key] = dict(orjson.loads(entries))
+        self._pages = defaultdict[str, _Page](dict)
+        for key, page in catalog.rows("SELECT stream, entries FROM shipped"):
+            self._pages[key] = {frozenset(read): dict(sizes) for read, sizes in orjson.loads(page)}
 
-    def shipped(self, key: str, pieces: Iterable[Ranges]) -> list[float]:
+    def shipped(self, key: str) -> Shipped:
         with self._lock:
-            entries = dict(self._shipped.get(key, {}))
-        seqs = sorted(entries)
-        return [sum(entries[seq] for seq in _within(seqs, ranges)) for ranges in pieces]
+            return Shipped(self._pages.get(key, {}))
 
-    def charge(self, key: str, charges: Mapping[int, float]) -> None:
+    def charge(self, key: str, charges: Mapping[tuple[int, Fields], float]) -> None:
         """Add bytes, each at the first sequence number of the piece that they came from."""
         with self._lock:
-            entries = self._shipped[key]
-            for seq, size in charges.items():
-                entries[seq] = entries.get(seq, 0) + size
+            page = self._pages[key]
+            for (seq, read), size in charges.items():
+                _add(page, read, seq, size)
                 self._unsaved.add(key)
+            while len(page) > MAX_FIELD_SETS:
+                del page[min(page, key=lambda read: sum(page[read].values()))]
 
-    def settle(self, key: str, copied: Ranges) -> None:
-        """Forget what has been copied, so that a replica that goes stale is earned afresh."""
+    def settle(self, key: str, copied: Coverage) -> None:
+        """Forget what has been copied, so that a replica that is lost is earned afresh."""
+        parts = [(copied.whole, Fields())]
+        parts += [(lack.ranges, frozenset(lack.fields)) for lack in copied.lacks]
         with self._lock:
-            entries = self._shipped.get(key, {})
-            for seq in _within(sorted(entries), copied):
-                del entries[seq]
-                self._unsaved.add(key)
+            page = self._pages.get(key, {})
+            for read, sizes in list(page.items()):
+                for ranges, lacked in parts:
+                    if read and read <= lacked:
+                        continue
+                    for seq in _within(sorted(sizes), ranges):
+                        size = sizes.pop(seq)
+                        if owed := read & lacked:
+                            _add(page, owed, seq, size * len(owed) / len(read))
+                        self._unsaved.add(key)
+                if not sizes:
+                    del page[read]
 
     def save(self) -> None:
         with self._lock:
             unsaved, self._unsaved = self._unsaved, set()
-            rows = [(key, orjson.dumps([*self._shipped[key].items()]).decode()) for key in unsaved]
+            rows = [(key, _as_json(self._pages[key])) for key in unsaved]
         if rows:
             with self._catalog.transaction() as db:
-                db.executemany("REPLACE INTO ledger VALUES (?, ?)", rows)
+                db.executemany("REPLACE INTO shipped VALUES (?, ?)", rows)
+
+
+def _add(page: _Page, read: Fields, seq: int, size: float) -> None:
+    sizes = page.setdefault(read, {})
+    sizes[seq] = sizes.get(seq, 0) + size
+
+
+def _as_json(page: _Page) -> str:
+    return orjson.dumps([(sorted(read), [*sizes.items()]) for read, sizes in page.items()]).decode()
 
 
 def _within(seqs: Sequence[int], ranges: Ranges) -> list[int]:

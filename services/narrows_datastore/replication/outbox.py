@@ -8,14 +8,13 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from narrows.formats.wire import encode_table
-from narrows.model.coverage import Position, Ranges
 from narrows.model.errors import NotFound
 from narrows_datastore import messages
-from narrows_datastore.messages import Offer
 
 log = logging.getLogger(__name__)
 
@@ -24,29 +23,28 @@ _KEEP_S = 3600
 _CHUNK_BYTES = 256 * 1024
 
 
+class Staged(NamedTuple):
+    token: str
+    size: int
+    sha256: str
+
+
 class Outbox:
     def __init__(self, folder: Path, min_free_bytes: int) -> None:
         self._folder = folder / "outbox"
         self._min_free_bytes = min_free_bytes
 
-    def stage(
-        self,
-        origin: str,
-        ranges: Ranges,
-        runs: tuple[Position, ...],
-        rows: pa.Table,
-        room: int | None,
-    ) -> Offer | None:
-        """None where the rows take more than `room`, or than there is room for here.
+    def stage(self, subject: str, rows: pa.Table, max_bytes: float) -> Staged | None:
+        """None where the rows take more than `max_bytes`, or than there is room for here.
 
         The same rows make the same bytes and the same token, so a later offer resumes a transfer.
         """
         content = encode_table(rows)
         sha256 = hashlib.sha256(content).hexdigest()
-        token = messages.digest(f"{sha256} {ranges} {origin}".encode())
+        token = messages.digest(f"{sha256} {subject}".encode())
         staged = self._sizes() | {token: len(content)}
         if (
-            (room is not None and len(content) > room)
+            len(content) > max_bytes
             or (len(staged) > 1 and sum(staged.values()) > MAX_OUTBOX_BYTES)
             or shutil.disk_usage(self._folder.parent).free - len(content) < self._min_free_bytes
         ):
@@ -60,7 +58,7 @@ class Outbox:
             log.warning("Cannot stage a partition, so results are shipped: %s", error)
             draft.unlink(missing_ok=True)
             return None
-        return Offer(token=token, ranges=ranges, runs=runs, size=len(content), sha256=sha256)
+        return Staged(token, len(content), sha256)
 
     def read(self, token: str, offset: int) -> Iterator[bytes]:
         """Raises NotFound at once. The file is deleted when all of it has been read."""

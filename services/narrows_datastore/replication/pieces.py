@@ -2,80 +2,170 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import pyarrow.compute as pc
 
 from narrows.formats.wire import encode_table
-from narrows.model.coverage import Ranges
-from narrows.model.names import SEQ, TIME
+from narrows.model.coverage import Coverage, Ranges
+from narrows.model.names import RESERVED, SEQ, TIME, fold
+from narrows_datastore.messages import digest
+from narrows_datastore.replication.columns import parcel, with_keys
 from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import in_ranges, integers
 
+Fields = frozenset[str]
+"""Folded names of columns."""
+
 # Roughly what an offer and its transfer add to the link.
-_OFFER_BYTES = 250
-# Rows hardly ever cross the link in less than this share of what they take as Parquet.
-_LEAST_SHARE_OF_PARQUET = 0.05
+OFFER_BYTES = 250
+# What rows take on the link, as a share of what they take as Parquet.
+_LEAST_SHARE, _USUAL_SHARE = 0.05, 0.5
+_MAX_LABEL_CHARS = 32
 
 
 @dataclass(frozen=True)
 class Piece:
-    """What is left of one partition without the parent's coverage."""
+    """Commits of one partition, of which the parent holds nothing, or holds the same fields."""
 
     partition: Partition
     ranges: Ranges
     rows: int
     min_time: int | None
+    tags: tuple[str, ...] = ()
+    lacked: Fields | None = None
+    """The fields that the parent lacks, if it holds the others."""
 
     @property
     def whole(self) -> bool:
         return self.ranges == self.partition.ranges and not _is_trimmed(self.partition)
 
     @property
-    def least_cost(self) -> float:
-        """A floor under `cost` that takes no work."""
-        contents = self.partition.contents
-        return _OFFER_BYTES + _LEAST_SHARE_OF_PARQUET * contents.size * self.rows / contents.rows
+    def spans(self) -> list[tuple[int, int]]:
+        """Ranges of microseconds that hold its rows."""
+        if (earliest := self.min_time) is None:
+            return []
+        return [(max(first, earliest), last) for first, last in self.partition.contents.spans]
 
-    def cost(self, files: Files) -> int:
-        """The bytes that copying it would put on the link. The first call encodes it to see."""
-        return _OFFER_BYTES + _encoded_size(files, self.partition, self.ranges)
+    @property
+    def bare(self) -> bool:
+        return self.lacked is None
+
+    @property
+    def missing(self) -> Fields:
+        """At the parent. This site, too, lacks those in `absent`."""
+        if self.lacked is not None:
+            return self.lacked
+        return _fields(self.partition.contents.columns, self.tags) | self.absent
+
+    @property
+    def absent(self) -> Fields:
+        return frozenset(self.partition.lacks if isinstance(self.partition, Replica) else ())
+
+    def is_owed(self, columns: Fields) -> bool:
+        """Whether it falls to this site to answer a fragment that reads these."""
+        return columns.isdisjoint(self.absent) and (self.bare or bool(columns & self.missing))
+
+    def after(self, sent: Fields) -> "Piece":
+        return replace(self, lacked=self.missing - sent)
+
+    def name(self, site: str, fields: Fields) -> str:
+        """What these fields of it are called in the trace, and in the lessons drawn from that."""
+        label = "+".join(sorted(fields))
+        label = label if len(label) <= _MAX_LABEL_CHARS else digest(label.encode())[:8]
+        return f"{site}/{self.ranges[0][0]}/{label}"
+
+    def stored_size(self, fields: Fields) -> float:
+        """About what a copy of these adds to the parent's disk."""
+        contents = self.partition.contents
+        sizes = dict(zip((name for name, _ in contents.columns), contents.sizes, strict=False))
+        copied = with_keys(sizes, self.tags, fields)
+        size = sum(sizes[name] for name in copied if self.bare or fold(name) in fields)
+        footer = (contents.size - sum(contents.sizes)) * len(copied) / max(1, len(sizes))
+        return size * self.rows / contents.rows + footer
+
+    def least_cost(self, fields: Fields) -> float:
+        """A floor under `cost` that takes no work."""
+        return OFFER_BYTES + _LEAST_SHARE * self.stored_size(fields)
+
+    def likely_cost(self, fields: Fields) -> float:
+        return OFFER_BYTES + _USUAL_SHARE * self.stored_size(fields)
+
+    def cost(self, files: Files, fields: Fields) -> int:
+        """The bytes that copying these would put on the link. The first call encodes them."""
+        return OFFER_BYTES + _encoded_size(files, self, fields)
 
 
 def uncovered(partitions: Sequence[Partition], files: Files, covered: Ranges) -> list[Piece]:
+    return [
+        _piece(files, partition, ranges)
+        for partition in partitions
+        if (ranges := partition.ranges - covered)
+    ]
+
+
+def owed(
+    partitions: Sequence[Partition],
+    files: Files,
+    tags: Sequence[str],
+    held: Coverage,
+    settled: Ranges,
+) -> list[Piece]:
+    """What a parent that has `held` lacks, apart from the commits in `settled`."""
     pieces = []
     for partition in partitions:
-        ranges, contents = partition.ranges - covered, partition.contents
-        if ranges == partition.ranges and not _is_trimmed(partition):
-            pieces.append(Piece(partition, ranges, contents.rows, contents.spans[0][0]))
-        elif ranges:
-            pieces.append(Piece(partition, ranges, *_measure(files, partition, ranges)))
+        if not (ranges := partition.ranges - settled):
+            continue
+        own = partition.tags if isinstance(partition, Replica) else tuple(tags)
+        parts: list[tuple[Ranges, Fields | None]] = [(ranges - held.ranges, None)]
+        parts += [(ranges & lack.ranges, frozenset(lack.fields)) for lack in held.lacks]
+        pieces += [
+            replace(_piece(files, partition, part), tags=own, lacked=lacked)
+            for part, lacked in parts
+            if part
+        ]
     return pieces
 
 
 def rows_in(files: Files, replica: Replica) -> int:
-    return _measure(files, replica, replica.ranges)[0] if replica.trimmed else replica.contents.rows
+    return _piece(files, replica, replica.ranges).rows
 
 
 def earliest(pieces: Sequence[Piece]) -> list[int]:
     return [piece.min_time for piece in pieces if piece.min_time is not None]
 
 
+def first_unsealed(stream: Stream, files: Files) -> int | None:
+    head = stream.resolved(files).table
+    return int(pc.min(head[TIME]).value) if len(head) else None
+
+
 def complete_until(stream: Stream, files: Files, lacking: Sequence[Piece]) -> int:
     """A time before which a parent that lacks only these pieces, and the head, has every row."""
     times = earliest(lacking)
-    if len(head := stream.resolved(files).table):
-        times.append(pc.min(head[TIME]).value)
+    if (unsealed := first_unsealed(stream, files)) is not None:
+        times.append(unsealed)
     after_all = max((p.contents.spans[-1][1] + 1 for p in stream.partitions), default=0)
     return min(min(times, default=after_all), time.time_ns() // 1000)
 
 
+def _piece(files: Files, partition: Partition, ranges: Ranges) -> Piece:
+    if ranges == partition.ranges and not _is_trimmed(partition):
+        return Piece(partition, ranges, partition.contents.rows, partition.contents.spans[0][0])
+    return Piece(partition, ranges, *_measure(files, partition, ranges))
+
+
 def _is_trimmed(partition: Partition) -> bool:
     return isinstance(partition, Replica) and partition.trimmed
+
+
+@lru_cache(maxsize=1024)
+def _fields(columns: tuple[tuple[str, str], ...], tags: tuple[str, ...]) -> Fields:
+    return frozenset(fold(name) for name, _ in columns if name not in RESERVED and name not in tags)
 
 
 @lru_cache(maxsize=4096)
@@ -86,6 +176,8 @@ def _measure(files: Files, partition: Partition, ranges: Ranges) -> tuple[int, i
 
 
 @lru_cache(maxsize=16_384)
-def _encoded_size(files: Files, partition: Partition, ranges: Ranges) -> int:
-    table = files.read(partition)
-    return len(encode_table(table.filter(in_ranges(table, ranges))))
+def _encoded_size(files: Files, piece: Piece, fields: Fields) -> int:
+    names = (name for name, _ in piece.partition.contents.columns)
+    table = files.read(piece.partition, with_keys(names, piece.tags, fields))
+    rows = table.filter(in_ranges(table, piece.ranges))
+    return len(encode_table(parcel(rows, piece.tags, fields, bare=piece.bare).rows))

@@ -1,11 +1,12 @@
 """One copied file, and what becomes of it as its origin's history goes on or is lost. No I/O."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
+from narrows.model.coverage import Coverage, History, Lack, Position, Ranges, Verdict
 from narrows.model.names import NANOS, RESERVED, fold
 from narrows.model.schema import Column, ColumnType, Identity, StreamSchema
 from narrows_datastore.storage.partition import Partition
@@ -30,6 +31,8 @@ class Replica(Partition, frozen=True):
     overwrite_version: int
     token: str = ""
     """Of the offer that it came by, unless it has been merged with others."""
+    lacks: tuple[str, ...] = ()
+    """The folded names of fields that its commits may have, and that were not copied. Sorted."""
     trimmed: bool = False
     state: Literal["live"] | Lost = "live"
     """Otherwise the origin has lost these commits. The archive of them that counts is its own
@@ -72,11 +75,40 @@ class Held:
         if not (live := self.live):
             return None
         latest = dict(sorted(replica.position for replica in live))
+        narrow = defaultdict[tuple[str, ...], list[Ranges]](list)
+        for replica in (replica for replica in live if replica.lacks):
+            narrow[replica.lacks].append(replica.ranges)
         return Coverage(
             ranges=Ranges.union(replica.ranges for replica in live),
             positions=tuple(Position(*pair) for pair in latest.items()),
             overwrite_version=min(replica.overwrite_version for replica in live),
+            lacks=tuple(Lack(fields=f, ranges=Ranges.union(all_)) for f, all_ in narrow.items()),
         )
+
+    def complete_for(self, columns: Set[str]) -> int | None:
+        """A time before which it has every row, with these columns."""
+        if self.complete_until is None or not holding(self.live, columns):
+            return None
+        narrow = (one for one in self.live if not columns.isdisjoint(one.lacks))
+        return min([self.complete_until, *(one.contents.spans[0][0] for one in narrow)])
+
+
+def holding(replicas: Iterable[Replica], columns: Set[str]) -> list[Replica]:
+    return [replica for replica in replicas if columns.isdisjoint(replica.lacks)]
+
+
+def joined(replicas: Iterable[Replica], new: Replica) -> list[Replica]:
+    """No commit is live twice. Of two that share one, `new` keeps it only if it has more fields."""
+    kept, ranges = [], new.ranges
+    for replica in replicas:
+        if replica.state != "live" or not new.ranges & replica.ranges:
+            kept.append(replica)
+        elif not set(new.lacks) < set(replica.lacks):
+            kept.append(replica)
+            ranges -= replica.ranges
+        elif left := replica.ranges - new.ranges:
+            kept.append(cut(replica, left))
+    return [*kept, cut(new, ranges)] if ranges else kept
 
 
 def judged(replica: Replica, verdict: Verdict) -> Replica | None:

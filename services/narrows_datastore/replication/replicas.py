@@ -20,6 +20,7 @@ from narrows_datastore.replication.replica import (
     Origin,
     Replica,
     cut,
+    joined,
     judged,
     last_shared,
     make_schema,
@@ -68,6 +69,7 @@ class Replicas:
             ranges=offer.ranges,
             contents=contents,
             token=offer.token,
+            lacks=offer.lacks,
             stream=stream.name,
             identity=stream.identity,
             tags=tuple(stream.tags),
@@ -78,9 +80,7 @@ class Replicas:
         )
 
         def add(held: Held) -> Held:
-            # Another query may have brought some of the same commits meanwhile.
-            new = replica.ranges - Ranges.union(other.ranges for other in held.live)
-            return replace(held, replicas=(*held.replicas, cut(replica, new))) if new else held
+            return replace(held, replicas=tuple(joined(held.replicas, replica)))
 
         self._change(origin, add, written=replica.file)
         return replica
@@ -141,7 +141,9 @@ class Replicas:
         """Merge one run of small replicas, and say whether there was one."""
         with self._files.pinned():
             live = self.held[origin].live
-            for _, alike in groupby(live, lambda r: (r.position.epoch, r.overwrite_version)):
+            for _, alike in groupby(
+                live, lambda r: (r.position.epoch, r.overwrite_version, r.lacks)
+            ):
                 replicas = list(alike)
                 max_rows = Stream(schema_of(replicas)).partition_rows(partition_rows)
                 if run := run_to_merge(replicas, max_rows):
@@ -166,6 +168,7 @@ class Replicas:
             copied=max((replica.copied for replica in small), key=_seq),
             position=max(replica.position for replica in small),
             overwrite_version=small[0].overwrite_version,
+            lacks=small[0].lacks,
         )
 
         def swap(held: Held) -> Held:

@@ -84,6 +84,7 @@ def router(holdings: Holdings, children: Children, archives: Archives) -> APIRou
                             "files": len(alike),
                             "rows": sum(rows_in(holdings.store.files, one) for one in alike),
                             "bytes": sum(one.contents.size for one in alike),
+                            "lacks": sorted({name for one in alike for name in one.lacks}),
                             "error": archives.faults.get(origin),
                         }
                     )

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from narrows.model.batch import rfc3339
 from narrows.model.coverage import Position
 from narrows.model.errors import NotFound, Unauthorized
-from narrows.model.names import RESERVED, fold
+from narrows.model.names import RESERVED, SEQ, fold
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import MAX_WAIT_S, json_response, long_poll
 from narrows.runtime.keyring import Keyring
@@ -53,10 +53,11 @@ def router(
         with holdings.view() as view:
             for key, own in view.streams.items():
                 if is_wanted(key):
-                    shipped = ledger.shipped(key, (p.ranges for p in own.partitions))
+                    shipped = ledger.shipped(key)
                     listed += [
-                        _partition(p, own.schema.name, view.site) | {"shipped_bytes": round(size)}
-                        for p, size in zip(own.partitions, shipped, strict=True)
+                        _partition(p, own.schema.name, view.site)
+                        | {"shipped_bytes": round(shipped.of(p.ranges))}
+                        for p in own.partitions
                     ]
                     if own.head.rows:
                         unsealed.append({"stream": own.schema.name, "rows": own.head.rows})
@@ -64,7 +65,7 @@ def router(
                 if is_wanted(key):
                     listed += [
                         _partition(replica, replica.stream, site)
-                        | {"replica": True, "state": replica.state}
+                        | {"replica": True, "state": replica.state, "lacks": replica.lacks}
                         for replica in held.replicas
                     ]
         failing = [
@@ -146,4 +147,5 @@ def _partition(partition: Partition, stream: str, site: str) -> dict[str, Any]:
         "min_time": rfc3339(spans[0][0]) if spans else None,
         "max_time": rfc3339(spans[-1][1]) if spans else None,
         "seq": list(partition.ranges),
+        "columns": [name for name, _ in partition.contents.columns if name != SEQ],
     }

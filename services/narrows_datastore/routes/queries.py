@@ -1,11 +1,14 @@
 """`POST /v1/query`."""
 
+import math
 import time
+from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ByteSize, Field, ValidationError
+from pydantic import BaseModel, ByteSize, Field, ValidationError, field_validator
 
 from narrows.model.batch import rfc3339
+from narrows.model.durations import typed_duration
 from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
 from narrows.model.tokens import Token
 from narrows.runtime.auth import grant_of, needs
@@ -28,6 +31,20 @@ class Query(BaseModel, extra="forbid"):
     timeout_s: float | None = Field(None, gt=0, description="A limit below the site's own.")
     max_result_bytes: ByteSize | None = Field(None, gt=0, description="Likewise.")
     max_link_bytes: ByteSize | None = Field(None, gt=0, description="Likewise.")
+    max_staleness: float | str | None = Field(
+        None, description="Skip a link where replicas were complete this recently: 30, or `5m`."
+    )
+
+    @field_validator("max_staleness", mode="before")
+    @classmethod
+    def _in_seconds(cls, given: object) -> float | None:
+        if given is None:
+            return None
+        span = typed_duration(text := str(given))
+        with suppress(ValueError):
+            if 0 <= (seconds := float(text) if span is None else span.total_seconds()) < math.inf:
+                return seconds
+        raise ValueError("give seconds, or a span such as 30s, 5m or 2h")
 
     def limits(self, token: Token | None, settings: Settings) -> Limits:
         """Its own, or else its token's defaults, within those of the site."""
@@ -41,6 +58,7 @@ class Query(BaseModel, extra="forbid"):
             timeout_s=chosen("timeout_s", settings.query_timeout_s),
             max_result_bytes=int(chosen("max_result_bytes", settings.max_result_bytes)),
             max_link_bytes=int(chosen("max_link_bytes", settings.max_query_link_bytes)),
+            max_staleness_s=float(self.max_staleness or 0),
         )
 
 
@@ -76,6 +94,8 @@ def router(coordinator: Coordinator, metrics: Metrics, settings: Settings) -> AP
                 site: None if until is None else rfc3339(until)
                 for site, until in sorted(result.missing.items())
             }
+        if result.as_of is not None:
+            facts["as_of"] = rfc3339(int(result.as_of * 1000) * 1000)
         facts["stats"] = {
             "link_bytes": result.tally.link_bytes,
             "partitions_replicated": result.tally.replicated,

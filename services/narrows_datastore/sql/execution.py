@@ -4,27 +4,47 @@ import numpy as np
 import pyarrow as pa
 
 from narrows.formats.wire import decode_table, encode_table
-from narrows_datastore.jobs import Input, Partial, Rendered, RenderRows, RunFinal, RunFragment
+from narrows_datastore.jobs import (
+    Appraise,
+    Input,
+    Partial,
+    Rendered,
+    RenderRows,
+    RunFinal,
+    RunFragment,
+)
 from narrows_datastore.sql.engine import Connection, run, types_of
+from narrows_datastore.sql.novelty import novel
 from narrows_datastore.sql.render import fetch, render
 from narrows_datastore.sql.scan import result_view
 from narrows_datastore.sql.sources import register, rows_sql
-from narrows_datastore.sql.statements import empty_result, over_results, over_rows
+from narrows_datastore.sql.statements import TRACE, empty_result, over_results, over_rows
+
+_SAMPLE_BYTES = 2**20
 
 
 def run_fragment(db: Connection, job: RunFragment) -> Partial:
-    """The fragment's result over the input. Where it merges payloads, there are no shares."""
-    fragment = job.input.fragment
+    """The fragment's result over the input, less the groups that are remembered."""
+    fragment, query = job.input.fragment, _results(db, job.input, traced=True)
     if job.input.payloads:
-        table, overflowed = fetch(
-            db.sql(over_results(fragment, _results(db, job.input))), job.max_bytes
-        )
-        return Partial(_payload(table), {}, overflowed)
+        query = over_results(fragment, query)
+    (traced, overflowed), fates = fetch(db.sql(query), job.max_bytes), b""
+    if job.remembered is not None and len(traced) and not overflowed:
+        send, fates = novel(db, fragment, traced.drop_columns(TRACE), job.remembered)
+        traced = traced.filter(send)
+    return Partial(_payload(traced), _shares(traced, 1 / max(1, len(traced))), overflowed, fates)
 
-    query = over_rows(fragment, rows_sql(db, fragment, job.input.sources), traced=True)
-    traced, overflowed = fetch(db.sql(query), job.max_bytes)
-    shares = _shares(np.asarray(traced["first_piece"]), np.asarray(traced["last_piece"]))
-    return Partial(_payload(traced.drop_columns(["first_piece", "last_piece"])), shares, overflowed)
+
+def appraise(db: Connection, job: Appraise) -> Partial:
+    """Of a large result, the payload is a sample, and the shares add up to more than 1."""
+    query = _results(db, job.input, traced=True)
+    sample, overflowed = fetch(db.sql(query), _SAMPLE_BYTES)
+    rows, weights = sample, np.ones(1)
+    if overflowed:
+        counting = f"SELECT {', '.join(TRACE)}, count(*) AS n FROM ({query}) GROUP BY ALL"
+        rows = db.sql(counting).to_arrow_table()
+        weights = np.asarray(rows["n"])
+    return Partial(_payload(sample), _shares(rows, weights / max(1, len(sample))), overflowed)
 
 
 def run_final(db: Connection, job: RunFinal) -> Rendered:
@@ -38,26 +58,29 @@ def render_rows(db: Connection, job: RenderRows) -> Rendered:
     return render(db, rows, job.table.column_names, job.format, job.max_bytes)
 
 
-def _results(db: Connection, one: Input) -> str:
+def _results(db: Connection, one: Input, *, traced: bool = False) -> str:
     """The fragment's results from the rows here and from below, not yet merged."""
-    local = f"({over_rows(one.fragment, rows_sql(db, one.fragment, one.sources))})"
+    local = over_rows(one.fragment, rows_sql(db, one.fragment, one.sources), traced=traced)
     if not one.payloads:
         return local
-    tables = [decode_table(payload) for payload in one.payloads]
+    tables = [decode_table(part) if isinstance(part, bytes) else part for part in one.payloads]
     remote = register(db, pa.concat_tables(tables, promote_options="permissive"))
     types = types_of(db, empty_result(one.fragment))
-    items = ", ".join(f"CAST(c{number} AS {kind})" for number, kind in enumerate(types))
-    return f"{local} UNION ALL SELECT {items} FROM {remote}"
+    items = [f"CAST(c{number} AS {kind})" for number, kind in enumerate(types)]
+    items += ["NULL" for _ in TRACE if traced]
+    return f"({local}) UNION ALL SELECT {', '.join(items)} FROM {remote}"
 
 
-def _payload(table: pa.Table) -> bytes:
-    return encode_table(table) if len(table) else b""
+def _payload(traced: pa.Table) -> bytes:
+    return encode_table(traced.drop_columns(TRACE)) if len(traced) else b""
 
 
-def _shares(first: np.ndarray, last: np.ndarray) -> dict[int, float]:
+def _shares(traced: pa.Table, weights: np.ndarray | float) -> dict[int, float]:
     """Each row's weight, spread evenly from the first piece behind it to the last."""
-    if not len(first):
+    first, last = (np.asarray(traced[name].fill_null(-1)) for name in TRACE)
+    if not (charged := first >= 0).any():
         return {}
-    pieces, weights = int(last.max()) + 2, 1 / (last - first + 1) / len(first)
-    steps = np.bincount(first, weights, pieces) - np.bincount(last + 1, weights, pieces)
+    spread, pieces = (weights / (last - first + 1))[charged], int(last.max()) + 2
+    steps = np.bincount(first[charged], spread, pieces)
+    steps -= np.bincount(last[charged] + 1, spread, pieces)
     return {piece: share for piece, share in enumerate(np.cumsum(steps).tolist()) if share > 1e-12}

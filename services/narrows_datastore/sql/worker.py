@@ -18,7 +18,7 @@ import psutil
 from narrows.model.errors import NarrowsError
 from narrows_datastore import jobs
 from narrows_datastore.sql.engine import connect, translated_errors
-from narrows_datastore.sql.execution import render_rows, run_final, run_fragment
+from narrows_datastore.sql.execution import appraise, render_rows, run_final, run_fragment
 from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.guard import checked_fragment
 from narrows_datastore.sql.planner import Planner, find_streams
@@ -38,7 +38,7 @@ class Worker:
 
     def do(self, job: jobs.Job[Any]) -> Any:
         """Each job has a connection of its own, so its views end with it."""
-        reads_rows = isinstance(job, jobs.RunFragment | jobs.RunFinal)
+        reads_rows = isinstance(job, jobs.RunFragment | jobs.Appraise | jobs.RunFinal)
         database = self._running if reads_rows else self._planning
         with translated_errors(self._memory_bytes), database.cursor() as db:
             match job:
@@ -50,6 +50,8 @@ class Worker:
                     return [checked_fragment(db, self._functions, one) for one in job.fragments]
                 case jobs.RunFragment():
                     return run_fragment(db, job)
+                case jobs.Appraise():
+                    return appraise(db, job)
                 case jobs.RunFinal():
                     return run_final(db, job)
                 case jobs.RenderRows():

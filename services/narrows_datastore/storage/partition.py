@@ -43,6 +43,8 @@ class Contents(BaseModel, frozen=True):
     wrong clock do not make the file match every query."""
     extremes: dict[str, tuple[Extreme, Extreme]]
     """The least and greatest value of each column of numbers or text; None where unbounded."""
+    sizes: tuple[int, ...] = ()
+    """What each of `columns` takes in the file."""
 
 
 class Partition(BaseModel, frozen=True):
@@ -74,6 +76,8 @@ def _describe(table: pa.Table, content: pa.Buffer) -> Contents:
         (field.name, "SMALLINT" if field.name == NANOS else column_type(field.type))
         for field in table.schema
     )
+    metadata = pq.read_metadata(pa.BufferReader(content))
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     return Contents(
         rows=len(table),
         size=len(content),
@@ -86,6 +90,10 @@ def _describe(table: pa.Table, content: pa.Buffer) -> Contents:
             for name, kind in columns
             if kind in ("BIGINT", "UBIGINT", "DOUBLE", "VARCHAR") and name != SEQ
         },
+        sizes=tuple(
+            sum(group.column(number).total_compressed_size for group in groups)
+            for number in range(len(columns))
+        ),
     )
 
 

@@ -1,6 +1,5 @@
 """`narrows allow`."""
 
-import re
 import secrets
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,6 +12,7 @@ from rich.filesize import decimal
 
 from narrows.cli import options
 from narrows.client import Client
+from narrows.model.durations import typed_duration
 from narrows.model.errors import BadInput, NotFound
 from narrows.model.link import Sites
 from narrows.model.link_policy import ALLOWANCE, Allowance
@@ -20,7 +20,6 @@ from narrows.model.names import fold, printable
 from narrows.model.resources import PENDING_HEADER, TOKEN
 
 _ALLOWANCES = f"/v1/resources/{ALLOWANCE}"
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _LONGEST = timedelta(days=366)
 # Long enough that no difference between two clocks deletes one that is still in force.
 _KEPT_AFTER_EXPIRY = timedelta(days=7)
@@ -68,8 +67,7 @@ def command(site: str, size: tuple[str, ...], span: str, for_token: str | None, 
 
 
 def _span(text: str) -> timedelta:
-    found = re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]{1,3})?)([smhd])", text)
-    span = timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else timedelta()
+    span = typed_duration(text) or timedelta()
     if not timedelta() < span <= _LONGEST:
         raise BadInput(f"{text!r} is not a span such as 30m, 12h or 7d, of at most 366d.")
     return span

@@ -25,11 +25,17 @@ from narrows.model.names import printable
     default=None,
     help="Answer without the sites that are out of reach. Default: as the token says, or not.",
 )
-def command(
-    sql: str, url: str, token: str | None, ca: str | None, form: str, allow_partial: bool | None
-) -> None:
+@click.option(
+    "--max-staleness",
+    metavar="SPAN",
+    help="Skip a link where replicas were complete this recently, such as 30s or 5m.",
+)
+@click.option(
+    "--max-link-bytes", metavar="SIZE", help="Refuse a query that would draw more, such as 10MB."
+)
+def command(sql: str, url: str, token: str | None, ca: str | None, form: str, **terms: Any) -> None:
     """Run SQL over a site and every site below it. With - as SQL, read it from standard input."""
-    body = {"sql": sys.stdin.read() if sql == "-" else sql, "allow_partial": allow_partial}
+    body = {"sql": sys.stdin.read() if sql == "-" else sql, **terms}
     accept = {"accept": "text/csv" if form == "csv" else "application/json"}
     with Client(url, token, ca=ca) as client:
         try:
@@ -42,6 +48,7 @@ def command(
     if form == "csv":
         click.echo(response.content, nl=False)
         _warn_if_partial(json.loads(response.headers.get("narrows-complete-until", "{}")))
+        _tell_if_stale(json.loads(response.headers.get("narrows-as-of", "null")))
         return
     # Parsed as decimals, numbers keep every digit.
     answer = json.loads(response.content, parse_float=Decimal)
@@ -50,6 +57,7 @@ def command(
     else:
         _print_table(answer)
     _warn_if_partial(answer.get("complete_until", {}))
+    _tell_if_stale(answer.get("as_of"))
 
 
 def _print_table(answer: dict[str, Any]) -> None:
@@ -85,3 +93,8 @@ def _warn_if_partial(complete_until: dict[str, str | None]) -> None:
         click.echo(
             printable(f"Partial answer: {site} is out of reach, or past a budget. {held}"), err=True
         )
+
+
+def _tell_if_stale(as_of: str | None) -> None:
+    if as_of:
+        click.echo(printable(f"From replicas, as of {as_of}."), err=True)

@@ -1,7 +1,7 @@
 """Positions in a stream, and what one site holds of another. Files play no part in either."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -129,6 +129,14 @@ class History(BaseModel, frozen=True):
         return [(run, (run.seq, end)) for run, end in zip(self.runs, ends, strict=False)]
 
 
+class Lack(BaseModel, frozen=True):
+    """Commits that are held without some of their fields."""
+
+    fields: tuple[str, ...]
+    """Folded, and sorted."""
+    ranges: Ranges
+
+
 class Coverage(BaseModel, frozen=True):
     """The rows of one origin's stream that a site above it holds."""
 
@@ -137,6 +145,16 @@ class Coverage(BaseModel, frozen=True):
     """The latest position, in each epoch, at which some of them were copied or vouched for."""
     overwrite_version: int = 0
     """They reflect every overwrite up to this sequence number."""
+    lacks: tuple[Lack, ...] = ()
+
+    @property
+    def whole(self) -> Ranges:
+        return self.ranges - Ranges.union(lack.ranges for lack in self.lacks)
+
+    def holding(self, columns: Set[str]) -> Ranges:
+        """The commits that are held with all of these, which are folded."""
+        narrow = (lack.ranges for lack in self.lacks if not columns.isdisjoint(lack.fields))
+        return self.ranges - Ranges.union(narrow)
 
 
 class Verdict(BaseModel, frozen=True):
@@ -148,5 +166,9 @@ class Verdict(BaseModel, frozen=True):
     stale: Ranges = Ranges()
     """Covered commits that have since lost rows to an overwrite."""
 
-    def vouched(self, ranges: Ranges) -> Ranges:
-        return ranges - self.stale if self.position else Ranges()
+    def vouched(self, coverage: Coverage) -> Coverage:
+        """What still counts of it."""
+        if not self.position:
+            return Coverage()
+        lacks = (Lack(fields=one.fields, ranges=one.ranges - self.stale) for one in coverage.lacks)
+        return Coverage(ranges=coverage.ranges - self.stale, lacks=tuple(lacks))

@@ -60,7 +60,7 @@ def test_a_series_stream_is_a_dictionary_whatever_happens_to_its_files(make_box,
         consumer |= by_key(page)
 
         verdict = box.stream.judge(box.store.files, coverage)
-        held = verdict.vouched(coverage.ranges)
+        held = verdict.vouched(coverage).ranges
         copied = [row for row in copied if Ranges([(row["_seq"],) * 2]) & held]
         assert by_key(copied + [r for r in rows if Ranges([(r["_seq"],) * 2]) - held]) == model
         if box.stream.partitions:

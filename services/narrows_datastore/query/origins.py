@@ -1,0 +1,131 @@
+"""The two kinds of account: of rows written here, and of replicas from further down."""
+
+import math
+import time
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from narrows.model.batch import MAX_TIME_US
+from narrows.model.coverage import Coverage, Position, Ranges
+from narrows.model.names import fold
+from narrows_datastore.fragment import Fragment
+from narrows_datastore.messages import Gaps, Read, StreamAsk
+from narrows_datastore.query.account import Account, Counter
+from narrows_datastore.query.inputs import Sources, own_sources, piece_sources
+from narrows_datastore.query.terms import Vouched
+from narrows_datastore.replication.pieces import (
+    Fields,
+    Piece,
+    complete_until,
+    earliest,
+    first_unsealed,
+)
+from narrows_datastore.replication.replica import Replica
+from narrows_datastore.storage.stream import Stream
+from narrows_datastore.storage.tables import in_ranges
+
+# A guess at what unsealed rows would take on the link. Below the floor, no seal is worth making.
+_HEAD_COMPRESSION = 10
+_HEAD_FLOOR_BYTES = 32 * 1024
+
+
+class OwnAccount(Account):
+    def __init__(
+        self,
+        counter: Counter,
+        site: str,
+        stream: Stream,
+        about: StreamAsk,
+        claims: Sequence[Coverage],
+    ) -> None:
+        schema, judged = stream.schema, [(one, stream.judge(counter.files, one)) for one in claims]
+        self._stream = stream
+        self._fields = frozenset(fold(one.name) for one in schema.columns if one.role == "field")
+        super().__init__(
+            counter, site, fold(schema.name), stream.partitions, schema.tags, about, judged
+        )
+
+    def lacked(self, number: int, fragment: Fragment) -> Fields:
+        if number == len(self.pieces):
+            return fragment.reads & self._fields
+        return super().lacked(number, fragment)
+
+    def record_shipping(self) -> list[Read]:
+        first = self._stream.sealed_seq + 1
+        charges = {(first, fields): size for fields, size in self._head_charges().items()}
+        self._counter.ledger.charge(self._entry, charges)
+        return super().record_shipping()
+
+    def has_earned_a_seal(self) -> bool:
+        threshold, stream = self._about.rule.threshold, self._stream
+        if threshold is None or not self._may_offer or not (charges := self._head_charges()):
+            return False
+        read = Fields().union(*charges)
+        head = Ranges([(stream.sealed_seq + 1, stream.seq)])
+        shipped = self._shipped.of(head, read) + sum(charges.values())
+        cost = stream.head.size / _HEAD_COMPRESSION * (len(read) + 1) / (len(self._fields) + 1)
+        return shipped > max(threshold * cost, _HEAD_FLOOR_BYTES)
+
+    def _head_charges(self) -> dict[Fields, float]:
+        return {f: size for (n, f), size in self._charges.items() if n == len(self.pieces)}
+
+    def _sources(self, fragment: Fragment, pieces: Sequence[Piece]) -> Sources:
+        return own_sources(fragment, self.site, self._stream, self._files, pieces)
+
+    def _rows(self, piece: Piece) -> pa.Table:
+        return self._stream.live_rows(self._files, piece.partition, piece.ranges)
+
+    def _runs(self, piece: Piece) -> tuple[Position, ...]:
+        return self._stream.history.runs_of(piece.ranges)
+
+    def _complete_until(self, lacking: Sequence[Piece]) -> int:
+        return complete_until(self._stream, self._files, lacking)
+
+    def _other_gaps(self) -> Gaps:
+        stream = self._stream
+        if (first := first_unsealed(stream, self._files)) is None:
+            return Gaps()
+        if stream.position_of(stream.sealed_seq + 1).epoch != self._counter.epoch:
+            # Nothing says when an earlier run committed them.
+            return Gaps(spans=Ranges([(first, MAX_TIME_US)]))
+        # Rounded up, so that most answers repeat the last one's, and compress to nothing.
+        age_s = max(1, time.monotonic() - stream.head.chunks[0].since)
+        step = 10 ** int(math.log10(age_s))
+        return Gaps(unsealed_from=first, unsealed_s=math.ceil(age_s / step) * step)
+
+
+class ReplicaAccount(Account):
+    """The origin has just vouched for them."""
+
+    def __init__(
+        self,
+        counter: Counter,
+        site: str,
+        key: str,
+        vouched: Vouched,
+        about: StreamAsk,
+        claims: Sequence[Coverage],
+    ) -> None:
+        self._vouched = vouched
+        verdicts = vouched.above or [vouched.verdict.model_copy(update={"stale": Ranges()})]
+        judged = list(zip(claims, verdicts, strict=True))
+        super().__init__(counter, site, f"{key}\n{site}", vouched.replicas, (), about, judged)
+
+    def _sources(self, fragment: Fragment, pieces: Sequence[Piece]) -> Sources:
+        return piece_sources(fragment, self.site, pieces, {})
+
+    def _rows(self, piece: Piece) -> pa.Table:
+        table = self._files.read(piece.partition)
+        return table.filter(in_ranges(table, piece.ranges))
+
+    def _runs(self, piece: Piece) -> tuple[Position, ...]:
+        assert isinstance(piece.partition, Replica)
+        return piece.partition.runs
+
+    def _complete_until(self, lacking: Sequence[Piece]) -> int | None:
+        until = self._vouched.complete_until
+        return None if until is None else min([until, *earliest(lacking)])
+
+    def _other_gaps(self) -> Gaps | None:
+        return self._vouched.gaps

@@ -1,0 +1,104 @@
+"""Acts on a child's answer: heeds its verdicts on the replicas, and fetches what it offers."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from narrows.model.coverage import Ranges
+from narrows.model.errors import NarrowsError, Unavailable
+from narrows_datastore.holdings import Holdings
+from narrows_datastore.messages import OriginAnswer
+from narrows_datastore.query.asking import Heard, Question
+from narrows_datastore.query.terms import Terms, ViewOutdated, Vouched
+from narrows_datastore.replication.archives import Archives
+from narrows_datastore.replication.fetcher import Fetcher, Wanted
+from narrows_datastore.replication.freshness import Freshness, Sighting
+from narrows_datastore.replication.replica import Held, Origin, Replica, joined, judged
+from narrows_datastore.replication.set_aside import STRIKES
+from narrows_datastore.view import View
+
+
+class Settling:
+    def __init__(self, holdings: Holdings, fetcher: Fetcher, archives: Archives) -> None:
+        self.freshness = Freshness()
+        self._holdings = holdings
+        self._fetcher = fetcher
+        self._archives = archives
+
+    async def face_losses(self, view: View, heard: Heard) -> dict[Origin, Sequence[Replica]]:
+        """The archived files that count. Raises ViewOutdated if the replicas have had to change."""
+        replicas, child, outdated = self._holdings.replicas, heard.question.child, False
+        for origin, about in heard.origins:
+            outdated |= about.verdicts[0].position is None
+            if about.history:
+                files = {replica.file for replica in view.held.get(origin, Held()).replicas}
+                outdated |= await asyncio.to_thread(
+                    replicas.reconcile, origin, files, about.history, direct=origin[0] == child
+                )
+        archives: dict[Origin, Sequence[Replica]] = {}
+        for key, stream in heard.answer.streams.items():
+            if stream.archive and not outdated:
+                held = view.held.get(origin := (child, key), Held())
+                counted = await self._archives.beside(origin, held, stream.archive)
+                archives[origin], outdated = counted or (), counted is None
+        if outdated:
+            self._holdings.changed.notify()
+            raise ViewOutdated(f"What is archived of {child!r} keeps changing. Try again.")
+        return archives
+
+    async def settle(
+        self, view: View, heard: Heard, terms: Terms, *, each_alone: bool = False
+    ) -> dict[Origin, Vouched]:
+        """With `each_alone`, a transfer that fails holds up no other, and is left out."""
+        vouched = {}
+        for origin, about in heard.origins:
+            one = await self._settle(view, heard.question, origin, about, terms, each_alone)
+            if one.gaps:
+                held = Ranges.union(replica.ranges for replica in one.replicas)
+                self.freshness.note(origin, Sighting(heard.asked_at, held, one.gaps))
+            vouched[origin] = one
+        return vouched
+
+    async def _settle(
+        self,
+        view: View,
+        question: Question,
+        origin: Origin,
+        about: OriginAnswer,
+        terms: Terms,
+        each_alone: bool,
+    ) -> Vouched:
+        child, held, replicas = (
+            question.child,
+            view.held.get(origin, Held()),
+            self._holdings.replicas,
+        )
+        verdict, *above = about.verdicts
+        if len(above) != len(terms.above.get(origin, ())):
+            raise NarrowsError(f"Site {child!r} did not judge each coverage.")
+        after = [judged(replica, verdict) for replica in held.live]
+        if after != held.live:
+            asked = {replica.file for replica in held.live}
+            # On a full disk the verdict still holds for this query, and the next one gets it again.
+            with contextlib.suppress(Unavailable):
+                await asyncio.to_thread(replicas.judge, origin, asked, verdict)
+        usable = [replica for replica in after if replica]
+        until, gaps, stance = about.complete_until, about.gaps, question.stances[origin[1]]
+        for withheld in about.withheld:
+            self._fetcher.set_aside.failed(origin, withheld.ranges, withheld.reason, STRIKES)
+        for offer in about.offers:
+            if (schema := view.schemas(origin[1]).sites.get(origin[0])) is None:
+                raise NarrowsError(f"Site {child!r} offers rows of a stream that has no schema.")
+            wanted = Wanted(child, origin, schema, offer, verdict, stance, usable)
+            try:
+                replica = await self._fetcher.fetch(wanted, terms.remaining_s(), terms.tally)
+                usable = joined(usable, replica)
+            except NarrowsError as error:
+                if not (each_alone and error.facts.get("struck")):
+                    raise
+                until = gaps = None
+            self._holdings.changed.notify()
+        if usable and until is not None and until != held.complete_until:
+            with contextlib.suppress(Unavailable):
+                await asyncio.to_thread(replicas.mark_complete, origin, until)
+        return Vouched(usable, verdict, above, about.history, until, gaps)

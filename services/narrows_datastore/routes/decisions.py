@@ -1,0 +1,97 @@
+"""Why this site has copied what it has, and by which thresholds it decides now."""
+
+from collections import defaultdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from narrows.model.batch import rfc3339
+from narrows.model.names import fold
+from narrows.runtime.auth import grant_of, needs
+from narrows.runtime.http import json_response
+from narrows_datastore.holdings import Holdings
+from narrows_datastore.replication.copies import MAX_COPIES, Copies, Copy
+from narrows_datastore.replication.policies import Policies
+from narrows_datastore.replication.replica import Held
+
+
+def router(holdings: Holdings, policies: Policies, copies: Copies) -> APIRouter:
+    routes = APIRouter(tags=["replication"], dependencies=needs("read"))
+
+    @routes.get("/v1/replication/decisions")
+    def decisions(
+        request: Request,
+        stream: str | None = None,
+        site: str | None = None,
+        limit: Annotated[int, Query(ge=0, le=MAX_COPIES)] = 100,
+    ) -> Response:
+        """The threshold in force for each child's streams, and the latest copies."""
+
+        def is_wanted(child: str, key: str) -> bool:
+            named = fold(stream or key) == key and fold(site or child) == fold(child)
+            return named and grant_of(request).covers(key)
+
+        made = [copy for copy in copies.all() if is_wanted(copy.child, copy.origin[1])]
+        by_stream = defaultdict[tuple[str, str], list[Copy]](list)
+        for copy in made:
+            by_stream[copy.child, copy.origin[1]].append(copy)
+        with holdings.view() as view:
+            streams = [
+                _stream(policies, child, key, by_stream[child, key])
+                for child, keys in sorted(view.below.items())
+                for key in sorted(keys)
+                if is_wanted(child, key)
+            ]
+            told = [_copy(copy, view.held.get(copy.origin, Held())) for copy in made[:limit]]
+        return json_response({"streams": streams, "copies": told})
+
+    return routes
+
+
+def _stream(policies: Policies, child: str, key: str, made: list[Copy]) -> dict[str, Any]:
+    stance = policies.stance(child, key)
+    return {
+        "site": child,
+        "stream": key,
+        "strategy": stance.strategy,
+        "threshold": stance.rule.threshold,
+        "pins": 0 if stance.strategy == "replicate-all" else len(stance.pins),
+        "notes": stance.notes,
+        "copies": len(made),
+        "copy_bytes": sum(copy.cost for copy in made),
+        "saved_bytes": round(sum(copy.saved for copy in made)),
+    }
+
+
+def _copy(copy: Copy, held: Held) -> dict[str, Any]:
+    is_held = held.coverage and copy.held & held.coverage.ranges
+    return {
+        "time": rfc3339(int(copy.at) * 1_000_000),
+        "site": copy.child,
+        "origin": copy.origin[0],
+        "stream": copy.origin[1],
+        "partition": copy.name,
+        "seq": list(copy.ranges),
+        "fields": copy.fields,
+        "strategy": copy.strategy,
+        "threshold": None if copy.pinned else copy.threshold,
+        "shipped_bytes": copy.shipped,
+        "copy_bytes": copy.cost,
+        "saved_bytes": round(copy.saved),
+        "reads": copy.reads,
+        "state": "held" if is_held else "evicted" if copy.evicted else "withdrawn",
+        "reason": _reason(copy),
+    }
+
+
+def _reason(copy: Copy) -> str:
+    if copy.pinned:
+        return "Everything is copied." if copy.strategy == "replicate-all" else "It is pinned."
+    if copy.threshold:
+        why = (
+            f"It had shipped {copy.shipped:,} bytes, and the next result's {copy.result:,} would "
+            f"have passed {copy.threshold:.3g} times the {copy.cost:,} of a copy."
+        )
+    else:
+        why = f"Under {copy.strategy}, it was due at its next read."
+    return " ".join([why, *(f"{note[:1].upper()}{note[1:].rstrip('.')}." for note in copy.notes)])
