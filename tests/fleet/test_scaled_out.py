@@ -11,6 +11,7 @@ import httpx
 import pyarrow as pa
 import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from redis import Redis as RedisClient
 
 from narrows.client import Client
 from narrows_loadgen.plant import Plant, line_protocol
@@ -110,7 +111,8 @@ def test_records_cross_kafka_and_a_partition_is_replicated(stack):
 
     def accesses():
         batches = [json.loads(record.value) for record in stack.topic("cloud.accesses")]
-        return [(a["site"], a["stream"], a["kind"]) for b in batches for a in b["records"]]
+        records = (a for batch in batches for a in batch["records"] if a["kind"] != "read")
+        return [(a["site"], a["stream"], a["kind"]) for a in records]
 
     expected = [("plant", "pumps", kind) for kind in ("result", "copy", "result")]
     eventually(lambda: accesses() == expected)
@@ -123,6 +125,18 @@ def test_records_cross_kafka_and_a_partition_is_replicated(stack):
     asked = httpx.get(f"{stack.prometheus.url}/metrics", trust_env=False).text
     assert 'prometheus_http_requests_total{code="200",handler="/api/v1/query"}' in asked
     assert b"replicate-all" in b"".join(p.read_bytes() for p in stack.redis.folder.rglob("*.aof"))
+
+
+def test_what_is_learned_crosses_kafka_and_is_kept_in_redis(stack):
+    cloud, plant = stack.cloud, stack.plant
+    cloud.kill("manager")
+    cloud.restart(replication_window_s=0.5)
+    plant.client.write("gauges", [{"text": os.urandom(50).hex()} for _ in range(500)])
+    plant.client.flush()
+    cloud.client.query("SELECT text FROM gauges")
+    eventually(lambda: any(r.key == b"replication-lessons" for r in stack.topic("cloud.resources")))
+    with RedisClient.from_url(stack.redis.url) as redis:
+        eventually(lambda: redis.exists("narrows:cloud:resources:learned"))
 
 
 def test_rows_are_cut_to_fit_and_one_that_cannot_is_marked(stack):
