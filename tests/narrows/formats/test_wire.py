@@ -94,6 +94,7 @@ def shaped(pick, shape, rows):
     return {
         "noise": pick.integers(-(2**63), 2**63, rows),
         "walk": walk * pick.integers(1, 2**40),
+        "scattered": pick.integers(0, 2 ** pick.integers(1, 63), rows) - pick.integers(0, 2**62),
         "runs": np.sort(pick.integers(0, rows // 5 + 1, rows)),
         "long runs": np.arange(rows) // 100 % 3,
         "decimals": decimals,
@@ -103,7 +104,8 @@ def shaped(pick, shape, rows):
     }[shape].view(np.int64)
 
 
-SHAPES = ["noise", "walk", "runs", "long runs", "decimals", "sums", "singles", "levels"]
+SHAPES = ["noise", "walk", "scattered", "runs", "long runs"]
+SHAPES += ["decimals", "sums", "singles", "levels"]
 EDGES = st.one_of(
     st.integers(-(2**63), 2**63 - 1),
     st.floats().map(lambda number: int(np.float64(number).view(np.int64))),
@@ -174,14 +176,24 @@ def dashboard(rows):
         return database.sql(sql).to_arrow_table()
 
 
+def deflated(payload, history):
+    link = zlib.compressobj(wbits=-zlib.MAX_WBITS, zdict=history)
+    return len(link.compress(payload) + link.flush())
+
+
 def test_small_results_are_small_and_the_link_finds_what_has_not_changed():
-    rows = Plant(200).advance(60)
+    rows = Plant(400).advance(60)
     assert len(assert_comes_back(pa.table({"c0": [12_000], "c1": [71.25]}))) < 30
     # The last ten machines have yet to report the minute's last second.
     before, after = (assert_comes_back(dashboard(part)) for part in (rows[:-10], rows))
-    assert len(after) < 12 * 200
-    link = zlib.compressobj(wbits=-zlib.MAX_WBITS, zdict=before)
-    assert len(link.compress(after) + link.flush()) < len(after) / 8
+    assert len(after) < 9 * 400
+    assert deflated(after, before) < len(after) / 8
+
+
+def test_the_link_finds_readings_again_after_their_window_has_slid():
+    rows = Plant(1).advance(310).select(["time", "temperature", "vibration"])
+    before, after = encode_table(rows[:300]), encode_table(rows[10:])
+    assert deflated(after, before) < len(after) / 8
 
 
 @pytest.mark.parametrize(

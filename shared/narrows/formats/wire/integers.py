@@ -11,6 +11,7 @@ from narrows.formats.wire.framing import Reader, varint
 Integers = npt.NDArray[np.int64]
 
 _MAX_DEPTH = 3
+_BASE_BITS = 3
 _SHIFTS = np.arange(0, 64, 7, dtype=np.uint64)
 # Runs are tried from the first of these mean lengths, and from the second nothing else is.
 _SHORT_RUN, _LONG_RUN = 3, 32
@@ -22,6 +23,7 @@ class _Method(IntEnum):
     STEPS = 2
     RUNS = 3
     PCO = 4
+    BITS = 5
 
 
 def pack_integers(numbers: Integers, depth: int = 0) -> bytes:
@@ -44,6 +46,9 @@ def pack_integers(numbers: Integers, depth: int = 0) -> bytes:
         ways.append(bytes([_Method.VARINTS]) + _varints(numbers))
         if depth < _MAX_DEPTH - 1:
             ways.append(_steps(numbers, depth + 1))
+        # A walk stays in whole bytes, so that the link finds it again after a window has slid.
+        if not depth and _span(np.diff(numbers)) >= _span(numbers):
+            ways.append(_bits(numbers))
     return min(ways, key=len)
 
 
@@ -69,6 +74,8 @@ def read_integers(reader: Reader, count: int, depth: int = 0) -> Integers:
             return np.repeat(values, lengths)
         case _Method.PCO:
             return pco.read_pco(reader, count, np.dtype(np.int64))
+        case _Method.BITS:
+            return _read_bits(reader, count)
 
 
 def read_below(reader: Reader, count: int, limit: int, depth: int = 0) -> Integers:
@@ -91,6 +98,30 @@ def _steps(numbers: Integers, depth: int) -> bytes:
     unit = max(1, int(np.gcd.reduce(steps)))
     head = bytes([_Method.STEPS]) + _varints(np.array([numbers[0], unit]))
     return head + pack_integers(steps // unit, depth)
+
+
+def _span(numbers: Integers) -> int:
+    return int(numbers.max()) - int(numbers.min())
+
+
+def _bits(numbers: Integers) -> bytes:
+    # A round base seldom moves, so one changed value leaves the others' bits alone.
+    loose_bits = max(0, _span(numbers).bit_length() - _BASE_BITS)
+    base = numbers.min(keepdims=True) >> loose_bits << loose_bits
+    offsets = numbers - base
+    width = int(offsets.view(np.uint64).max()).bit_length()
+    bits = np.unpackbits(offsets.view(np.uint8).reshape(-1, 8), 1, width, "little")
+    packed = np.packbits(bits, bitorder="little").tobytes()
+    return bytes([_Method.BITS]) + _varints(base) + varint(width) + packed
+
+
+def _read_bits(reader: Reader, count: int) -> Integers:
+    base, width = _read_varints(reader, 1), reader.varint(64)
+    packed = np.frombuffer(reader.take((count * width + 7) // 8), np.uint8)
+    bits = np.unpackbits(packed, count=count * width, bitorder="little").reshape(count, width)
+    offsets = np.zeros((count, 8), np.uint8)
+    offsets[:, : (width + 7) // 8] = np.packbits(bits, 1, "little")
+    return offsets.view(np.int64).ravel() + base
 
 
 def _varints(numbers: Integers) -> bytes:

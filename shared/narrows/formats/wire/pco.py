@@ -6,7 +6,7 @@ from pcodec import ChunkConfig, standalone
 from narrows.formats.wire.framing import Reader, sized
 
 PCO_FROM = 512
-"""Shorter arrays keep each number in bytes of its own. The link can then find the unchanged ones
+"""Shorter arrays give each number a place of its own. The link can then find the unchanged ones
 in an earlier message, which an entropy coder would prevent. See docs/formats/rows.md."""
 
 _CONFIG = ChunkConfig()
