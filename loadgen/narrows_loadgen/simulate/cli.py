@@ -118,7 +118,6 @@ def replication(
     if as_json:
         report = {
             "bytes": {name: _rounded(total) for name, total in outcome.bytes.items()},
-            "best_threshold": outcome.best_threshold,
             "reads": reads,
             "windows": len(counted),
             "fallbacks": outcome.fallbacks,
@@ -138,15 +137,15 @@ def _show(outcome: "Outcome", title: str, *, taught: bool) -> None:
         ratio = outcome.ratio(name)
         figures = f"{total:,.{places}f}", f"{ratio:.2f}" if ratio else "-"
         table.add_row(name, *figures, bar(total, longest, console.encoding))
-    notes = [f"The best single threshold was {outcome.best_threshold:.3g}."]
+    notes = []
     if not taught:
         notes.append("In one window, the strategies that learn are ski-rental. See --window.")
     for name, faults in outcome.fallbacks.items():
         notes += [
-            f"{name} fell back to ski-rental in {_windows(count)}: {fault}."
+            f"{name} fell back to ski-rental in {_windows(count)}, because {fault}."
             for fault, count in faults.items()
         ]
-    console.print(title, "", table, "", *map(terminal.plain, notes), sep="\n")
+    console.print(title, "", table, *map(terminal.plain, notes and ["", *notes]), sep="\n")
 
 
 def _ranked(outcome: "Outcome") -> dict[str, float]:

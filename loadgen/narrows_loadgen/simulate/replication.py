@@ -30,8 +30,6 @@ _Reads = list[tuple[int, float, float]]
 class Outcome:
     bytes: dict[str, float]
     """For each strategy, and then for the two that know the future."""
-    best_threshold: float = 1
-    """The one of `optimal-threshold`."""
     fallbacks: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """In how many windows each fault made a strategy ski rental."""
 
@@ -80,7 +78,7 @@ def simulate(
             hindsights.append(_hindsight(reads))
     outcome.bytes[OPTIMAL] = math.fsum(map(_least_cost, counted))
     if hindsights:
-        best = outcome.best_threshold = Hindsight.joined(hindsights).best_threshold()
+        best = Hindsight.joined(hindsights).best_threshold()
         outcome.bytes[OPTIMAL_THRESHOLD] = math.fsum(_cost(each, best, best) for each in counted)
     return outcome
 

@@ -156,7 +156,7 @@ def test_the_table_ranks_the_strategies_and_says_which_fell_back(run):
     rows = [line.split() for line in lines if "█" in line]
     assert rows[0] == ["optimal", "21.000", "1.00", "█" * 19]
     assert rows[-1] == ["replicate-all", "40.000", "1.90", "█" * 36]
-    assert any(line.startswith("hybrid fell back to ski-rental in 1 window: ") for line in lines)
+    assert any(line.startswith("hybrid fell back to ski-rental in 1 window, ") for line in lines)
     report = json.loads(run(TRACE, "--window", 60, "--json").stdout)
     assert list(report["fallbacks"]) == ["classifier", "hybrid"]
 

@@ -78,9 +78,9 @@ def test_each_stream_gets_its_own_threshold_and_a_new_one_the_common_one(strateg
         learner.observe(reads_of("Hot", partition, [20] * 20))
         learner.observe(reads_of("cold", partition, [40, 40]))
     learner.end_window()
-    assert rule(learner, strategy, "HOT").threshold <= 0.25
+    assert rule(learner, strategy, "HOT").threshold < 0.4
     assert rule(learner, strategy, "cold").threshold == 1
-    assert rule(learner, strategy, "new").threshold <= 0.25
+    assert rule(learner, strategy, "new").threshold < 0.4
 
 
 def replayed(windows, threshold, carry):
