@@ -84,12 +84,12 @@ class Want(BaseModel, frozen=True):
         )
 
 
-class Crowding(BaseModel, frozen=True):
-    """The asker has to evict replicas to store more than `free` bytes."""
+class Bar(NamedTuple):
+    """To store up to `size` bytes, the asker has to evict replicas of up to this `value`."""
 
-    free: NonNegativeInt
-    bar: float = Field(ge=0)
-    """The result bytes that a piece must then have shipped for each byte that it takes."""
+    size: NonNegativeInt
+    value: float
+    """Result bytes for each byte of disk."""
 
 
 class StreamAsk(BaseModel):
@@ -111,7 +111,8 @@ class Ask(BaseModel):
     allow_partial: bool = False
     room: NonNegativeInt | None = None
     """The disk that the asker can still give to offers, if that is little."""
-    crowding: Crowding | None = None
+    bars: tuple[Bar, ...] = ()
+    """By rising size, if it has to evict."""
     max_bytes: NonNegativeInt | None = None
     """The most that payloads and offers may take together."""
     timeout_s: float = Field(gt=0)

@@ -38,6 +38,8 @@ ALLOWED = {
     "/v1/sites": {"read"},
     "/v1/status": {"read"},
     "/v1/usage": {"read"},
+    "/v1/replication/decisions": {"read"},
+    "/v1/replication/trace": {"read"},
     "/v1/reports": {"read"},
     "/metrics": {"read"},
     "/v1/resources/{kind}": {"admin"},

@@ -1,5 +1,6 @@
 """Generated queries over real sites equal one DuckDB: before, during and after replication."""
 
+import os
 import shutil
 import threading
 
@@ -12,6 +13,7 @@ from tests.support.live import run as command
 from tests.support.oracle import TAGS, Oracle
 
 RAW = "SELECT * FROM readings UNION ALL BY NAME SELECT * FROM events"
+SEEDS = int(os.environ.get("FLEET_SEEDS", "1"))
 
 
 class Run:
@@ -128,6 +130,34 @@ def test_over_four_tiers(fleet):
     for flush in (False, True):
         run.write(flush=flush)
         run.check(8)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_with_fields_pins_eviction_and_remembered_groups_at_every_tier(fleet, seed):
+    eager = {"replication_window_s": 2, "partition_rows": 400}
+    cloud = fleet.start("cloud", max_replica_bytes=30_000, **eager)
+    plant = fleet.start("plant-a", parent=cloud, max_replica_bytes=20_000, **eager)
+    line = fleet.start("plant-b", parent=plant, partition_rows=400)
+    for site in (cloud, plant):
+        set_policy(site, "threshold", stream="readings", threshold=0.05)
+        spec = {"stream": "events", "columns": ["n"], "until": "2025-03-29T23:00:00Z"}
+        site.http.put(f"{site.url}/v1/resources/pin/early", json=spec).raise_for_status()
+    run, narrow = Run(cloud, [plant, line], seed=10 + seed), set()
+    panel = "SELECT machine, n, count(*), sum(v), stddev(w), max(note) FROM events GROUP BY ALL"
+    earlier = []
+    for turn in range(8):
+        run.write(flush=turn % 4 != 2, size=120)
+        fresh = [run.queries.next() for _ in range(6)]
+        for sql in (*fresh, *earlier[:3], panel):
+            run.oracle.check(sql, cloud.client.query(sql))
+        earlier = fresh
+        narrow |= {(p["site"], tuple(p["lacks"])) for p in replicas(cloud) if p["lacks"]}
+    run.check(3)
+    assert {site for site, _ in narrow} == {"plant-a", "plant-b"}
+    assert len(narrow) > 3
+    for site in (cloud, plant):
+        assert metric(site, "narrows_replica_evictions_total")
+        assert metric(site, "narrows_remembered_bytes")
 
 
 @pytest.mark.parametrize("tiers", [2, 3])

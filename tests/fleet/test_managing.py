@@ -135,7 +135,7 @@ def test_neither_side_overwrites_the_others_resources(tiers, apply):
     assert resources(park, POLICY)["a"]["stream"] == "two"
     apply(tiers.cloud, "[]")
     assert resources(park, POLICY) == {
-        "mine": {"strategy": "replicate-all", "stream": None, "site": None}
+        "mine": {"strategy": "replicate-all", "stream": None, "site": None, "threshold": None}
     }
 
 

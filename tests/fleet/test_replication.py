@@ -41,16 +41,18 @@ def read_until_copied(cloud, stream):
 def test_a_partition_goes_only_once_shipping_would_have_cost_more(pair):
     cloud, plant, _ = pair
     load(plant, "rent", seconds=2000)
-    answers, fields = [], itertools.cycle(["speed", "flow", "current", "temperature"])
+    answers, models = [], itertools.cycle(["press", "lathe", "pump", "conveyor"])
     while not replicas(cloud, "rent"):
-        answers.append(cloud.client.query(f"SELECT median({next(fields)}) FROM rent"))
+        answers.append(
+            cloud.client.query(f"SELECT median(speed) FROM rent WHERE model = '{next(models)}'")
+        )
         assert len(answers) < 20
     *shipping, copying = [answer["stats"]["link_bytes"] for answer in answers]
     assert len(shipping) >= 2
     assert 0.95 * sum(shipping) <= copying <= sum(shipping) + max(shipping)
     again = read_one_field(cloud, "rent")
     assert again["stats"]["link_bytes"] < 600
-    assert again["rows"] == [[answers[0]["rows"][0][0], 40_000]]
+    assert again["rows"] == read_one_field(plant, "rent")["rows"]
 
 
 def test_a_result_that_the_link_reduces_to_nothing_earns_no_copy(pair):

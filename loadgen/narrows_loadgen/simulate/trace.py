@@ -80,7 +80,7 @@ def _read_cells(path: Path, options: ReadOptions) -> tuple[list[Cells], str]:
         spelled = {fold(name): name for name in reader.names if name}
         if missing := [name for name in COLUMNS if name not in spelled]:
             raise BadInput(
-                f"Line {_header_line(reader)}: the header lacks {show_all(missing)}. "
+                f"Line {reader.header_line}: the header lacks {show_all(missing)}. "
                 f"It has {show_all(spelled.values()) or 'nothing'}, "
                 f"and a trace needs {','.join(COLUMNS)}."
             )
@@ -95,11 +95,6 @@ def _read_cells(path: Path, options: ReadOptions) -> tuple[list[Cells], str]:
                     f"{MAX_TEXT_BYTES >> 20} MiB. Take a shorter period, or fewer streams."
                 )
     return chunks, reader.separator
-
-
-def _header_line(reader: CsvReader) -> int:
-    layout = reader._layout
-    return layout.header.line if layout and layout.header else 1
 
 
 def _decode(decoder: Decoder, cells: Cells) -> pa.Table:

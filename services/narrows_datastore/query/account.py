@@ -16,7 +16,7 @@ from narrows.algorithms.replication.rules import should_replicate
 from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.messages import (
-    Crowding,
+    Bar,
     Gaps,
     Offer,
     OriginAnswer,
@@ -49,7 +49,7 @@ class Counter:
     epoch: str
     room: float
     """The disk that the parent can still give to copies."""
-    crowding: Crowding | None = None
+    bars: Sequence[Bar] = ()
     spendable: float = math.inf
     """The bytes that copies may still put on the link."""
     taken: float = 0
@@ -242,10 +242,11 @@ class Account(ABC):
         )
 
     def _is_worth_its_disk(self, piece: Piece, due: _Due) -> bool:
-        crowding, size = self._counter.crowding, piece.stored_size(due.fields)
-        if due.pinned or crowding is None or self._counter.taken + size <= crowding.free:
-            return True
-        return due.shipped + due.result > crowding.bar * size
+        size = piece.stored_size(due.fields)
+        bar = next(
+            (one.value for one in self._counter.bars if self._counter.taken + size <= one.size), 0
+        )
+        return due.pinned or due.shipped + due.result > bar * size
 
     def _stage(self, piece: Piece, due: _Due) -> Offer | None:
         counter = self._counter

@@ -105,7 +105,7 @@ class Asking:
                 fragments=list(question.fragments),
                 allow_partial=terms.allow_partial,
                 room=room if room < MAX_OUTBOX_BYTES else None,
-                crowding=quota.crowding() if room else None,
+                bars=quota.bars if room else (),
                 max_bytes=question.max_bytes,
                 # Rounded, so that a repeated request is the same bytes and compresses to nothing.
                 timeout_s=float(f"{terms.remaining_s() * _CHILD_SHARE:.2g}"),

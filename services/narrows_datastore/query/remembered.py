@@ -18,12 +18,14 @@ from narrows.formats.wire import decode_table
 from narrows.model.errors import NarrowsError
 from narrows_datastore import messages
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.jobs import IDLE, USED, Partial
+from narrows_datastore.jobs import DROPPED, IDLE, USED, Partial
 
 # A smaller result costs less to send again than to name.
 MIN_PAYLOAD_BYTES = 256
 MAX_MEMORIES = 4096
 _LEAST_MEMORIES = 4
+_LEAST_IDLE_GROUPS = 4096
+_FILL = 0.9
 
 _ABOUT_TIME = re.compile(r"\btime\b")
 
@@ -82,12 +84,13 @@ class Sent(_Cache):
         """The version to remember, if any, and the payload. This may block."""
         if not new.fates and not MIN_PAYLOAD_BYTES <= len(new.payload) <= self.max_entry_bytes:
             return "", new.payload
-        fates = pa.compress(new.fates, "zstd", asbytes=True) if new.fates else b""
-        payload = b"".join(join_parts([fates, new.payload]))
-        if base and not new.payload:
+        fresh = [decode_table(new.payload)] if new.payload else []
+        fates = self._within_limits(base.table, new.fates, fresh) if base and new.fates else b""
+        payload = b"".join(join_parts([fates and pa.compress(fates, "zstd", True), new.payload]))
+        if base and not fresh:
             return base.version, payload
         shape, version = shape_of(fragment), secrets.token_urlsafe(6)
-        self._put((shape, version), Groups(version, _patched(base, payload)[1]))
+        self._put((shape, version), Groups(version, _patched(base, fates, fresh)[1]))
         if base:
             if (older := self._forerunners.pop(shape, base.version)) != base.version:
                 self._put((shape, older), None)
@@ -95,6 +98,15 @@ class Sent(_Cache):
             if len(self._forerunners) > MAX_MEMORIES:
                 self._forerunners.clear()
         return version, payload
+
+    def _within_limits(self, memory: pa.Table, given: bytes, fresh: list[pa.Table]) -> bytes:
+        """Groups outside the result are kept for another window, up to as many as it has."""
+        fates = np.frombuffer(given, np.uint8).copy()
+        in_result = int((fates == USED).sum()) + sum(map(len, fresh))
+        room = int(_FILL * self.max_entry_bytes * len(memory) / memory.nbytes) - in_result
+        idle, kept = np.flatnonzero(fates == IDLE), min(room, max(in_result, _LEAST_IDLE_GROUPS))
+        fates[idle[: max(0, len(idle) - kept)]] = DROPPED
+        return fates.tobytes()
 
 
 class Received(_Cache):
@@ -108,7 +120,11 @@ class Received(_Cache):
     ) -> pa.Table:
         """The child's whole result. This may block."""
         try:
-            result, memory = _patched(base, payload)
+            packed, rows = split_parts(payload)
+            if packed and not base:
+                raise ValueError("nothing is remembered")
+            fates = pa.decompress(packed, len(base.table), "zstd", True) if base and packed else b""
+            result, memory = _patched(base, fates, [decode_table(rows)] if rows else [])
         except (ValueError, TypeError, OSError) as error:
             self._put((child, shape_of(fragment)), None)
             raise NarrowsError(f"Site {child!r} sent groups that do not fit: {error}") from error
@@ -117,15 +133,12 @@ class Received(_Cache):
         return result
 
 
-def _patched(base: Groups | None, payload: bytes) -> tuple[pa.Table, pa.Table]:
-    """The result that a payload stands for, and what is remembered after it."""
-    packed, rows = split_parts(payload)
-    idle, result = [], [decode_table(rows)] if rows else []
-    if base and packed:
-        fates = np.frombuffer(pa.decompress(packed, len(base.table), "zstd"), np.uint8)
-        idle = [base.table.filter(fates == IDLE)]
-        result.insert(0, base.table.filter(fates == USED))
-    elif packed:
-        raise ValueError("nothing is remembered")
-    memory = pa.concat_tables([*idle, *result]).combine_chunks()
-    return pa.concat_tables(result), memory
+def _patched(base: Groups | None, fates: bytes, fresh: list[pa.Table]) -> tuple[pa.Table, pa.Table]:
+    """The result that a patch stands for, and what is remembered after it."""
+    idle, used = [], []
+    if base and fates:
+        idle, used = (
+            [base.table.filter(np.frombuffer(fates, np.uint8) == f)] for f in (IDLE, USED)
+        )
+    memory = pa.concat_tables([*idle, *used, *fresh]).combine_chunks()
+    return pa.concat_tables([*used, *fresh]), memory

@@ -191,7 +191,7 @@ class Responder:
             self._books.outbox,
             store.epoch,
             room=math.inf if room is None else room,
-            crowding=ask.crowding,
+            bars=ask.bars,
             spendable=math.inf if ask.max_bytes is None else ask.max_bytes,
         )
         for key, about in ask.streams.items():

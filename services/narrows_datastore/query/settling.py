@@ -8,7 +8,7 @@ from narrows.model.coverage import Ranges
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import OriginAnswer
-from narrows_datastore.query.asking import Heard, Question
+from narrows_datastore.query.asking import Heard
 from narrows_datastore.query.terms import Terms, ViewOutdated, Vouched
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.replication.fetcher import Fetcher, Wanted
@@ -50,29 +50,22 @@ class Settling:
         self, view: View, heard: Heard, terms: Terms, *, each_alone: bool = False
     ) -> dict[Origin, Vouched]:
         """With `each_alone`, a transfer that fails holds up no other, and is left out."""
-        vouched = {}
-        for origin, about in heard.origins:
-            one = await self._settle(view, heard.question, origin, about, terms, each_alone)
-            if one.gaps:
-                held = Ranges.union(replica.ranges for replica in one.replicas)
-                self.freshness.note(origin, Sighting(heard.asked_at, held, one.gaps))
-            vouched[origin] = one
-        return vouched
+        return {
+            origin: await self._settle(view, heard, origin, about, terms, each_alone)
+            for origin, about in heard.origins
+        }
 
     async def _settle(
         self,
         view: View,
-        question: Question,
+        heard: Heard,
         origin: Origin,
         about: OriginAnswer,
         terms: Terms,
         each_alone: bool,
     ) -> Vouched:
-        child, held, replicas = (
-            question.child,
-            view.held.get(origin, Held()),
-            self._holdings.replicas,
-        )
+        child, stance = heard.question.child, heard.question.stances[origin[1]]
+        held, replicas = view.held.get(origin, Held()), self._holdings.replicas
         verdict, *above = about.verdicts
         if len(above) != len(terms.above.get(origin, ())):
             raise NarrowsError(f"Site {child!r} did not judge each coverage.")
@@ -83,7 +76,7 @@ class Settling:
             with contextlib.suppress(Unavailable):
                 await asyncio.to_thread(replicas.judge, origin, asked, verdict)
         usable = [replica for replica in after if replica]
-        until, gaps, stance = about.complete_until, about.gaps, question.stances[origin[1]]
+        until, gaps = about.complete_until, about.gaps
         for withheld in about.withheld:
             self._fetcher.set_aside.failed(origin, withheld.ranges, withheld.reason, STRIKES)
         for offer in about.offers:
@@ -98,7 +91,10 @@ class Settling:
                     raise
                 until = gaps = None
             self._holdings.changed.notify()
+        commits = Ranges.union(replica.ranges for replica in usable)
+        if gaps:
+            self.freshness.note(origin, Sighting(heard.asked_at, commits, gaps))
         if usable and until is not None and until != held.complete_until:
             with contextlib.suppress(Unavailable):
-                await asyncio.to_thread(replicas.mark_complete, origin, until)
+                await asyncio.to_thread(replicas.mark_complete, origin, until, commits)
         return Vouched(usable, verdict, above, about.history, until, gaps)

@@ -197,7 +197,7 @@ def _record(wanted: Wanted, columns: Sequence[str]) -> Copy:
         result=offer.result,
         cost=OFFER_BYTES + offer.size,
         held=offer.ranges,
-        worth=offer.shipped,
+        worth=offer.shipped + offer.result,
         read_at=now,
     )
 

@@ -4,12 +4,12 @@ import shutil
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from narrows.model.coverage import Ranges
 from narrows_datastore.holdings import Holdings
-from narrows_datastore.messages import Crowding
+from narrows_datastore.messages import Bar
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.replication.copies import Copies
 from narrows_datastore.replication.outbox import MAX_OUTBOX_BYTES
@@ -17,6 +17,7 @@ from narrows_datastore.replication.policies import Stance
 from narrows_datastore.replication.replica import Origin, Replica
 
 _RANK_EVERY_S = 5
+_BAR_STEP = 4
 
 
 class _Ranked(NamedTuple):
@@ -38,13 +39,14 @@ class Quota:
     ) -> None:
         self.reachable: Mapping[str, str] = {}
         """The connected sites below, each with the child that leads to it."""
+        self.bars: tuple[Bar, ...] = ()
         self._holdings = holdings
         self._settings = holdings.store.settings
         self._copies = copies
         self._stance = stance
         self._metrics = metrics
         self._lock = threading.Lock()
-        self._evictable, self._least_value = 0, 0.0
+        self._evictable = 0
         self._ranked_for: tuple[object, object, float] = (None, None, 0)
 
     def room(self) -> int:
@@ -52,17 +54,12 @@ class Quota:
         disk = shutil.disk_usage(self._holdings.store.files.folder).free
         return min(disk - 2 * self._settings.min_free_bytes, self._free() + self._evictable)
 
-    def crowding(self) -> Crowding | None:
-        if not self._evictable:
-            return None
-        return Crowding(free=max(0, self._free()), bar=float(f"{self._least_value:.2g}"))
-
     def enforce(self, newcomer: str = "") -> None:
         """This may block. The file `newcomer` has earned its place, and goes last."""
         replicas = self._holdings.replicas
         with self._lock:
             if self._free() >= MAX_OUTBOX_BYTES:
-                self._evictable = 0
+                self._evictable, self.bars = 0, ()
                 return
             held, reachable, at = self._ranked_for
             fresh = time.monotonic() < at + _RANK_EVERY_S
@@ -81,7 +78,7 @@ class Quota:
                 self._copies.release(origin, Ranges.union(one.ranges for one in some), evicted=True)
                 self._metrics.evictions.inc(len(some))
             self._evictable = sum(one.replica.contents.size for one in ranked)
-            self._least_value = min((one.value for one in ranked), default=0)
+            self.bars = _bars(max(0, self._free()), sorted(ranked, key=lambda one: one.value))
             self._ranked_for = replicas.held, self.reachable, time.monotonic()
 
     def reconsider(self) -> None:
@@ -105,3 +102,13 @@ class Quota:
             for origin, some in loose.items()
             for replica in some
         ]
+
+
+def _bars(free: int, weakest_first: Sequence[_Ranked]) -> tuple[Bar, ...]:
+    """A few steps, rounded, since they go with every request."""
+    bars, freed, told = [Bar(free, 0)], 0, 0
+    for one in weakest_first:
+        freed += one.replica.contents.size
+        if told < MAX_OUTBOX_BYTES and (freed >= _BAR_STEP * told or one is weakest_first[-1]):
+            bars.append(Bar(free + (told := freed), float(f"{one.value:.2g}")))
+    return tuple(bars) if freed else ()

@@ -134,8 +134,14 @@ class Replicas:
     def discard(self, origin: Origin, files: Collection[str]) -> None:
         self._change(origin, lambda held: _revised(held, files, lambda _: None))
 
-    def mark_complete(self, origin: Origin, until: int) -> None:
-        self._change(origin, lambda held: replace(held, complete_until=until))
+    def mark_complete(self, origin: Origin, until: int, given: Ranges) -> None:
+        """The commits `given` make it so, unless some of them have been evicted meanwhile."""
+
+        def mark(held: Held) -> Held:
+            is_so = held.coverage and not given - held.coverage.ranges
+            return replace(held, complete_until=until) if is_so else held
+
+        self._change(origin, mark)
 
     def compact(self, origin: Origin, partition_rows: int) -> bool:
         """Merge one run of small replicas, and say whether there was one."""

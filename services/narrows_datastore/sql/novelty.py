@@ -8,7 +8,6 @@ from narrows_datastore.jobs import DROPPED, IDLE, USED
 from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.sources import register
 
-MAX_IDLE_GROUPS = 20_000
 # A sum of floats depends on the order of its terms, which sealing and threads change.
 _ROUNDING = 1e-14
 
@@ -34,7 +33,6 @@ def novel(
     send, fates = np.ones(len(result), bool), np.full(len(memory), IDLE, np.uint8)
     send[pairs["new"]] = ~np.asarray(pairs["same"])
     fates[pairs["old"]] = np.where(pairs["same"], USED, DROPPED)
-    fates[np.flatnonzero(fates == IDLE)[:-MAX_IDLE_GROUPS]] = DROPPED
     return send, fates.tobytes()
 
 

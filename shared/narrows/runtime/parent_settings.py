@@ -35,7 +35,10 @@ FROM_PARENT = (
     "max_result_bytes",
     "max_query_link_bytes",
     "replication",
+    "replication_window_s",
+    "steering_interval_s",
     "max_replica_bytes",
+    "max_remembered_bytes",
 )
 
 # Below these a site starts and links, and so passes its trial, but does next to no work.
@@ -44,6 +47,8 @@ _LEAST = {
     "max_open_bytes": "1MiB",
     "min_free_bytes": "1MiB",
     "query_timeout_s": "1",
+    "replication_window_s": "1",
+    "steering_interval_s": "1",
     "query_memory_bytes": "256MiB",
     "max_result_bytes": "64KiB",
     "max_query_link_bytes": "64KiB",

@@ -224,7 +224,7 @@ class Settings(BaseSettings):
         50 * 1024 * MiB, "Disk for replicas. Past it, those that save least are evicted."
     )
     max_remembered_bytes: ByteSize = Field(
-        ByteSize(32 * MiB),
+        ByteSize(64 * MiB),
         description="Memory for remembered aggregates, at each end of a link. 0 remembers none.",
     )
 

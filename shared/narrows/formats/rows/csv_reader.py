@@ -66,6 +66,7 @@ class CsvReader:
         self.separator, self._layout = _find_separator("".join(head), options)
         self._line = 1
         self.names = self._layout.names if self._layout else ()
+        self.header_line = self._layout.header.line if self._layout and self._layout.header else 1
         if self._layout:
             notes.decide(f"Values are separated by {_describe(self.separator)}.")
             self._grid = Grid(self._layout, options, notes)
