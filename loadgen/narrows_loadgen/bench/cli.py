@@ -15,6 +15,7 @@ from typing import Any
 import click
 
 from narrows_loadgen.scratch import scratch_folder
+from narrows_loadgen.simulate import strategies_bench
 
 _MACHINES = partial(click.option, "--machines", type=click.IntRange(1, 1000), show_default=True)
 
@@ -22,6 +23,9 @@ _MACHINES = partial(click.option, "--machines", type=click.IntRange(1, 1000), sh
 @click.group("bench")
 def command() -> None:
     """Measure narrows beside its peers, on this machine."""
+
+
+command.add_command(strategies_bench.command)
 
 
 @command.command()
