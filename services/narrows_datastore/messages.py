@@ -218,8 +218,8 @@ class Answer(BaseModel):
     streams: dict[str, StreamAnswer] = {}
     missing: dict[str, int | None] = {}
     """Sites further down that did not answer, and up to when their replicas are complete."""
-    remember: dict[int, str] = {}
-    """By fragment. Its payload is a patch, and gives the groups with this version."""
+    patched: list[int] = []
+    """The fragments whose payloads are patches to the groups that the asker remembers."""
 
 
 class TransferAsk(BaseModel):

@@ -136,8 +136,8 @@ class Asking:
     ) -> list[Payload]:
         whole: list[Payload] = list(payloads)
         for number, base in bases.items():
-            if version := answer.remember.get(number):
-                patch = question.fragments[number], base, version, payloads[number]
+            if number in answer.patched:
+                patch = question.fragments[number], base, payloads[number]
                 whole[number] = await asyncio.to_thread(self._memory.apply, question.child, *patch)
         return whole
 

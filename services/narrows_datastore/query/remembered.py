@@ -4,17 +4,19 @@ The child computes its whole result every time, and sends the groups that the pa
 or has another value for. So no write has to invalidate anything, and either end may forget.
 """
 
+import base64
+import hashlib
 import re
-import secrets
 import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from narrows.formats.parts import join_parts, split_parts
-from narrows.formats.wire import decode_table
+from narrows.formats.wire import decode_table, encode_table
 from narrows.model.errors import NarrowsError
 from narrows_datastore import messages
 from narrows_datastore.fragment import Fragment
@@ -26,6 +28,7 @@ MAX_MEMORIES = 4096
 _LEAST_MEMORIES = 4
 _LEAST_IDLE_GROUPS = 4096
 _FILL = 0.9
+_FATES = len((IDLE, USED, DROPPED))
 
 _ABOUT_TIME = re.compile(r"\btime\b")
 
@@ -33,7 +36,7 @@ _ABOUT_TIME = re.compile(r"\btime\b")
 class Groups(NamedTuple):
     version: str
     table: pa.Table
-    """One row for each key, with the longest unused first."""
+    """One row for each key, in order of time if a key is one."""
 
 
 def shape_of(fragment: Fragment) -> str:
@@ -80,33 +83,34 @@ class Sent(_Cache):
     def recall(self, fragment: Fragment, version: str) -> Groups | None:
         return self._get((shape_of(fragment), version))
 
-    def patch(self, fragment: Fragment, base: Groups | None, new: Partial) -> tuple[str, bytes]:
-        """The version to remember, if any, and the payload. This may block."""
+    def patch(self, fragment: Fragment, base: Groups | None, new: Partial) -> bytes | None:
+        """What to send in place of the payload, if that is worth remembering. This may block."""
         if not new.fates and not MIN_PAYLOAD_BYTES <= len(new.payload) <= self.max_entry_bytes:
-            return "", new.payload
-        fresh = [decode_table(new.payload)] if new.payload else []
-        fates = self._within_limits(base.table, new.fates, fresh) if base and new.fates else b""
-        payload = b"".join(join_parts([fates and pa.compress(fates, "zstd", True), new.payload]))
-        if base and not fresh:
-            return base.version, payload
-        shape, version = shape_of(fragment), secrets.token_urlsafe(6)
-        self._put((shape, version), Groups(version, _patched(base, fates, fresh)[1]))
+            return None
+        fresh, fates = [decode_table(new.payload)] if new.payload else [], None
+        if base and new.fates:
+            fates = self._within_limits(base.table, new.fates, fresh)
+        patch = b"".join(join_parts([b"" if fates is None else _as_runs(fates), new.payload]))
+        if not fresh:
+            return patch
+        shape, after = shape_of(fragment), _after(fragment, base, fates, fresh, patch)
+        self._put((shape, after.version), after)
         if base:
             if (older := self._forerunners.pop(shape, base.version)) != base.version:
                 self._put((shape, older), None)
             self._forerunners[shape] = base.version
             if len(self._forerunners) > MAX_MEMORIES:
                 self._forerunners.clear()
-        return version, payload
+        return patch
 
-    def _within_limits(self, memory: pa.Table, given: bytes, fresh: list[pa.Table]) -> bytes:
+    def _within_limits(self, memory: pa.Table, given: bytes, fresh: list[pa.Table]) -> np.ndarray:
         """Groups outside the result are kept for another window, up to as many as it has."""
         fates = np.frombuffer(given, np.uint8).copy()
         in_result = int((fates == USED).sum()) + sum(map(len, fresh))
         room = int(_FILL * self.max_entry_bytes * len(memory) / memory.nbytes) - in_result
         idle, kept = np.flatnonzero(fates == IDLE), min(room, max(in_result, _LEAST_IDLE_GROUPS))
         fates[idle[: max(0, len(idle) - kept)]] = DROPPED
-        return fates.tobytes()
+        return fates
 
 
 class Received(_Cache):
@@ -115,30 +119,51 @@ class Received(_Cache):
     def recall(self, child: str, fragment: Fragment) -> Groups | None:
         return self._get((child, shape_of(fragment)))
 
-    def apply(
-        self, child: str, fragment: Fragment, base: Groups | None, version: str, payload: bytes
-    ) -> pa.Table:
+    def apply(self, child: str, fragment: Fragment, base: Groups | None, patch: bytes) -> pa.Table:
         """The child's whole result. This may block."""
+        key = child, shape_of(fragment)
         try:
-            packed, rows = split_parts(payload)
-            if packed and not base:
-                raise ValueError("nothing is remembered")
-            fates = pa.decompress(packed, len(base.table), "zstd", True) if base and packed else b""
-            result, memory = _patched(base, fates, [decode_table(rows)] if rows else [])
-        except (ValueError, TypeError, OSError) as error:
-            self._put((child, shape_of(fragment)), None)
+            runs, rows = split_parts(patch)
+            fresh = [decode_table(rows)] if rows else []
+            fates = _from_runs(runs, len(base.table) if base else 0) if runs else None
+            if fresh:
+                self._put(key, _after(fragment, base, fates, fresh, patch))
+            return pa.concat_tables([*_with_fate(base, fates, USED), *fresh])
+        except (ValueError, TypeError, IndexError) as error:
+            self._put(key, None)
             raise NarrowsError(f"Site {child!r} sent groups that do not fit: {error}") from error
-        if not base or version != base.version:
-            self._put((child, shape_of(fragment)), Groups(version, memory))
-        return result
 
 
-def _patched(base: Groups | None, fates: bytes, fresh: list[pa.Table]) -> tuple[pa.Table, pa.Table]:
-    """The result that a patch stands for, and what is remembered after it."""
-    idle, used = [], []
-    if base and fates:
-        idle, used = (
-            [base.table.filter(np.frombuffer(fates, np.uint8) == f)] for f in (IDLE, USED)
-        )
-    memory = pa.concat_tables([*idle, *used, *fresh]).combine_chunks()
-    return pa.concat_tables([*used, *fresh]), memory
+def _after(
+    fragment: Fragment,
+    base: Groups | None,
+    fates: np.ndarray | None,
+    fresh: list[pa.Table],
+    patch: bytes,
+) -> Groups:
+    """What both ends then remember. In order of time, the next patch's fates are few runs."""
+    table = pa.concat_tables(
+        [*_with_fate(base, fates, IDLE), *_with_fate(base, fates, USED), *fresh]
+    )
+    keys = table.columns[: len(fragment.keys)]
+    if times := [values for values in keys if pa.types.is_temporal(values.type)]:
+        table = table.take(pc.sort_indices(times[0]))
+    before = base.version if base and fates is not None else ""
+    version = hashlib.blake2b(before.encode() + patch, digest_size=6).digest()
+    return Groups(base64.b64encode(version).decode(), table.combine_chunks())
+
+
+def _with_fate(base: Groups | None, fates: np.ndarray | None, fate: int) -> list[pa.Table]:
+    return [] if base is None or fates is None else [base.table.filter(fates == fate)]
+
+
+def _as_runs(fates: np.ndarray) -> bytes:
+    starts = np.flatnonzero(np.append(True, fates[1:] != fates[:-1]))
+    return encode_table(pa.table({"": np.diff(starts, append=len(fates)) * _FATES + fates[starts]}))
+
+
+def _from_runs(content: bytes, groups: int) -> np.ndarray:
+    lengths, fates = np.divmod(np.asarray(decode_table(content, max(1, groups))[0]), _FATES)
+    if not len(lengths) or lengths.max() > groups or lengths.sum() != groups:
+        raise ValueError("other groups are remembered")
+    return np.repeat(fates, lengths)

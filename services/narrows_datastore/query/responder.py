@@ -166,11 +166,10 @@ class Responder:
         for number, partial in draft.partials.items():
             payloads[number] = partial.payload
             if number in ask.remembered and fragments[number].grouped:
-                patch = fragments[number], tasks[number].remembered, partial
-                version, payloads[number] = await asyncio.to_thread(
-                    self._books.memory.patch, *patch
-                )
-                answer.remember |= {number: version} if version else {}
+                change = fragments[number], tasks[number].remembered, partial
+                if patch := await asyncio.to_thread(self._books.memory.patch, *change):
+                    payloads[number] = patch
+                    answer.patched.append(number)
         self._results.pricing.sent(payloads)
         self._appraiser.note(below.spared)
         return answer, payloads

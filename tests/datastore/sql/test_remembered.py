@@ -5,7 +5,8 @@ import random
 import pyarrow as pa
 import pytest
 
-from narrows.formats.wire import decode_table
+from narrows.formats.parts import join_parts
+from narrows.formats.wire import decode_table, encode_table
 from narrows.model.batch import TIME_TYPE
 from narrows.model.errors import NarrowsError
 from narrows_datastore import jobs
@@ -34,23 +35,23 @@ class Link:
             stream="s",
             columns=COLUMNS,
             filters=(f"epoch_us(time) >= {low}", f"epoch_us(time) < {high}"),
-            keys=("m", "epoch_us(time) // 10"),
+            keys=("m", "make_timestamp(epoch_us(time) // 10)"),
             grouped=True,
             states=STATES,
         )
         base = self.received.recall("plant", fragment)
         known = self.sent.recall(fragment, base.version if base else "")
         partial = self._run(fragment, known.table if known else None)
-        version, payload = self.sent.patch(fragment, known, partial)
+        patch = self.sent.patch(fragment, known, partial)
         if arrives:
             whole = (
-                self.received.apply("plant", fragment, base, version, payload)
-                if version
-                else decode_table(payload)
+                self.received.apply("plant", fragment, base, patch)
+                if patch
+                else decode_table(partial.payload)
             )
             self._check(whole, low, high)
         rows = decode_table(partial.payload).to_pylist() if partial.payload else []
-        return {(row["k0"], row["k1"]) for row in rows}
+        return {(row["k0"], row["k1"].microsecond) for row in rows}
 
     def _run(self, fragment, remembered):
         rows = [{"time": t, "m": m, "v": v} for (t, m), v in self.rows.items()]
@@ -66,7 +67,7 @@ class Link:
                 groups.setdefault((m, t // 10), []).append(v)
         assert len(whole) == len(groups)
         for row in whole.to_pylist():
-            values = groups.pop((row["k0"], row["k1"]))
+            values = groups.pop((row["k0"], row["k1"].microsecond))
             assert (row["s1"], row["s2"], row["s3"]["n"]) == (len(values), max(values), len(values))
             assert row["s0"] == pytest.approx(sum(values), rel=1e-12)
 
@@ -115,5 +116,6 @@ def test_random_windows_and_writes_stay_right_within_a_small_memory(worker):
 
 
 def test_a_patch_for_what_is_not_remembered_is_refused():
+    patch = b"".join(join_parts([encode_table(pa.table({"": [3 * 10**12 + jobs.USED]})), b""]))
     with pytest.raises(NarrowsError, match="do not fit"):
-        Received(2**20).apply("plant", Fragment(stream="s"), None, "v", b"\1\0\0\0x\0\0\0\0")
+        Received(2**20).apply("plant", Fragment(stream="s"), None, patch)
