@@ -207,6 +207,13 @@ class Restoration(BaseModel):
     lost_after: NonNegativeInt = 0
 
 
+class StandIn(BaseModel, frozen=True):
+    """The commits that replicas have answered for, as their origin is down or retired."""
+
+    stamp: str = ""
+    ranges: Ranges = Ranges()
+
+
 class Answer(BaseModel):
     """Followed by one payload for each fragment, unless it asks for another attempt."""
 
@@ -218,6 +225,8 @@ class Answer(BaseModel):
     streams: dict[str, StreamAnswer] = {}
     missing: dict[str, int | None] = {}
     """Sites further down that did not answer, and up to when their replicas are complete."""
+    stand_ins: dict[int, dict[str, StandIn]] = {}
+    """By fragment and origin."""
     patched: list[int] = []
     """The fragments whose payloads are patches to the groups that the asker remembers."""
 

@@ -40,6 +40,7 @@ from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
 from narrows_datastore.replication.policies import Policies
 from narrows_datastore.replication.quota import Quota
+from narrows_datastore.replication.replica import Origin
 from narrows_datastore.replication.replicas import Replicas
 from narrows_datastore.replication.restorer import Restorer
 from narrows_datastore.replication.set_aside import SetAside
@@ -66,6 +67,9 @@ def create(context: Context) -> Service:
     workers, copies = Workers(folder, settings), Copies(store.catalog)
     sent, received = Sent(settings.max_remembered_bytes), Received(settings.max_remembered_bytes)
 
+    async def vouch(child: str, origin: Origin, within_s: float) -> bool:
+        return await children.reconsider(child, origin, within_s)
+
     def reconsider() -> None:
         follower.reconsider()
 
@@ -75,7 +79,7 @@ def create(context: Context) -> Service:
     records = ResourceCache(context, SITE_RECORD, SiteRecord, retire)
     retire()
     policies = Policies(context, int(journal.name[:6], 16), reconsider)
-    quota = Quota(holdings, copies, policies.stance, metrics)
+    quota = Quota(holdings, copies, policies.stance, vouch, metrics)
     appraiser = Appraiser(holdings, workers, copies, journal, policies.stance, metrics)
     fetcher = Fetcher(holdings, remote, quota, copies, metrics, journal, set_aside)
     asking = Asking(directory, remote, fetcher, archives, journal, received)
@@ -83,7 +87,7 @@ def create(context: Context) -> Service:
     follower = Follower(holdings, remote, children, set_aside, quota)
     ingest = Ingest(store, changed, metrics)
     chores = [ledger.save, exposure.save, directory.delete_retired]
-    chores += [outbox.delete_expired, fetcher.delete_abandoned, quota.enforce, copies.save]
+    chores += [outbox.delete_expired, fetcher.delete_abandoned, copies.save]
     context.metrics.register(forwarding := Forwarding(store))
     chores += [forwarding.count]
     maintenance = Maintenance(holdings, metrics, chores)
@@ -129,7 +133,7 @@ def create(context: Context) -> Service:
         loops += [records.follow(), *policies.loops(), appraiser.run()]
         loops += [feed.run() for feed in feeds.values()]
         if context.peers.has("broker"):
-            loops += [follower.run(), archives.run()]
+            loops += [follower.run(), archives.run(), quota.run()]
         try:
             async with context.health.vital("datastore", *loops):
                 yield

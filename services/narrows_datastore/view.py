@@ -67,7 +67,7 @@ class View:
         """Changes whenever there may be more of the stream for a parent to copy."""
         own = self.streams[key].sealed_seq if key in self.streams else 0
         held = [
-            (site, repr((one.coverage.ranges, one.coverage.lacks)))
+            (site, repr((one.coverage.ranges, one.coverage.lacks)), one.stamp)
             for site, one in self.held_of(key).items()
             if one.coverage
         ]

@@ -1,4 +1,4 @@
-"""Replicas of single fields, pins, the quota, remembered groups, and the terms of a query."""
+"""Replicas of single fields, pins, remembered groups, and the terms of a query."""
 
 import json
 from datetime import UTC, datetime
@@ -8,11 +8,10 @@ import pyarrow as pa
 import pytest
 
 from narrows.client import BadInput
-from narrows_loadgen.plant import START_S, Plant, line_protocol
+from narrows_loadgen.plant import START_S, Plant
 from narrows_loadgen.wire import Wire
+from tests.fleet.copying import decisions, fields, load, pin, until_copied
 from tests.support.live import ask, eventually, metric, replicas, run, set_policy, write_table
-
-KEYS = ["time", "line", "machine", "model"]
 
 
 @pytest.fixture(scope="module")
@@ -21,37 +20,8 @@ def pair(shared_fleet):
     return cloud, shared_fleet.start("plant", parent=cloud)
 
 
-def load(plant, stream, source=None, seconds=1000, flush=True):
-    plant.client.write_lines(line_protocol(stream, (source or Plant(20)).advance(seconds)))
-    if flush:
-        plant.client.flush()
-
-
-def pin(site, name, **spec):
-    site.http.put(f"{site.url}/v1/resources/pin/{name}", json=spec).raise_for_status()
-
-
 def spent(site, sql, **terms):
     return site.client.query(sql, **terms)["stats"]["link_bytes"]
-
-
-def until_copied(cloud, sql):
-    """What each query cost, up to the one that set off a copy."""
-    costs = []
-    while True:
-        stats = cloud.client.query(sql)["stats"]
-        costs.append(stats["link_bytes"])
-        if stats["partitions_replicated"]:
-            return costs
-        assert len(costs) < 50
-
-
-def fields(replica):
-    return {name for name in replica["columns"] if name not in KEYS}
-
-
-def decisions(site, **params):
-    return site.http.get(f"{site.url}/v1/replication/decisions", params=params).json()
 
 
 def test_a_reader_of_two_fields_in_fifty_pays_for_two_and_later_for_a_third_alone(pair):
@@ -143,6 +113,10 @@ def test_a_pin_copies_its_fields_and_its_times_unasked_and_goes_on_doing_so(pair
     held = [(one["seq"], fields(one)) for one in replicas(cloud, "pinned")]
     assert held == [([[2, 2]], {"flow"}), ([[3, 3]], {"flow"})]
 
+    assert decisions(cloud, stream="pinned")["streams"][0]["notes"] == [
+        "pinned has no column 'not_yet' to pin"
+    ]
+
     pin(cloud, "all", stream="pinned")
     eventually(lambda: [one["lacks"] for one in replicas(cloud, "pinned")] == [[]] * 3)
     sql = "FROM pinned ORDER BY ALL"
@@ -153,43 +127,56 @@ def test_a_pin_copies_its_fields_and_its_times_unasked_and_goes_on_doing_so(pair
 
 
 @pytest.mark.parametrize(
-    "spec", [{}, {"stream": "s", "since": "2025-02-01", "until": "2025-01-01"}], ids=str
+    "spec",
+    [
+        {},
+        {"stream": "s", "since": "2025-02-01", "until": "2025-01-01"},
+        {"stream": "s", "since": 20250101},
+    ],
+    ids=str,
 )
-def test_a_pin_without_a_stream_or_with_a_backward_range_is_refused(pair, spec):
+def test_a_pin_without_a_stream_or_with_a_wrong_range_is_refused(pair, spec):
     cloud, _ = pair
     assert cloud.http.put(f"{cloud.url}/v1/resources/pin/bad", json=spec).status_code == 400
 
 
-def test_past_the_quota_the_least_read_go_and_never_a_pin_or_a_lost_sites_rows(fleet):
-    cloud = fleet.start("cloud")
-    plant, other = (fleet.start(name, parent=cloud) for name in ("plant", "other"))
-    load(other, "away")
-    for stream in ("kept", "cold", "hot", "new"):
-        load(plant, stream)
-    pin(cloud, "kept", stream="kept")
-    for stream in ("away", "hot", "cold"):
-        until_copied(cloud, f"FROM {stream}")
-    for _ in range(8):
-        cloud.client.query("SELECT median(COLUMNS(* EXCLUDE time)) FROM hot")
-    eventually(lambda: decisions(cloud, stream="hot")["copies"][0]["reads"] == 9)
-    eventually(lambda: len(replicas(cloud)) == 4)
+def test_max_staleness_gives_no_state_that_never_was(pair):
+    cloud, plant = pair
+    plant.client.write_lines("edited v=1 10\nedited v=2 20\nedited v=4 30", precision="s")
+    plant.client.flush()
+    pin(cloud, "edited", stream="edited")
+    eventually(lambda: replicas(cloud, "edited"))
+    plant.client.write_lines("edited v=200 20", precision="s")
+    for terms in ({}, {"max_staleness": "1h"}):
+        assert cloud.client.query("SELECT sum(v) FROM edited", **terms)["rows"] == [[205]]
 
-    quota = int(metric(cloud, "narrows_replica_bytes") * 1.1)
-    other.stop()
-    cloud.stop()
-    cloud.restart(max_replica_bytes=quota)
-    sql = "FROM new WHERE _site = 'plant'"
-    eventually(lambda: cloud.client.query(sql)["stats"]["partitions_replicated"])
-    assert {one["stream"] for one in replicas(cloud)} == {"away", "kept", "hot", "new"}
-    assert metric(cloud, "narrows_replica_bytes") <= quota
-    assert decisions(cloud, stream="cold")["copies"][0]["state"] == "evicted"
-    assert cloud.client.query("SELECT count(*) FROM cold WHERE _site = 'plant'")["rows"] == [
-        [20_000]
-    ]
+    # That a child lacks a stream is as old as its last answer, however lively its link.
+    cloud.client.write_lines("only_above v=1")
+    assert "as_of" not in cloud.client.query("FROM only_above", max_staleness="1h")
+    asked = datetime.now(UTC)
+    cloud.client.query("FROM edited")
+    as_of = cloud.client.query("FROM only_above", max_staleness="1h")["as_of"]
+    assert datetime.fromisoformat(as_of) < asked
 
-    cloud.stop()
-    cloud.restart(max_replica_bytes=1000)
-    eventually(lambda: {one["stream"] for one in replicas(cloud)} == {"away", "kept"})
+
+def test_a_range_pin_takes_no_neighbours_from_a_merged_partition(pair):
+    cloud, plant = pair
+    source = Plant(20)
+    pin(
+        cloud,
+        "range",
+        stream="ranged",
+        until=datetime.fromtimestamp(START_S + 100, UTC).isoformat(),
+    )
+    for _ in range(4):
+        load(plant, "ranged", source, seconds=100)
+        eventually(lambda: replicas(cloud, "ranged"))
+    eventually(lambda: sum(p["stream"] == "ranged" for p in plant.client.partitions()) == 1)
+    pin(cloud, "later", stream="ranged", since="2030-01-01")
+    plant.client.write_lines("ranged flow=1 1900000000", precision="s")
+    plant.client.flush()
+    eventually(lambda: replicas(cloud, "ranged")[-1]["seq"] == [[5, 5]])
+    assert [one["seq"] for one in replicas(cloud, "ranged")] == [[[1, 1]], [[5, 5]]]
 
 
 def test_max_staleness_skips_the_link_only_where_replicas_were_complete(fleet):
@@ -207,7 +194,7 @@ def test_max_staleness_skips_the_link_only_where_replicas_were_complete(fleet):
 
     assert stale() == stale() == (3, None)
     pinned_at = datetime.now(UTC).replace(microsecond=0)
-    pin(cloud, "v", stream="s", columns=["v"])
+    pin(cloud, "v", stream="s", columns="v")
     eventually(lambda: stale()[1])
     assert stale("SELECT sum(w) FROM s") == (3, None)
     plant.client.write_lines("s v=4 30", precision="s")
@@ -260,51 +247,3 @@ def test_max_link_bytes_refuses_before_the_bytes_are_spent(fleet):
     assert not replicas(cloud)
     done = run("query", sql, "--format", "json", "--max-link-bytes", "1MB", url=cloud.url)
     assert json.loads(done.stdout)["stats"]["partitions_replicated"] == 2
-
-
-def test_a_row_counts_once_when_two_tiers_hold_different_fields_of_it(fleet):
-    cloud = fleet.start("cloud", replication="ship-only")
-    plant = fleet.start("plant", parent=cloud, replication="ship-only")
-    line = fleet.start("line", parent=plant)
-    load(line, "m", seconds=50)
-    for site in (plant, cloud):
-        pin(site, "p", stream="m", columns=["flow"])
-    eventually(lambda: replicas(cloud))
-
-    # The plant swaps its field for another, while the cloud keeps the first.
-    plant.http.delete(f"{plant.url}/v1/resources/pin/p").raise_for_status()
-    plant.stop()
-    plant.restart(max_replica_bytes=1)
-    eventually(lambda: not replicas(plant))
-    plant.stop()
-    plant.restart(max_replica_bytes=10**9)
-    pin(plant, "p", stream="m", columns=["speed"])
-    eventually(lambda: replicas(plant))
-
-    set_policy(cloud, "threshold", threshold=0.001)
-    both = (
-        "SELECT (SELECT count(flow + speed) FROM m), (SELECT count(speed) FROM m WHERE speed > 0)"
-    )
-    eventually(lambda: all(site["connected"] for site in cloud.client.sites()))
-    for sql in (both, "SELECT 1000, count(speed) FROM m", both):
-        assert cloud.client.query(sql)["rows"] == [[1000, 1000]]
-    assert [fields(one) for one in replicas(cloud)] == [{"flow", "speed"}]
-
-
-def test_rows_that_are_evicted_for_the_next_are_not_promised_to_be_here(fleet):
-    cloud = fleet.start("cloud")
-    plant, source = fleet.start("plant", parent=cloud, partition_rows=20_000), Plant(20)
-    set_policy(cloud, "threshold", threshold=0.001)
-    load(plant, "m", source)
-    until_copied(cloud, "FROM m")
-    size = replicas(cloud)[0]["bytes"]
-    cloud.stop()
-    cloud.restart(max_replica_bytes=int(1.5 * size))
-    load(plant, "m", source)
-    later = datetime.fromtimestamp(START_S + 1000, UTC).isoformat()
-    sql = f"FROM m WHERE time >= '{later}'"
-    eventually(lambda: cloud.client.query(sql)["stats"]["partitions_replicated"])
-    assert [one["seq"] for one in replicas(cloud)] == [[[2, 2]]]
-    plant.kill()
-    answer = cloud.client.query("SELECT count(*) FROM m", allow_partial=True)
-    assert answer["complete_until"] == {"plant": "2025-01-01T00:00:00Z"}

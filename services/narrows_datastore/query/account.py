@@ -30,7 +30,7 @@ from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
 from narrows_datastore.replication.pieces import Fields, Piece, owed, uncovered
 from narrows_datastore.storage.files import DamagedFile, Files
-from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition import Partition, Spans
 
 # Smaller reads are told of together, so that the trace adds little to the link.
 READ_STEP_BYTES = 1024
@@ -184,12 +184,21 @@ class Account(ABC):
             gaps=gaps and gaps.plus(span for piece in lacking for span in piece.spans),
         )
 
-    def _pinned(self, piece: Piece) -> Fields | None:
-        """Those of its fields that the parent wants whatever they cost, if it wants any rows."""
-        here = piece.missing - piece.absent
-        pins = [pin for pin in self._about.pins if pin.meets(piece.partition.contents.spans)]
-        wanted = (here if pin.fields is None else here.intersection(pin.fields) for pin in pins)
+    def _kept(self, piece: Piece) -> Fields | None:
+        """The fields that the parent wants whatever they cost, if it wants any of the rows."""
+        spans = self._live_spans(piece) if self._about.pins else ()
+        # Commits that have no rows left are wanted too, since they make the coverage whole.
+        pins = [pin for pin in self._about.pins if not spans or pin.meets(spans)]
+        wanted = (piece.fields if pin.fields is None else pin.fields for pin in pins)
         return Fields().union(*wanted) if pins else None
+
+    def _pinned(self, piece: Piece) -> Fields | None:
+        """Those of them that the parent lacks, and this site has."""
+        return None if (kept := self._kept(piece)) is None else kept & piece.missing - piece.absent
+
+    def _live_spans(self, piece: Piece) -> Spans:
+        """Those that its replica will have, by which the parent tells what is pinned."""
+        return piece.spans
 
     def _pays(self, piece: Piece, fields: Fields, shipped: float, result: float) -> bool:
         threshold = self._about.rule.threshold_of(piece.name(self.site, fields))
@@ -250,7 +259,8 @@ class Account(ABC):
 
     def _stage(self, piece: Piece, due: _Due) -> Offer | None:
         counter = self._counter
-        if counter.taken + piece.stored_size(due.fields) > counter.room:
+        # The parent's room includes what it could evict of the very file that is to be widened.
+        if counter.taken + piece.loose_size(due.fields, self._kept(piece)) > counter.room:
             return None
         if not due.pinned and counter.spendable < piece.cost(self._files, due.fields):
             return None

@@ -54,9 +54,8 @@ def from_replicas(view: View, branch: Branch, sites: Sequence[str]) -> Contribut
     for site in sites:
         marks = []
         for fragment in branch.fragments.values():
-            held = view.held.get(origin := (site, fold(fragment.stream)), Held())
+            held = view.held.get((site, fold(fragment.stream)), Held())
             marks.append(held.complete_for(fragment.reads))
-            given.unvouched[origin] = held.live
         given.missing[site] = None if None in marks else min(m for m in marks if m is not None)
     return given
 
@@ -68,32 +67,27 @@ def with_forgotten(view: View, branch: Branch, given: Contribution, down: set[st
         known = known_of(view, branch.child.name, fold(fragment.stream))
         heard.update(known.sites, known.kept)
     instead = from_replicas(view, branch, [s for s in branch.sites if s in down - heard])
-    return replace(given, unvouched=instead.unvouched, missing=given.missing | instead.missing)
+    return replace(given, missing=given.missing | instead.missing)
 
 
 def if_fresh(
-    view: View, branch: Branch, down: set[str], freshness: Freshness, max_staleness_s: float
+    view: View, branch: Branch, freshness: Freshness, max_staleness_s: float
 ) -> Contribution | None:
     """The whole answer from replicas, if they were complete for it that recently."""
-    moments = list(_complete_at(view, branch, down, freshness))
+    moments = list(_complete_at(view, branch, freshness))
     as_of = min(filter(None, moments), default=0)
     if None in moments or as_of < time.time() - max_staleness_s:
         return None
-    return replace(from_replicas(view, branch, branch.sites), missing={}, as_of=as_of)
+    return Contribution([b""] * len(branch.fragments), as_of=as_of)
 
 
-def _complete_at(
-    view: View, branch: Branch, down: set[str], freshness: Freshness
-) -> Iterator[float | None]:
-    child = branch.child
+def _complete_at(view: View, branch: Branch, freshness: Freshness) -> Iterator[float | None]:
     for fragment in branch.fragments.values():
-        known = known_of(view, child.name, key := fold(fragment.stream))
+        known = known_of(view, branch.child.name, key := fold(fragment.stream))
         if known.kept.keys() - set(fragment.skip):
             yield None
         for site in set(branch.sites).difference(fragment.skip):
             if site in known.sites or (site, key) in view.held:
                 yield freshness.as_of((site, key), view.held.get((site, key), Held()), fragment)
-            elif child.last_contact and site not in down:
-                yield child.last_contact.timestamp()  # It would have told of a new stream.
             else:
-                yield None
+                yield freshness.absent_at.get((site, key))

@@ -12,12 +12,14 @@ from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import FileSource
-from narrows_datastore.query.asking import Asking, Question
+from narrows_datastore.query.asking import Asking, Heard, Question
+from narrows_datastore.query.branches import known_of
 from narrows_datastore.query.settling import Settling
 from narrows_datastore.query.terms import Contribution, Terms, ViewOutdated, Vouched
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.replication.fetcher import Fetcher
 from narrows_datastore.replication.policies import Stance
+from narrows_datastore.replication.quota import NoRoom
 from narrows_datastore.replication.replica import Origin
 from narrows_datastore.storage.files import DamagedFile
 from narrows_datastore.view import View
@@ -62,6 +64,7 @@ class Children:
         keys = dict.fromkeys(fold(fragment.stream) for fragment in fragments)
         stances = {key: self.stance(name, key) for key in keys}
         question = Question(name, sites, stances, fragments, may_copy, max_bytes)
+        drawn = terms.tally.drawn_bytes
         while True:
             heard = await self._asking.ask(view, question, terms)
             archives = await self._settling.face_losses(view, heard)
@@ -72,10 +75,17 @@ class Children:
                 if not question.may_copy:
                     raise Unavailable(f"Cannot use the answer of {name!r}. {error}") from error
                 log.warning("Asking %r for results, as a copy did not finish. %s", name, error)
-                question = replace(question, may_copy=False)
+                left = max(0, max_bytes - (terms.tally.drawn_bytes - drawn))
+                question = replace(question, may_copy=False, max_bytes=left)
                 continue
-            missing = heard.answer.missing
-            return Contribution(heard.payloads, vouched, archives=archives, missing=missing)
+            self._note_absences(view, heard)
+            return Contribution(
+                heard.payloads,
+                vouched,
+                archives=archives,
+                missing=heard.answer.missing,
+                stand_ins=heard.answer.stand_ins,
+            )
 
     async def vouch(
         self, view: View, child: str, sites: Sequence[str], key: str, terms: Terms
@@ -86,25 +96,34 @@ class Children:
         await self._settling.face_losses(view, heard)
         return await self._settling.settle(view, heard, terms)
 
-    async def reconsider(self, child: str, key: str, within_s: float) -> None:
-        """Learn whether a child has lost any of what is held of it."""
+    async def reconsider(self, child: str, origin: Origin, within_s: float) -> bool:
+        """Learn whether an origin has lost any of what is held of it, and say if it answered."""
         terms = self.in_background(within_s)
         while True:
             with contextlib.suppress(ViewOutdated), self._holdings.view() as view:
-                await self.vouch(view, child, [child], key, terms)
-                return
+                return origin in await self.vouch(view, child, [origin[0]], origin[1], terms)
 
     async def copy_some(self, view: View, child: str, sites: Sequence[str], key: str) -> bool:
         """Fetch some of what is pinned, which the child has and this site lacks; say if any."""
         with self._fetcher.stalls.attempt((child, key)):
             if self._fetcher.quota.room() <= 0:
-                raise Unavailable("There is no room for more replicas. Raise max_replica_bytes.")
+                raise NoRoom
             question = Question(child, sites, {key: self.stance(child, key)})
             heard = await self._asking.ask(view, question, self.in_background(_OFFERS_WITHIN_S))
             await self._settling.face_losses(view, heard)
             terms = self.in_background(_COPY_WITHIN_S)
             await self._settling.settle(view, heard, terms, each_alone=True)
             return any(about.offers for _, about in heard.origins)
+
+    def _note_absences(self, view: View, heard: Heard) -> None:
+        """The sites that have answered have also confirmed which of them have the streams."""
+        question = heard.question
+        for fragment in question.fragments:
+            known = known_of(view, question.child, key := fold(fragment.stream))
+            for site in set(question.sites).difference(
+                known.sites, fragment.skip, heard.answer.missing
+            ):
+                self.freshness.note_absence((site, key), heard.asked_at)
 
     def in_background(self, within_s: float) -> Terms:
         deadline = asyncio.get_running_loop().time() + within_s

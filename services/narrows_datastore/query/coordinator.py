@@ -21,10 +21,11 @@ from narrows_datastore.jobs import (
     RunFinal,
     Unbound,
 )
+from narrows_datastore.query.assembly import FromBelow
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.explain import explain
-from narrows_datastore.query.fanout import FromBelow, fan_out
+from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_sources, replica_sources
 from narrows_datastore.query.terms import Tally, Terms, ViewOutdated
 from narrows_datastore.replication.appraiser import Appraiser

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from narrows.model.batch import MAX_TIME_US
 from narrows.model.coverage import Coverage, Position, Ranges
-from narrows.model.names import fold
+from narrows.model.names import TIME, fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.messages import Gaps, Read, StreamAsk
 from narrows_datastore.query.account import Account, Counter
@@ -22,8 +22,9 @@ from narrows_datastore.replication.pieces import (
     first_unsealed,
 )
 from narrows_datastore.replication.replica import Replica
+from narrows_datastore.storage.partition import Spans, time_spans
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import in_ranges
+from narrows_datastore.storage.tables import in_ranges, integers
 
 # A guess at what unsealed rows would take on the link. Below the floor, no seal is worth making.
 _HEAD_COMPRESSION = 10
@@ -76,6 +77,11 @@ class OwnAccount(Account):
     def _rows(self, piece: Piece) -> pa.Table:
         return self._stream.live_rows(self._files, piece.partition, piece.ranges)
 
+    def _live_spans(self, piece: Piece) -> Spans:
+        if piece.partition.file not in self._stream.resolved(self._files).superseded:
+            return piece.spans
+        return time_spans(integers(self._rows(piece), TIME))
+
     def _runs(self, piece: Piece) -> tuple[Position, ...]:
         return self._stream.history.runs_of(piece.ranges)
 
@@ -86,8 +92,10 @@ class OwnAccount(Account):
         stream = self._stream
         if (first := first_unsealed(stream, self._files)) is None:
             return Gaps()
-        if stream.position_of(stream.sealed_seq + 1).epoch != self._counter.epoch:
-            # Nothing says when an earlier run committed them.
+        # Nothing says when an earlier run committed them. And a copy leaves out the rows that they
+        # overwrite, so without them it is of no moment at all.
+        earlier_run = stream.position_of(stream.sealed_seq + 1).epoch != self._counter.epoch
+        if earlier_run or stream.resolved(self._files).superseded:
             return Gaps(spans=Ranges([(first, MAX_TIME_US)]))
         # Rounded up, so that most answers repeat the last one's, and compress to nothing.
         age_s = max(1, time.monotonic() - stream.head.chunks[0].since)

@@ -25,9 +25,10 @@ from narrows_datastore.messages import (
     Want,
 )
 from narrows_datastore.query.account import Account, Counter
+from narrows_datastore.query.assembly import FromBelow
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.deadline import time_limit
-from narrows_datastore.query.fanout import FromBelow, fan_out
+from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
 from narrows_datastore.query.remembered import Sent
 from narrows_datastore.query.results import Results, Task
@@ -157,6 +158,7 @@ class Responder:
                 return Answer(needs=min(needs, draft.size)), []
 
         answer, payloads = Answer(missing=below.missing), [b""] * len(ask.fragments)
+        answer.stand_ins = {number: some for number, some in enumerate(below.stand_ins) if some}
         for key, accounts in draft.accounts.items():
             told = await asyncio.to_thread(self._close, accounts, view, key, ask, terms, below)
             if told != StreamAnswer():

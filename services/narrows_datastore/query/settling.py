@@ -93,7 +93,9 @@ class Settling:
             self._holdings.changed.notify()
         commits = Ranges.union(replica.ranges for replica in usable)
         if gaps:
-            self.freshness.note(origin, Sighting(heard.asked_at, commits, gaps))
+            self.freshness.note(
+                origin, Sighting(heard.asked_at, commits, verdict.overwrite_version, gaps)
+            )
         if usable and until is not None and until != held.complete_until:
             with contextlib.suppress(Unavailable):
                 await asyncio.to_thread(replicas.mark_complete, origin, until, commits)

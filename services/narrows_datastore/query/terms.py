@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from narrows.model.coverage import Coverage, History, Verdict
 from narrows.model.errors import TooCostly, Unavailable
 from narrows_datastore.jobs import Payload
-from narrows_datastore.messages import Gaps
+from narrows_datastore.messages import Gaps, StandIn
 from narrows_datastore.replication.replica import Origin, Replica
 
 
@@ -71,14 +71,13 @@ class Vouched:
 
 @dataclass(frozen=True)
 class Contribution:
-    """A child's subtree is its payloads, one for each fragment, together with these replicas."""
+    """A child's subtree is its payloads, one for each fragment, together with replicas."""
 
     payloads: Sequence[Payload]
     vouched: dict[Origin, Vouched] = field(default_factory=dict)
-    unvouched: dict[Origin, Sequence[Replica]] = field(default_factory=dict)
-    """They stand in for an origin that has not answered."""
     archives: dict[Origin, Sequence[Replica]] = field(default_factory=dict)
     """Where the child has told which of its archived files count."""
     missing: dict[str, int | None] = field(default_factory=dict)
+    stand_ins: Mapping[int, Mapping[str, StandIn]] = field(default_factory=dict)
     as_of: float | None = None
-    """If the child was not asked, when the unvouched replicas were last complete."""
+    """If the child was not asked, when its replicas were last complete."""

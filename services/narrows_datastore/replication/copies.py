@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_left
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from itertools import count
 
 from pydantic import BaseModel
@@ -82,10 +82,14 @@ class Copies:
             if len(self._copies) > MAX_COPIES:
                 self._unsaved.add(self._copies.popitem(last=False)[0])
 
-    def release(self, origin: Origin, ranges: Ranges, *, evicted: bool) -> None:
+    def release(
+        self, origin: Origin, ranges: Ranges, *, evicted: bool, fields: Set[str] | None = None
+    ) -> None:
+        """With `fields`, only the copies that brought nothing else are gone."""
         with self._lock:
             for number, copy in self._of(origin).items():
-                if (held := copy.held - ranges) != copy.held:
+                gone = fields is None or (copy.fields and fields >= set(copy.fields))
+                if gone and (held := copy.held - ranges) != copy.held:
                     copy.held, copy.evicted = held, evicted
                     self._unsaved.add(number)
 

@@ -1,7 +1,6 @@
 """Fetches offered partitions: resumable, checksummed, and installed whole or not at all."""
 
 import asyncio
-import contextlib
 import hashlib
 import time
 import weakref
@@ -28,9 +27,10 @@ from narrows_datastore.replication.columns import Misaligned, Parcel, widened
 from narrows_datastore.replication.copies import Copies, Copy
 from narrows_datastore.replication.pieces import OFFER_BYTES
 from narrows_datastore.replication.policies import Stance
-from narrows_datastore.replication.quota import Quota
+from narrows_datastore.replication.quota import NoRoom, Quota
 from narrows_datastore.replication.replica import Held, Origin, Replica, schema_of
-from narrows_datastore.replication.set_aside import SetAside
+from narrows_datastore.replication.replicas import replica_of
+from narrows_datastore.replication.set_aside import STRIKES, SetAside
 from narrows_datastore.storage.files import DamagedFile
 from narrows_datastore.storage.tables import concat, in_ranges
 
@@ -89,9 +89,9 @@ class Fetcher:
             try:
                 with self.stalls.attempt((child, origin[1])) as advanced:
                     if offer.size > self.quota.room():
-                        raise Unavailable("There is no room for another replica.")
+                        raise NoRoom
                     await self._download(child, offer, path, timeout_s, tally, advanced)
-                    replica = await _to_the_end(self._install, wanted, path)
+                    replica = await self._store(wanted, path)
             except OSError as error:
                 self._metrics.transfers.labels("failed").inc()
                 raise Unavailable(f"Cannot store a replica: {error.strerror}.") from error
@@ -142,7 +142,30 @@ class Fetcher:
                 tally.drawn_bytes += reply.link_bytes
                 await _to_the_end(_append, path, unwritten)
 
-    def _install(self, wanted: Wanted, path: Path) -> Replica:
+    async def _store(self, wanted: Wanted, path: Path) -> Replica:
+        origin, offer = wanted.origin, wanted.offer
+        unstored, content, columns = await _to_the_end(self._unpack, wanted, path)
+        bases = [one for one in wanted.held if offer.ranges & one.ranges]
+        live = {one.file for one in self._replicas.held.get(origin, Held()).live}
+        replaced = (one for one in bases if one.file in live and not one.ranges - offer.ranges)
+        growth = len(content) - sum(one.contents.size for one in replaced)
+
+        def install() -> Replica:
+            replica = self._replicas.install(origin, unstored, content)
+            path.unlink()
+            self.copies.add(_record(wanted, columns))
+            return replica
+
+        try:
+            async with self.quota.admitting(max(1, growth), {one.file for one in bases}):
+                return await _to_the_end(install)
+        except NoRoom as error:
+            # Or every query would wait for it again. What has arrived is kept for the next try.
+            self.set_aside.failed(origin, offer.ranges, error.detail, STRIKES)
+            raise
+
+    def _unpack(self, wanted: Wanted, path: Path) -> tuple[Replica, memoryview, list[str]]:
+        """As `replica_of`, with the columns that were sent."""
         origin, offer = wanted.origin, wanted.offer
         content = path.read_bytes()
         try:
@@ -155,12 +178,7 @@ class Fetcher:
         except NarrowsError:
             path.unlink()
             raise
-        replica = self._replicas.install(origin, wanted.stream, offer, wanted.verdict, rows)
-        path.unlink()
-        self.copies.add(_record(wanted, sent.column_names))
-        with contextlib.suppress(Unavailable):
-            self.quota.enforce(newcomer=replica.file)
-        return replica
+        return *replica_of(wanted.stream, offer, wanted.verdict, rows), sent.column_names
 
     def _widened(self, wanted: Wanted, more: pa.Table) -> pa.Table:
         """Replicas that the fields do not fit are dropped, so that the next offer is whole."""

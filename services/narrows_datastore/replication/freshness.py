@@ -14,6 +14,7 @@ class Sighting(NamedTuple):
 
     at: float
     ranges: Ranges
+    overwrite_version: int
     gaps: Gaps
 
 
@@ -22,6 +23,11 @@ class Freshness:
 
     def __init__(self) -> None:
         self._sightings: dict[Origin, Sighting] = {}
+        self.absent_at: dict[Origin, float] = {}
+        """When a site was last known not to have a stream."""
+
+    def note_absence(self, origin: Origin, at: float) -> None:
+        self.absent_at[origin] = max(at, self.absent_at.get(origin, at))
 
     def note(self, origin: Origin, sighting: Sighting) -> None:
         if origin not in self._sightings or self._sightings[origin].at <= sighting.at:
@@ -32,6 +38,8 @@ class Freshness:
         seen = self._sightings.get(origin)
         # Only the origin can say which archived rows count.
         if not seen or not held.coverage or held.archive or seen.ranges - held.coverage.ranges:
+            return None
+        if any(one.overwrite_version != seen.overwrite_version for one in held.live):
             return None
         narrow = (one for one in held.live if not fragment.reads.isdisjoint(one.lacks))
         if any(map(fragment.meets, [seen.gaps.spans, *(one.contents.spans for one in narrow)])):

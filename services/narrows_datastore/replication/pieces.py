@@ -14,7 +14,7 @@ from narrows_datastore.messages import digest
 from narrows_datastore.replication.columns import parcel, with_keys
 from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.files import Files
-from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition import Partition, Spans, time_spans
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import in_ranges, integers
 
@@ -35,7 +35,8 @@ class Piece:
     partition: Partition
     ranges: Ranges
     rows: int
-    min_time: int | None
+    spans: Spans
+    """Ranges of microseconds that hold its rows, as a replica of them would have."""
     tags: tuple[str, ...] = ()
     lacked: Fields | None = None
     """The fields that the parent lacks, if it holds the others."""
@@ -45,22 +46,22 @@ class Piece:
         return self.ranges == self.partition.ranges and not _is_trimmed(self.partition)
 
     @property
-    def spans(self) -> list[tuple[int, int]]:
-        """Ranges of microseconds that hold its rows."""
-        if (earliest := self.min_time) is None:
-            return []
-        return [(max(first, earliest), last) for first, last in self.partition.contents.spans]
-
-    @property
     def bare(self) -> bool:
         return self.lacked is None
 
     @property
+    def fields(self) -> Fields:
+        """All that its commits may have. This site lacks those in `absent`."""
+        return (
+            _fields(self.partition.contents.columns, self.tags)
+            | self.absent
+            | (self.lacked or Fields())
+        )
+
+    @property
     def missing(self) -> Fields:
-        """At the parent. This site, too, lacks those in `absent`."""
-        if self.lacked is not None:
-            return self.lacked
-        return _fields(self.partition.contents.columns, self.tags) | self.absent
+        """At the parent."""
+        return self.fields if self.lacked is None else self.lacked
 
     @property
     def absent(self) -> Fields:
@@ -86,7 +87,14 @@ class Piece:
         copied = with_keys(sizes, self.tags, fields)
         size = sum(sizes[name] for name in copied if self.bare or fold(name) in fields)
         footer = (contents.size - sum(contents.sizes)) * len(copied) / max(1, len(sizes))
-        return size * self.rows / contents.rows + footer
+        return size * self.rows / max(1, contents.rows) + footer
+
+    def loose_size(self, fields: Fields, pinned: Fields | None) -> float:
+        """About what these take at the parent, with all of the same file that no pin keeps."""
+        held = self.fields - self.missing
+        if pinned is None:
+            return replace(self, lacked=None).stored_size(held | fields)
+        return self.stored_size(held - pinned | fields)
 
     def least_cost(self, fields: Fields) -> float:
         """A floor under `cost` that takes no work."""
@@ -136,7 +144,7 @@ def rows_in(files: Files, replica: Replica) -> int:
 
 
 def earliest(pieces: Sequence[Piece]) -> list[int]:
-    return [piece.min_time for piece in pieces if piece.min_time is not None]
+    return [first for piece in pieces for first, _ in piece.spans]
 
 
 def first_unsealed(stream: Stream, files: Files) -> int | None:
@@ -155,7 +163,7 @@ def complete_until(stream: Stream, files: Files, lacking: Sequence[Piece]) -> in
 
 def _piece(files: Files, partition: Partition, ranges: Ranges) -> Piece:
     if ranges == partition.ranges and not _is_trimmed(partition):
-        return Piece(partition, ranges, partition.contents.rows, partition.contents.spans[0][0])
+        return Piece(partition, ranges, partition.contents.rows, partition.contents.spans)
     return Piece(partition, ranges, *_measure(files, partition, ranges))
 
 
@@ -169,10 +177,10 @@ def _fields(columns: tuple[tuple[str, str], ...], tags: tuple[str, ...]) -> Fiel
 
 
 @lru_cache(maxsize=4096)
-def _measure(files: Files, partition: Partition, ranges: Ranges) -> tuple[int, int | None]:
+def _measure(files: Files, partition: Partition, ranges: Ranges) -> tuple[int, Spans]:
     table = files.read(partition, (SEQ, TIME))
     times = integers(table, TIME)[in_ranges(table, ranges)]
-    return len(times), int(times.min()) if len(times) else None
+    return len(times), time_spans(times)
 
 
 @lru_cache(maxsize=16_384)

@@ -1,42 +1,43 @@
 """Keeps replicas within their share of the disk, by evicting those that save the least."""
 
+import asyncio
 import shutil
-import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 
-from narrows.model.coverage import Ranges
+from narrows.model.errors import NarrowsError, Unavailable
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import Bar
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.replication.copies import Copies
+from narrows_datastore.replication.eviction import Candidate, bars, candidate, weakest
 from narrows_datastore.replication.outbox import MAX_OUTBOX_BYTES
 from narrows_datastore.replication.policies import Stance
-from narrows_datastore.replication.replica import Origin, Replica
+from narrows_datastore.replication.replica import Origin
+from narrows_datastore.storage.files import DamagedFile
 
-_RANK_EVERY_S = 5
-_BAR_STEP = 4
+_TICK_S, _RANK_EVERY_S = 1, 5
+_VOUCH_WITHIN_S, _ASK_AGAIN_AFTER_S = 10, 30
 
 
-class _Ranked(NamedTuple):
-    value: float
-    """Bytes read from it of late, for each byte of disk."""
-    origin: Origin
-    replica: Replica
+class NoRoom(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("There is no room for another replica. Raise max_replica_bytes.")
 
 
 class Quota:
-    """Only what can be fetched again is evicted: no archive, and nothing of a site that is down."""
+    """Only what can be fetched again is evicted, so its origin is asked first."""
 
     def __init__(
         self,
         holdings: Holdings,
         copies: Copies,
         stance: Callable[[str, str], Stance],
+        vouch: Callable[[str, Origin, float], Awaitable[bool]],
         metrics: Metrics,
     ) -> None:
+        """`vouch` asks, through a child and within a time, what an origin has lost."""
         self.reachable: Mapping[str, str] = {}
         """The connected sites below, each with the child that leads to it."""
         self.bars: tuple[Bar, ...] = ()
@@ -44,9 +45,11 @@ class Quota:
         self._settings = holdings.store.settings
         self._copies = copies
         self._stance = stance
+        self._vouch = vouch
         self._metrics = metrics
-        self._lock = threading.Lock()
+        self._lock = asyncio.Lock()
         self._evictable = 0
+        self._silent_until: dict[Origin, float] = {}
         self._ranked_for: tuple[object, object, float] = (None, None, 0)
 
     def room(self) -> int:
@@ -54,61 +57,85 @@ class Quota:
         disk = shutil.disk_usage(self._holdings.store.files.folder).free
         return min(disk - 2 * self._settings.min_free_bytes, self._free() + self._evictable)
 
-    def enforce(self, newcomer: str = "") -> None:
-        """This may block. The file `newcomer` has earned its place, and goes last."""
-        replicas = self._holdings.replicas
-        with self._lock:
-            if self._free() >= MAX_OUTBOX_BYTES:
-                self._evictable, self.bars = 0, ()
-                return
-            held, reachable, at = self._ranked_for
-            fresh = time.monotonic() < at + _RANK_EVERY_S
-            if fresh and held is replicas.held and reachable is self.reachable:
-                return
-            ranked = sorted(
-                self._rank(), key=lambda one: (one.replica.file != newcomer, -one.value)
-            )
-            excess, victims = -self._free(), defaultdict[Origin, list[Replica]](list)
-            while excess > 0 and ranked:
-                _, origin, replica = ranked.pop()
-                victims[origin].append(replica)
-                excess -= replica.contents.size
-            for origin, some in victims.items():
-                replicas.discard(origin, {one.file for one in some})
-                self._copies.release(origin, Ranges.union(one.ranges for one in some), evicted=True)
-                self._metrics.evictions.inc(len(some))
-            self._evictable = sum(one.replica.contents.size for one in ranked)
-            self.bars = _bars(max(0, self._free()), sorted(ranked, key=lambda one: one.value))
-            self._ranked_for = replicas.held, self.reachable, time.monotonic()
-
     def reconsider(self) -> None:
         """Call this when the pins have changed."""
         self._ranked_for = (None, None, 0)
 
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            held, reachable, at = self._ranked_for
+            unchanged = held is self._holdings.replicas.held and reachable is self.reachable
+            if not unchanged or time.monotonic() > at + _RANK_EVERY_S:
+                with suppress(Unavailable):
+                    async with self.admitting(0):
+                        pass
+
+    @asynccontextmanager
+    async def admitting(self, size: int, spared: Collection[str] = ()) -> AsyncIterator[None]:
+        """The block may add `size` bytes. If they cannot fit, NoRoom comes before evicting."""
+        async with self._lock:
+            try:
+                await self._make_room(size, spared)
+                yield
+            finally:
+                await self._take_stock()
+
+    async def _make_room(self, size: int, spared: Collection[str]) -> None:
+        asked = set[Origin]()
+        while (excess := size - self._free()) > 0:
+            ranked = await asyncio.to_thread(self._rank)
+            victims = weakest((one for one in ranked if one.replica.file not in spared), excess)
+            if not victims or (size and sum(one.size for one in victims) < excess):
+                raise NoRoom
+            if doubted := {one.origin for one in victims} - asked:
+                asked |= doubted
+                await asyncio.gather(*map(self._ask, doubted))
+            else:
+                await asyncio.to_thread(self._evict, victims)
+
+    async def _ask(self, origin: Origin) -> None:
+        """A loss shows only then, and makes an archive of what was a replica."""
+        with suppress(NarrowsError, TimeoutError):
+            async with asyncio.timeout(_VOUCH_WITHIN_S):
+                child = self.reachable.get(origin[0])
+                if child and await self._vouch(child, origin, _VOUCH_WITHIN_S):
+                    self._silent_until.pop(origin, None)
+                    return
+        self._silent_until[origin] = time.monotonic() + _ASK_AGAIN_AFTER_S
+
+    async def _take_stock(self) -> None:
+        self._ranked_for = self._holdings.replicas.held, self.reachable, time.monotonic()
+        ranked = await asyncio.to_thread(self._rank) if self._free() < MAX_OUTBOX_BYTES else []
+        self._evictable = sum(one.size for one in ranked)
+        self.bars = bars(max(0, self._free()), ranked, MAX_OUTBOX_BYTES)
+
     def _free(self) -> int:
         return self._settings.max_replica_bytes - self._holdings.replicas.size
 
-    def _rank(self) -> list[_Ranked]:
-        loose, reachable = {}, self.reachable
-        for (site, key), held in self._holdings.replicas.held.items():
-            if site in reachable:
-                pins = self._stance(reachable[site], key).pins
-                loose[site, key] = [
-                    one for one in held.live if not any(p.meets(one.contents.spans) for p in pins)
-                ]
-        worths = self._copies.worths(loose, time.time())
-        return [
-            _Ranked(worths[replica.file] / replica.contents.size, origin, replica)
-            for origin, some in loose.items()
-            for replica in some
-        ]
+    def _rank(self) -> list[Candidate]:
+        """The weakest first."""
+        reachable, now = self.reachable, time.monotonic()
+        live = {
+            origin: held.live
+            for origin, held in self._holdings.replicas.held.items()
+            if origin[0] in reachable and self._silent_until.get(origin, now) <= now
+        }
+        worths, found = self._copies.worths(live, time.time()), []
+        for origin, replicas in live.items():
+            pins = self._stance(reachable[origin[0]], origin[1]).pins
+            found += [candidate(origin, one, pins, worths[one.file]) for one in replicas]
+        return sorted(filter(None, found), key=lambda one: one.value)
 
-
-def _bars(free: int, weakest_first: Sequence[_Ranked]) -> tuple[Bar, ...]:
-    """A few steps, rounded, since they go with every request."""
-    bars, freed, told = [Bar(free, 0)], 0, 0
-    for one in weakest_first:
-        freed += one.replica.contents.size
-        if told < MAX_OUTBOX_BYTES and (freed >= _BAR_STEP * told or one is weakest_first[-1]):
-            bars.append(Bar(free + (told := freed), float(f"{one.value:.2g}")))
-    return tuple(bars) if freed else ()
+    def _evict(self, victims: Sequence[Candidate]) -> None:
+        replicas = self._holdings.replicas
+        for _, _, origin, replica, fields in victims:
+            try:
+                if fields:
+                    replicas.narrow(origin, replica, fields)
+            except DamagedFile:
+                fields = None
+            if not fields:
+                replicas.discard(origin, {replica.file})
+            self._copies.release(origin, replica.ranges, evicted=True, fields=fields)
+            self._metrics.evictions.inc()

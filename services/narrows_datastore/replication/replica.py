@@ -85,12 +85,20 @@ class Held:
             lacks=tuple(Lack(fields=f, ranges=Ranges.union(all_)) for f, all_ in narrow.items()),
         )
 
+    @cached_property
+    def stamp(self) -> str:
+        """Equal at two tiers only if the origin lost and overwrote nothing between their copies."""
+        epochs = sorted({one.position.epoch for one in self.live})
+        return " ".join([*epochs, str(self.coverage.overwrite_version)]) if self.coverage else ""
+
     def complete_for(self, columns: Set[str]) -> int | None:
         """A time before which it has every row, with these columns."""
         if self.complete_until is None or not holding(self.live, columns):
             return None
         narrow = (one for one in self.live if not columns.isdisjoint(one.lacks))
-        return min([self.complete_until, *(one.contents.spans[0][0] for one in narrow)])
+        return min(
+            [self.complete_until, *(first for one in narrow for first, _ in one.contents.spans)]
+        )
 
 
 def holding(replicas: Iterable[Replica], columns: Set[str]) -> list[Replica]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from narrows.model.batch import column_type
 from narrows.model.coverage import History, Position, Ranges, Verdict
 from narrows.model.errors import Unavailable
-from narrows.model.names import RESERVED
+from narrows.model.names import RESERVED, fold
 from narrows.model.schema import StreamSchema
 from narrows_datastore.messages import Offer
 from narrows_datastore.replication.replica import (
@@ -52,32 +52,9 @@ class Replicas:
         """Replaced on each change, and never changed in place."""
         self.size = sum(r.contents.size for found in replicas.values() for r in found)
 
-    def install(
-        self, origin: Origin, stream: StreamSchema, offer: Offer, verdict: Verdict, rows: pa.Table
-    ) -> Replica:
-        """Store an offer's rows. They are there whole after a crash, or not at all."""
-        assert verdict.position is not None
-        columns = [(f.name, column_type(f.type)) for f in rows.schema if f.name not in RESERVED]
-        schema, last = (
-            make_schema(stream.name, stream.identity, stream.tags, columns),
-            offer.ranges[-1][1],
-        )
-        untouched = verdict.overwrite_version <= last
-        contents, content = encode(schema, concat(schema, [rows]))
-        replica = Replica(
-            file=self._files.add(content),
-            ranges=offer.ranges,
-            contents=contents,
-            token=offer.token,
-            lacks=offer.lacks,
-            stream=stream.name,
-            identity=stream.identity,
-            tags=tuple(stream.tags),
-            runs=offer.runs,
-            copied=History(runs=offer.runs).position_of(last) if untouched else verdict.position,
-            position=verdict.position,
-            overwrite_version=verdict.overwrite_version,
-        )
+    def install(self, origin: Origin, unstored: Replica, content: memoryview) -> Replica:
+        """Store what `replica_of` has made. It is there whole after a crash, or not at all."""
+        replica = unstored.model_copy(update={"file": self._files.add(content)})
 
         def add(held: Held) -> Held:
             return replace(held, replicas=tuple(joined(held.replicas, replica)))
@@ -157,10 +134,19 @@ class Replicas:
                     return True
         return False
 
-    def _merge(self, origin: Origin, small: Sequence[Replica]) -> None:
+    def narrow(self, origin: Origin, replica: Replica, without: Collection[str]) -> None:
+        """Rewrite a replica without some folded fields."""
+        with self._files.pinned():
+            if replica in self.held[origin].live:
+                self._merge(origin, [replica], without)
+
+    def _merge(
+        self, origin: Origin, small: Sequence[Replica], without: Collection[str] = ()
+    ) -> None:
         schema, tables = schema_of(small), []
         for replica in small:
-            table = self._files.read(replica)
+            kept = [name for name, _ in replica.contents.columns if fold(name) not in without]
+            table = self._files.read(replica, kept)
             tables.append(table.filter(in_ranges(table, replica.ranges)))
         contents, content = encode(schema, concat(schema, tables))
         merged = Replica(
@@ -174,7 +160,7 @@ class Replicas:
             copied=max((replica.copied for replica in small), key=_seq),
             position=max(replica.position for replica in small),
             overwrite_version=small[0].overwrite_version,
-            lacks=small[0].lacks,
+            lacks=tuple(sorted({*small[0].lacks, *without})),
         )
 
         def swap(held: Held) -> Held:
@@ -220,6 +206,33 @@ class Replicas:
                 db.execute(
                     "REPLACE INTO completeness VALUES (?, ?, ?)", (*origin, after.complete_until)
                 )
+
+
+def replica_of(
+    stream: StreamSchema, offer: Offer, verdict: Verdict, rows: pa.Table
+) -> tuple[Replica, memoryview]:
+    """An offer's rows as a replica that has no file yet, and what its file is to hold."""
+    assert verdict.position is not None
+    columns = [(f.name, column_type(f.type)) for f in rows.schema if f.name not in RESERVED]
+    schema = make_schema(stream.name, stream.identity, stream.tags, columns)
+    last = offer.ranges[-1][1]
+    untouched = verdict.overwrite_version <= last
+    contents, content = encode(schema, concat(schema, [rows]))
+    replica = Replica(
+        file="",
+        ranges=offer.ranges,
+        contents=contents,
+        token=offer.token,
+        lacks=offer.lacks,
+        stream=stream.name,
+        identity=stream.identity,
+        tags=tuple(stream.tags),
+        runs=offer.runs,
+        copied=History(runs=offer.runs).position_of(last) if untouched else verdict.position,
+        position=verdict.position,
+        overwrite_version=verdict.overwrite_version,
+    )
+    return replica, content
 
 
 def _revised(

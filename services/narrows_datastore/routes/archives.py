@@ -59,7 +59,7 @@ def router(holdings: Holdings, children: Children, archives: Archives) -> APIRou
             if site == child:
                 # It raises if rows cannot go back, which must not keep them from being discarded.
                 with suppress(Unavailable):
-                    await children.reconsider(child, key, _JUDGE_WITHIN_S)
+                    await children.reconsider(child, (child, key), _JUDGE_WITHIN_S)
 
     @routes.get("/v1/archives", dependencies=needs("read"))
     async def list_archives(request: Request) -> dict[str, list[dict[str, Any]]]:

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from narrows.model.batch import rfc3339
-from narrows.model.names import fold
+from narrows.model.names import RESERVED, fold
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import json_response
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.replication.copies import MAX_COPIES, Copies, Copy
 from narrows_datastore.replication.policies import Policies
 from narrows_datastore.replication.replica import Held
+from narrows_datastore.view import View
 
 
 def router(holdings: Holdings, policies: Policies, copies: Copies) -> APIRouter:
@@ -37,7 +38,7 @@ def router(holdings: Holdings, policies: Policies, copies: Copies) -> APIRouter:
             by_stream[copy.child, copy.origin[1]].append(copy)
         with holdings.view() as view:
             streams = [
-                _stream(policies, child, key, by_stream[child, key])
+                _stream(view, policies, child, key, by_stream[child, key])
                 for child, keys in sorted(view.below.items())
                 for key in sorted(keys)
                 if is_wanted(child, key)
@@ -48,15 +49,19 @@ def router(holdings: Holdings, policies: Policies, copies: Copies) -> APIRouter:
     return routes
 
 
-def _stream(policies: Policies, child: str, key: str, made: list[Copy]) -> dict[str, Any]:
-    stance = policies.stance(child, key)
+def _stream(
+    view: View, policies: Policies, child: str, key: str, made: list[Copy]
+) -> dict[str, Any]:
+    stance, schemas = policies.stance(child, key), view.below[child][key].sites.values()
+    pinned = {name for pin in stance.pins for name in pin.fields or ()} - RESERVED
+    unknown = sorted(name for name in pinned if not any(one.column(name) for one in schemas))
     return {
         "site": child,
         "stream": key,
         "strategy": stance.strategy,
         "threshold": stance.rule.threshold,
         "pins": 0 if stance.strategy == "replicate-all" else len(stance.pins),
-        "notes": stance.notes,
+        "notes": [*stance.notes, *(f"{key} has no column {name!r} to pin" for name in unknown)],
         "copies": len(made),
         "copy_bytes": sum(copy.cost for copy in made),
         "saved_bytes": round(sum(copy.saved for copy in made)),

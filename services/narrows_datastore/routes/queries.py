@@ -111,5 +111,7 @@ def _parse(body: bytes) -> Query:
     try:
         return Query.model_validate_json(body)
     except ValidationError as error:
-        faults = describe_faults(error.errors())
-        raise BadInput(f'The request is not valid. {faults}. Send {{"sql": "..."}}.') from None
+        faults = error.errors()
+        has_sql = all(fault["loc"][:1] not in ((), ("sql",)) for fault in faults)
+        remedy = "Correct it." if has_sql else 'Send {"sql": "..."}.'
+        raise BadInput(f"The request is not valid. {describe_faults(faults)}. {remedy}") from None

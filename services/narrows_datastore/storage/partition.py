@@ -14,7 +14,7 @@ from narrows.model.batch import column_type
 from narrows.model.coverage import Ranges
 from narrows.model.names import NANOS, SEQ, TIME
 from narrows.model.schema import ColumnType, StreamSchema
-from narrows_datastore.storage.tables import integers, key_order, spans_of
+from narrows_datastore.storage.tables import Integers, integers, key_order, spans_of
 
 PARTITIONS = "partitions"
 """Their folder, in the datastore's."""
@@ -26,6 +26,7 @@ _MIN_GAP_US = 3_600_000_000
 _MAX_STATISTIC_CHARS = 64
 
 Extreme = int | float | str | None
+Spans = tuple[tuple[int, int], ...]
 _Columns = tuple[tuple[str, ColumnType | Literal["SMALLINT"]], ...]
 
 
@@ -38,7 +39,7 @@ class Contents(BaseModel, frozen=True):
     sha256: str
     columns: _Columns
     """Names and types, in the file's order. A column without any value is left out."""
-    spans: tuple[tuple[int, int], ...]
+    spans: Spans
     """Ranges of microseconds that hold every row. There are several, so that a few rows with a
     wrong clock do not make the file match every query."""
     extremes: dict[str, tuple[Extreme, Extreme]]
@@ -71,6 +72,10 @@ def encode(schema: StreamSchema, table: pa.Table) -> tuple[Contents, memoryview]
     return _describe(table, content), memoryview(content)
 
 
+def time_spans(times: Integers) -> Spans:
+    return spans_of(times, _MAX_SPANS, _MIN_GAP_US)
+
+
 def _describe(table: pa.Table, content: pa.Buffer) -> Contents:
     columns: _Columns = tuple(
         (field.name, "SMALLINT" if field.name == NANOS else column_type(field.type))
@@ -84,7 +89,7 @@ def _describe(table: pa.Table, content: pa.Buffer) -> Contents:
         decoded_size=table.nbytes,
         sha256=hashlib.sha256(content).hexdigest(),
         columns=columns,
-        spans=spans_of(integers(table, TIME), _MAX_SPANS, _MIN_GAP_US),
+        spans=time_spans(integers(table, TIME)),
         extremes={
             name: _extremes(table[name])
             for name, kind in columns

@@ -23,7 +23,7 @@ def command() -> None:
 @_stream
 @_site
 @click.option(
-    "--limit", type=click.IntRange(0), default=20, show_default=True, help="Copies shown."
+    "--limit", type=click.IntRange(0, 10_000), default=20, show_default=True, help="Copies shown."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 @options.at_a_site

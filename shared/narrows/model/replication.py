@@ -1,9 +1,10 @@
 """What decides which rows a site copies from below: an operator's word, and the manager's."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from narrows.model.names import ColumnName, SiteName, StreamName, fold
 from narrows.model.schema import MAX_COLUMNS
@@ -31,7 +32,25 @@ DEFAULT_THRESHOLD = 0.5
 """Of the strategy `threshold`, where none is given."""
 
 _Multiple = Annotated[float, Field(gt=0, le=1_000_000, allow_inf_nan=False)]
-_Moment = Annotated[datetime, AfterValidator(lambda t: t if t.tzinfo else t.replace(tzinfo=UTC))]
+
+
+def _not_a_number(moment: object) -> object:
+    # It would be taken for epoch seconds, and 2025 or 20250101 for a moment in 1970.
+    if re.fullmatch(r"[-+]?[.0-9]+", str(moment).strip()):
+        raise ValueError("give a date or a time, such as 2025-01-01 or 2025-01-01T06:00:00Z")
+    return moment
+
+
+_Moment = Annotated[
+    datetime,
+    BeforeValidator(_not_a_number),
+    AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC)),
+]
+_Columns = Annotated[
+    tuple[ColumnName, ...],
+    Field(max_length=MAX_COLUMNS),
+    BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+]
 
 
 class Scoped(BaseModel, frozen=True, extra="forbid"):
@@ -63,7 +82,7 @@ class Pin(Scoped, frozen=True):
     """Rows to copy as soon as they are sealed, and never to evict."""
 
     stream: StreamName
-    columns: Annotated[tuple[ColumnName, ...], Field(max_length=MAX_COLUMNS)] | None = None
+    columns: _Columns | None = None
     """Time and tags come with them. All, if absent."""
     since: _Moment | None = None
     until: _Moment | None = None

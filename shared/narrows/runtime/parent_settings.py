@@ -53,6 +53,7 @@ _LEAST = {
     "max_result_bytes": "64KiB",
     "max_query_link_bytes": "64KiB",
     "max_replica_bytes": "1MiB",
+    "max_remembered_bytes": "1MiB",
 }
 
 

@@ -1,0 +1,105 @@
+"""Completes the children's answers with the replicas here, so that each row counts once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from narrows.model.coverage import Ranges
+from narrows.model.link import Site
+from narrows.model.names import fold
+from narrows_datastore.fragment import Fragment
+from narrows_datastore.jobs import Payload
+from narrows_datastore.messages import StandIn
+from narrows_datastore.query.branches import Branch, known_of
+from narrows_datastore.query.children import Children
+from narrows_datastore.query.inputs import Sources, replica_sources
+from narrows_datastore.query.terms import Contribution, Terms, ViewOutdated, Vouched
+from narrows_datastore.replication.appraiser import Spared
+from narrows_datastore.replication.replica import Held, Origin, Replica, cut, holding
+from narrows_datastore.view import View
+
+
+@dataclass
+class FromBelow:
+    """The children's payloads for each fragment, and the replicas that complete them."""
+
+    payloads: list[list[Payload]]
+    sources: list[Sources]
+    """For each fragment, the replicas that no origin has vouched for. These are never offered."""
+    stand_ins: list[dict[str, StandIn]]
+    """For each fragment and such origin, what those and the payloads cover."""
+    vouched: dict[Origin, Vouched] = field(default_factory=dict)
+    missing: dict[str, int | None] = field(default_factory=dict)
+    as_of: float | None = None
+    """If any child was not asked, since when its replicas are known to be complete."""
+    spared: list[Spared] = field(default_factory=list)
+
+
+def assemble(
+    children: Children,
+    view: View,
+    sites: Sequence[Site],
+    fragments: Sequence[Fragment],
+    concerned: Mapping[str, Branch],
+    given: Mapping[str, Contribution],
+    terms: Terms,
+) -> FromBelow:
+    """This may block."""
+    below = FromBelow([[] for _ in fragments], [[] for _ in fragments], [{} for _ in fragments])
+    below.as_of = min((one.as_of for one in given.values() if one.as_of), default=None)
+    archives: dict[Origin, Sequence[Replica]] = {}
+    damaged = False
+    for child, branch in concerned.items():
+        one = given[child]
+        below.missing |= one.missing
+        below.vouched |= one.vouched
+        archives |= one.archives
+        for index, (number, fragment) in enumerate(branch.fragments.items()):
+            below.payloads[number] += [one.payloads[index]] if len(one.payloads[index]) else []
+            below.stand_ins[number] |= one.stand_ins.get(index, {})
+            for site in set(branch.sites).difference(fragment.skip):
+                held = view.held.get(origin := (site, fold(fragment.stream)), Held())
+                if origin in one.vouched:
+                    replicas = holding(one.vouched[origin].replicas, fragment.reads)
+                elif one.as_of or site in one.missing:
+                    usable = holding(held.live, fragment.reads)
+                    replicas = _stand_in(below.stand_ins[number], site, held, usable)
+                else:
+                    continue
+                sources = replica_sources(fragment, site, replicas)
+                damaged |= children.discard_damaged(origin, sources)
+                below.sources[number] += [] if origin in one.vouched else sources
+                read = Ranges.union(source.partition.ranges for source in sources)
+                above = (claim.holding(fragment.reads) for claim in terms.above.get(origin, ()))
+                if read := read - Ranges.union(above):
+                    below.spared.append(Spared(child, origin, fragment, read))
+    if damaged:
+        raise ViewOutdated("Replicas keep failing their checksums. Check this site's disk.")
+
+    listed = {site.name for site in sites}
+    for number, fragment in enumerate(fragments):
+        stand_ins = below.stand_ins[number]
+        for site, held in view.held_of(key := fold(fragment.stream)).items():
+            only_here = list(archives.get((site, key), held.archive))
+            if site not in listed and (site in stand_ins or not _is_kept_below(view, site, key)):
+                only_here += _stand_in(stand_ins, site, held, held.live)
+            for source in replica_sources(fragment, site, only_here):
+                children.files.verify(source.partition)
+                below.sources[number].append(source)
+    return below
+
+
+def _stand_in(
+    stand_ins: dict[str, StandIn], site: str, held: Held, usable: Sequence[Replica]
+) -> list[Replica]:
+    """What these add to the copies further down, which may have been evicted. It is noted too."""
+    lower = stand_ins.get(site, StandIn(stamp=held.stamp))
+    if not held.schema or lower.stamp != held.stamp:
+        return []
+    added = [cut(one, rest) for one in usable if (rest := one.ranges - lower.ranges)]
+    ranges = Ranges.union([lower.ranges, *(one.ranges for one in added)])
+    stand_ins[site] = StandIn(stamp=held.stamp, ranges=ranges)
+    return added
+
+
+def _is_kept_below(view: View, site: str, key: str) -> bool:
+    return any(site in known_of(view, child, key).kept for child in view.below)
