@@ -1,6 +1,7 @@
 """The part of a query that runs where the rows are. It crosses links, so it is versioned."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
@@ -58,7 +59,7 @@ class Fragment(BaseModel, frozen=True):
     skip: tuple[str, ...] = ()
     """Sites whose name the filters rule out."""
 
-    @property
+    @cached_property
     def reads(self) -> frozenset[str]:
         """The folded names of its columns."""
         return frozenset(map(fold, self.columns))

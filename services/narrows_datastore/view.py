@@ -43,6 +43,10 @@ class View:
         """By origin, where there is anything to read."""
         return self._held_by_stream.get(key, {})
 
+    def known_of(self, child: str, key: str) -> Schemas:
+        """The stream in one child's subtree."""
+        return self.below.get(child, {}).get(key) or Schemas()
+
     def schemas(self, key: str) -> Schemas:
         """The stream in this site's whole subtree. Its digest is empty where no site has it."""
         sites: dict[str, StreamSchema] = {}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from narrows.cli import terminal
+from narrows.cli import options, terminal
 from narrows.model.errors import BadInput
 from narrows.model.replication import DEFAULT_THRESHOLD
 from narrows_loadgen.simulate.plots import bar, check_plot_file, save_bars
@@ -21,14 +21,6 @@ def _a_number(_: click.Context, __: click.Parameter, value: float | None) -> flo
     if value is not None and math.isnan(value):
         raise click.BadParameter("nan is not a number.")
     return value
-
-
-def _an_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
-    try:
-        "".encode(name)
-    except (LookupError, ValueError):
-        raise click.BadParameter(f"{name!r} is not a text encoding.") from None
-    return name
 
 
 @click.group("simulate")
@@ -76,7 +68,11 @@ def command() -> None:
 )
 @click.option("--seed", default=0, show_default=True, help="For `randomized`, and for training.")
 @click.option(
-    "--encoding", callback=_an_encoding, default="utf-8", show_default=True, help="The trace's."
+    "--encoding",
+    callback=options.an_encoding,
+    default="utf-8",
+    show_default=True,
+    help="The trace's.",
 )
 @click.option(
     "--plot",

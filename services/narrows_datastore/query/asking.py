@@ -157,9 +157,8 @@ class Asking:
         self, view: View, question: Question, key: str, terms: Terms, *, abridged: bool
     ) -> StreamAsk:
         child = question.child
-        schemas = view.below.get(child, {}).get(key)
         ask = StreamAsk(
-            schemas=schemas.digest if schemas else "",
+            schemas=view.known_of(child, key).digest,
             rule=self._rule(question, key),
             pins=question.stances[key].pins,
             archive=self._archives.ask((child, key), view.held.get((child, key), Held())),

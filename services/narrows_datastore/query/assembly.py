@@ -9,7 +9,7 @@ from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import StandIn
-from narrows_datastore.query.branches import Branch, known_of
+from narrows_datastore.query.branches import Branch
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.inputs import Sources, replica_sources
 from narrows_datastore.query.terms import Contribution, Terms, ViewOutdated, Vouched
@@ -102,4 +102,4 @@ def _stand_in(
 
 
 def _is_kept_below(view: View, site: str, key: str) -> bool:
-    return any(site in known_of(view, child, key).kept for child in view.below)
+    return any(site in view.known_of(child, key).kept for child in view.below)

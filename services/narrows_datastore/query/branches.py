@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from narrows.model.link import Site
 from narrows.model.names import fold
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.messages import Schemas
 from narrows_datastore.query.terms import Contribution
 from narrows_datastore.replication.freshness import Freshness
 from narrows_datastore.replication.replica import Held
@@ -31,7 +30,7 @@ def branches(view: View, sites: Sequence[Site], fragments: Sequence[Fragment]) -
     for child in (site for site in sites if site.via == site.name):
         subtree, wanted, own = subtrees[child.name], set(), {}
         for number, fragment in enumerate(fragments):
-            known = known_of(view, child.name, fold(fragment.stream))
+            known = view.known_of(child.name, fold(fragment.stream))
             # A child still remembers a site that has moved to another, and must not answer for it.
             remembered = subtree.union(known.sites, known.kept)
             if needed := subtree.union(known.kept.keys() - listed).difference(fragment.skip):
@@ -42,10 +41,6 @@ def branches(view: View, sites: Sequence[Site], fragments: Sequence[Fragment]) -
         if own:
             found.append(Branch(child, sorted(wanted), own))
     return found
-
-
-def known_of(view: View, child: str, key: str) -> Schemas:
-    return view.below.get(child, {}).get(key) or Schemas()
 
 
 def from_replicas(view: View, branch: Branch, sites: Sequence[str]) -> Contribution:
@@ -64,7 +59,7 @@ def with_forgotten(view: View, branch: Branch, given: Contribution, down: set[st
     """A child on a new box knows nothing of the sites that were below it, until they return."""
     heard = {*given.missing, *(site for site, _ in given.vouched)}
     for fragment in branch.fragments.values():
-        known = known_of(view, branch.child.name, fold(fragment.stream))
+        known = view.known_of(branch.child.name, fold(fragment.stream))
         heard.update(known.sites, known.kept)
     instead = from_replicas(view, branch, [s for s in branch.sites if s in down - heard])
     return replace(given, missing=given.missing | instead.missing)
@@ -83,7 +78,7 @@ def if_fresh(
 
 def _complete_at(view: View, branch: Branch, freshness: Freshness) -> Iterator[float | None]:
     for fragment in branch.fragments.values():
-        known = known_of(view, branch.child.name, key := fold(fragment.stream))
+        known = view.known_of(branch.child.name, key := fold(fragment.stream))
         if known.kept.keys() - set(fragment.skip):
             yield None
         for site in set(branch.sites).difference(fragment.skip):

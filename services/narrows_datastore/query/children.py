@@ -13,7 +13,6 @@ from narrows_datastore.fragment import Fragment
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import FileSource
 from narrows_datastore.query.asking import Asking, Heard, Question
-from narrows_datastore.query.branches import known_of
 from narrows_datastore.query.settling import Settling
 from narrows_datastore.query.terms import Contribution, Terms, ViewOutdated, Vouched
 from narrows_datastore.replication.archives import Archives
@@ -119,7 +118,7 @@ class Children:
         """The sites that have answered have also confirmed which of them have the streams."""
         question = heard.question
         for fragment in question.fragments:
-            known = known_of(view, question.child, key := fold(fragment.stream))
+            known = view.known_of(question.child, key := fold(fragment.stream))
             for site in set(question.sites).difference(
                 known.sites, fragment.skip, heard.answer.missing
             ):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from narrows.model.batch import MAX_TIME_US
 from narrows.model.coverage import Coverage, Position, Ranges
-from narrows.model.names import TIME, fold
+from narrows.model.names import SEQ, TIME, fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.messages import Gaps, Read, StreamAsk
 from narrows_datastore.query.account import Account, Counter
@@ -24,7 +24,7 @@ from narrows_datastore.replication.pieces import (
 from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.partition import Spans, time_spans
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import in_ranges, integers
+from narrows_datastore.storage.tables import integers
 
 # A guess at what unsealed rows would take on the link. Below the floor, no seal is worth making.
 _HEAD_COMPRESSION = 10
@@ -80,7 +80,8 @@ class OwnAccount(Account):
     def _live_spans(self, piece: Piece) -> Spans:
         if piece.partition.file not in self._stream.resolved(self._files).superseded:
             return piece.spans
-        return time_spans(integers(self._rows(piece), TIME))
+        rows = self._stream.live_rows(self._files, piece.partition, piece.ranges, (SEQ, TIME))
+        return time_spans(integers(rows, TIME))
 
     def _runs(self, piece: Piece) -> tuple[Position, ...]:
         return self._stream.history.runs_of(piece.ranges)
@@ -124,8 +125,7 @@ class ReplicaAccount(Account):
         return piece_sources(fragment, self.site, pieces, {})
 
     def _rows(self, piece: Piece) -> pa.Table:
-        table = self._files.read(piece.partition)
-        return table.filter(in_ranges(table, piece.ranges))
+        return self._files.read_commits(piece.partition, piece.ranges)
 
     def _runs(self, piece: Piece) -> tuple[Position, ...]:
         assert isinstance(piece.partition, Replica)

@@ -17,7 +17,6 @@ from narrows_datastore import messages
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import ArchiveAnswer, ArchiveAsk, Restoration
 from narrows_datastore.replication.replica import Held, Origin, Replica, not_regained
-from narrows_datastore.storage.tables import in_ranges
 
 log = logging.getLogger(__name__)
 
@@ -157,8 +156,7 @@ class Archives:
         await self.pass_down(origin[0], body)
 
     def _encode(self, site: str, replica: Replica) -> bytes:
-        table = self._holdings.store.files.read(replica)
-        rows = table.filter(in_ranges(table, replica.ranges))
+        rows = self._holdings.store.files.read_commits(replica, replica.ranges)
         about = Restoration(
             site=site,
             commits=replica.commits,

@@ -106,8 +106,9 @@ class Copies:
                 if weight := commits * (columns + _KEYS_WEIGHT * (not copy.widened)):
                     weights[replica][number] = weights[replica].get(number, 0) + weight
             for replica, of_copies in weights.items():
+                total = sum(of_copies.values())
                 for number, weight in of_copies.items():
-                    shares[number] += saved[replica] * weight / sum(of_copies.values())
+                    shares[number] += saved[replica] * weight / total
             for number, size in shares.items():
                 copy = copies[number]
                 copy.saved, copy.reads = copy.saved + size, copy.reads + 1

@@ -32,7 +32,7 @@ from narrows_datastore.replication.replica import Held, Origin, Replica, schema_
 from narrows_datastore.replication.replicas import replica_of
 from narrows_datastore.replication.set_aside import STRIKES, SetAside
 from narrows_datastore.storage.files import DamagedFile
-from narrows_datastore.storage.tables import concat, in_ranges
+from narrows_datastore.storage.tables import concat
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -182,12 +182,10 @@ class Fetcher:
 
     def _widened(self, wanted: Wanted, more: pa.Table) -> pa.Table:
         """Replicas that the fields do not fit are dropped, so that the next offer is whole."""
-        offer, tables = wanted.offer, []
+        offer = wanted.offer
         bases = [replica for replica in wanted.held if offer.ranges & replica.ranges]
         try:
-            for base in bases:
-                table = self._files.read(base)
-                tables.append(table.filter(in_ranges(table, offer.ranges & base.ranges)))
+            tables = [self._files.read_commits(base, offer.ranges & base.ranges) for base in bases]
             held = concat(schema_of(bases) if bases else wanted.stream, tables)
             return widened(held, wanted.stream.tags, Parcel(more, offer.widens))
         except (DamagedFile, Misaligned) as error:

@@ -41,8 +41,7 @@ class Freshness:
             return None
         if any(one.overwrite_version != seen.overwrite_version for one in held.live):
             return None
-        narrow = (one for one in held.live if not fragment.reads.isdisjoint(one.lacks))
-        if any(map(fragment.meets, [seen.gaps.spans, *(one.contents.spans for one in narrow)])):
+        if fragment.meets([*seen.gaps.spans, *held.spans_lacking(fragment.reads)]):
             return None
         first = seen.gaps.unsealed_from
         behind = first is not None and fragment.meets([(first, MAX_TIME_US)])

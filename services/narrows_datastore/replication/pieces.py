@@ -16,7 +16,7 @@ from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition, Spans, time_spans
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import in_ranges, integers
+from narrows_datastore.storage.tables import integers
 
 Fields = frozenset[str]
 """Folded names of columns."""
@@ -178,14 +178,12 @@ def _fields(columns: tuple[tuple[str, str], ...], tags: tuple[str, ...]) -> Fiel
 
 @lru_cache(maxsize=4096)
 def _measure(files: Files, partition: Partition, ranges: Ranges) -> tuple[int, Spans]:
-    table = files.read(partition, (SEQ, TIME))
-    times = integers(table, TIME)[in_ranges(table, ranges)]
+    times = integers(files.read_commits(partition, ranges, (SEQ, TIME)), TIME)
     return len(times), time_spans(times)
 
 
 @lru_cache(maxsize=16_384)
 def _encoded_size(files: Files, piece: Piece, fields: Fields) -> int:
     names = (name for name, _ in piece.partition.contents.columns)
-    table = files.read(piece.partition, with_keys(names, piece.tags, fields))
-    rows = table.filter(in_ranges(table, piece.ranges))
+    rows = files.read_commits(piece.partition, piece.ranges, with_keys(names, piece.tags, fields))
     return len(encode_table(parcel(rows, piece.tags, fields, bare=piece.bare).rows))

@@ -95,10 +95,12 @@ class Held:
         """A time before which it has every row, with these columns."""
         if self.complete_until is None or not holding(self.live, columns):
             return None
+        return min([self.complete_until, *(first for first, _ in self.spans_lacking(columns))])
+
+    def spans_lacking(self, columns: Set[str]) -> list[tuple[int, int]]:
+        """Ranges of microseconds with rows that are held without some of these."""
         narrow = (one for one in self.live if not columns.isdisjoint(one.lacks))
-        return min(
-            [self.complete_until, *(first for one in narrow for first, _ in one.contents.spans)]
-        )
+        return [span for one in narrow for span in one.contents.spans]
 
 
 def holding(replicas: Iterable[Replica], columns: Set[str]) -> list[Replica]:

@@ -33,7 +33,7 @@ from narrows_datastore.storage.compaction import run_to_merge
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import encode
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import concat, in_ranges
+from narrows_datastore.storage.tables import concat
 
 
 class Replicas:
@@ -146,8 +146,7 @@ class Replicas:
         schema, tables = schema_of(small), []
         for replica in small:
             kept = [name for name, _ in replica.contents.columns if fold(name) not in without]
-            table = self._files.read(replica, kept)
-            tables.append(table.filter(in_ranges(table, replica.ranges)))
+            tables.append(self._files.read_commits(replica, replica.ranges, kept))
         contents, content = encode(schema, concat(schema, tables))
         merged = Replica(
             file=self._files.add(content),

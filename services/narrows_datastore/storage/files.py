@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from narrows.model.coverage import Ranges
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.runtime.folder import write_durably
 from narrows_datastore.storage.partition import PARTITIONS, Partition, decode
+from narrows_datastore.storage.tables import in_ranges
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,13 @@ class Files:
     def read(self, partition: Partition, columns: Collection[str] | None = None) -> pa.Table:
         """Raises DamagedFile unless the file's bytes are still the ones that were written."""
         return decode(pa.BufferReader(self._checked_bytes(partition)), columns)
+
+    def read_commits(
+        self, partition: Partition, commits: Ranges, columns: Collection[str] | None = None
+    ) -> pa.Table:
+        """As `read`, with only the rows of these commits. `columns` must include `_seq`."""
+        table = self.read(partition, columns)
+        return table.filter(in_ranges(table, commits))
 
     def verify(self, partition: Partition) -> None:
         """Check a file that DuckDB is about to read: once in each run, and again if it changes."""

@@ -1,5 +1,6 @@
 """One stream at one position. Immutable, so holding one (with its files pinned) is a snapshot."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -68,9 +69,15 @@ class Stream:
             self._resolved.append(resolve(self.schema, head, self.partitions, files))
         return self._resolved[0]
 
-    def live_rows(self, files: Files, partition: Partition, ranges: Ranges) -> pa.Table:
+    def live_rows(
+        self,
+        files: Files,
+        partition: Partition,
+        ranges: Ranges,
+        columns: Collection[str] | None = None,
+    ) -> pa.Table:
         """The partition's rows within `ranges`, less those that the head overwrites."""
-        table = files.read(partition)
+        table = files.read(partition, columns)
         keep = in_ranges(table, ranges)
         keep[self.resolved(files).superseded.get(partition.file, np.zeros(0, int))] = False
         return table.filter(keep)

@@ -40,14 +40,6 @@ def _separator(_: click.Context, __: click.Parameter, given: str | None) -> str 
     return separator
 
 
-def _encoding(_: click.Context, __: click.Parameter, given: str) -> str:
-    try:
-        "text".encode(given)
-    except (LookupError, ValueError):
-        raise click.BadParameter(f"{given!r} is not a text encoding. Try cp1252.") from None
-    return given
-
-
 def _one(*names: str, metavar: str, help: str, **more: Any) -> _Decorator:
     return click.option(*names, metavar=metavar, help=help, **{"type": _text, **more})
 
@@ -88,7 +80,13 @@ def _choice(name: str, choices: Iterable[str], help: str) -> _Decorator:
 @click.option("--as-new", is_flag=True, help="Import a file that looks like an edited copy.")
 @_choice("--last-line", ("keep", "hold"), "Import a last line without a line end, or leave it.")
 @_choice("--format", _FORMATS, "Default: by the file's name and first bytes.")
-@_one("--encoding", metavar="NAME", help="Default: utf-8.", default="utf-8", callback=_encoding)
+@_one(
+    "--encoding",
+    metavar="NAME",
+    help="Default: utf-8.",
+    default="utf-8",
+    callback=shared.an_encoding,
+)
 @_one("--separator", metavar="CHAR", help="Between values.", callback=_separator)
 @_one("--sheet", metavar="NAME", help="The sheet of a workbook.")
 @_one("--header-line", metavar="N", help="The line of column names.", type=click.IntRange(1))

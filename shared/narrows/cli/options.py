@@ -1,4 +1,4 @@
-"""Options that every command which calls a site has."""
+"""Options, and checks of options, that several commands have."""
 
 import os
 from collections.abc import Callable
@@ -11,6 +11,14 @@ from narrows.runtime.secret_files import read_secret
 def _token_in_file() -> str | None:
     path = os.environ.get("NARROWS_TOKEN_FILE")
     return read_secret(path) if path else None
+
+
+def an_encoding(_: click.Context, __: click.Parameter, given: str) -> str:
+    try:
+        "text".encode(given)
+    except (LookupError, ValueError):
+        raise click.BadParameter(f"{given!r} is not a text encoding. Try cp1252.") from None
+    return given
 
 
 url = click.option(
