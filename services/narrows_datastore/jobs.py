@@ -39,6 +39,16 @@ class Table:
     columns: dict[str, SqlType]
     conflicts: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For a column whose types cannot be reconciled, the sites that have each. It is VARCHAR."""
+    tags: tuple[str, ...] = ()
+    """The columns that are a tag at any site."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A reference table: small, without time, and held whole by the site that is asked."""
+
+    name: str
+    rows: pa.Table
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import orjson
@@ -10,7 +10,7 @@ import orjson
 from narrows.model.names import NANOS, SITE, TIME, fold
 from narrows.model.schema import NUMBERS, Column, StreamSchema
 from narrows_datastore.fragment import SqlType
-from narrows_datastore.jobs import Table
+from narrows_datastore.jobs import Reference, Table
 from narrows_datastore.messages import Schemas, digest
 from narrows_datastore.replication.replica import Held
 from narrows_datastore.storage.stream import Stream
@@ -26,6 +26,7 @@ class View:
     """For each child, the streams in its subtree."""
     held: Mapping[tuple[str, str], Held]
     """For each origin and stream, the replicas."""
+    references: Mapping[str, Reference] = field(default_factory=dict)
 
     def known(self) -> list[str]:
         below = (key for streams in self.below.values() for key in streams)
@@ -100,7 +101,10 @@ class View:
             columns[name] = common or "VARCHAR"
         if any(schema.nanos for schema in sites.values()):
             columns[NANOS] = "SMALLINT"
-        return Table(next(iter(sites.values())).name, {**columns, SITE: "VARCHAR"}, conflicts)
+        tagged = {fold(tag) for schema in sites.values() for tag in schema.tags}
+        tags = tuple(name for name in columns if fold(name) in tagged)
+        name = next(iter(sites.values())).name
+        return Table(name, {**columns, SITE: "VARCHAR"}, conflicts, tags)
 
 
 def version_of(digests: Mapping[str, str]) -> str:
