@@ -36,9 +36,22 @@ TRANSFER = LinkRoute("/internal/transfer", "datastore", "replication")
 REPORT = LinkRoute("/internal/report", "manager", "control")
 MANAGE = LinkRoute("/internal/manage", "manager", "control")
 RESTORE = LinkRoute("/internal/restore", "datastore", "replication")
+TABLE_LIST = LinkRoute("/internal/table-list", "datastore", "control")
+TABLE_ROWS = LinkRoute("/internal/table-rows", "datastore", "replication")
 
 LINK_ROUTES = {
-    route.path: route for route in (CATALOG, FRAGMENT, OFFERS, TRANSFER, REPORT, MANAGE, RESTORE)
+    route.path: route
+    for route in (
+        CATALOG,
+        FRAGMENT,
+        OFFERS,
+        TRANSFER,
+        REPORT,
+        MANAGE,
+        RESTORE,
+        TABLE_LIST,
+        TABLE_ROWS,
+    )
 }
 
 
