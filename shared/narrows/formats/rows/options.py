@@ -7,6 +7,8 @@ from narrows.model.names import fold
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
+RepeatedHour = Literal["earlier", "later", "order"]
+SkippedHour = Literal["forward", "drop"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class ReadOptions:
     time_format: str | None = None
     date_order: DateOrder | None = None
     timezone: str | None = None
+    """It and the next three are also parameters of a write. `LocalTimeDecoder` applies them."""
+    repeated_hour: RepeatedHour | None = None
+    """Which passing a local time means where the clocks go back. `order` asks the rows' order."""
+    skipped_hour: SkippedHour | None = None
+    """What becomes of a row whose local time the clocks jump over."""
+    closing_midnight: bool = False
+    """00:00 bears the date of the day that it ends."""
     precision: str | None = None
     last_line: Literal["keep", "hold"] | None = None
     """What to do with a file's last line when no line end follows it."""
