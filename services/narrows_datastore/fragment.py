@@ -1,15 +1,16 @@
 """The part of a query that runs where the rows are. It crosses links, so it is versioned."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
 
-from narrows.model.names import TIME, fold
+from narrows.model.names import TIME, fold, sql_name
 from narrows.model.schema import NUMBERS, ColumnType
+from narrows_datastore.steps import Step
 
-PLAN_VERSION = 1
+PLAN_VERSION = 2
 MAX_FRAGMENTS = 64
 
 SqlType = ColumnType | Literal["SMALLINT", "HUGEINT"]
@@ -44,7 +45,8 @@ class Fragment(BaseModel, frozen=True):
     """`SELECT keys, states FROM stream WHERE filters [GROUP BY keys] ORDER BY order LIMIT limit`.
 
     Keys, filters and arguments are SQL expressions over `columns`. Each site first casts its
-    columns to the types given, and takes those that it lacks as NULL.
+    columns to the types given, and takes those that it lacks as NULL. With a `step`, they
+    are over the rows which that makes of the `inputs`, and `stream` is the first input's.
     """
 
     stream: str
@@ -58,6 +60,30 @@ class Fragment(BaseModel, frozen=True):
     bounds: tuple[Bound, ...] = ()
     skip: tuple[str, ...] = ()
     """Sites whose name the filters rule out."""
+    step: Step | None = None
+    inputs: tuple["Fragment", ...] = ()
+    """Each stands for all the columns of the rows that its filters keep."""
+    latest_by: tuple[str, ...] | None = None
+    """If set, only each column's latest value for each combination of these columns matters."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether a site runs it on all of its own rows, whatever is held of them above."""
+        return self.step is not None or self.latest_by is not None
+
+    @property
+    def scans(self) -> list["Fragment"]:
+        """Itself, or else the fragments that give the rows of streams to its steps."""
+        if self.step is None:
+            return [self]
+        return [
+            scan.without(self.skip).model_copy(update={"keys": tuple(map(sql_name, scan.columns))})
+            for one in self.inputs
+            for scan in one.scans
+        ]
+
+    def without(self, sites: Iterable[str]) -> "Fragment":
+        return self.model_copy(update={"skip": tuple(sorted({*self.skip, *sites}))})
 
     @cached_property
     def reads(self) -> frozenset[str]:

@@ -18,6 +18,9 @@ Format = Literal["json", "csv", "arrow"]
 Payload: TypeAlias = bytes | pa.Table
 """A child's result, as it was sent or as it has been put together."""
 
+EVERY_TABLE = "*"
+"""Among the names that a query reads, if it lists the tables."""
+
 UNCHARGED = -1
 # What becomes of a remembered group: it is kept for later, is in the result too, or is forgotten.
 IDLE, USED, DROPPED = range(3)
@@ -59,6 +62,8 @@ class Plan:
     names: tuple[str, ...]
     explained: tuple[str, ...] | None = None
     """For an EXPLAIN, each fragment as SQL."""
+    references: tuple[str, ...] = ()
+    """The reference tables that `final` reads, as it spells them."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,12 @@ class Input:
     fragment: Fragment
     sources: tuple[FileSource | RowSource, ...] = ()
     payloads: tuple[Payload, ...] = ()
+    parts: tuple["Input", ...] = ()
+    """In place of `sources`, if it has a step: one for each of its scans."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.sources or self.payloads) and all(part.is_empty for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -118,6 +129,10 @@ class MakePlan(Job[Plan]):
     tables: dict[str, Table]
     """By folded name."""
     sites: tuple[str, ...]
+    references: dict[str, Reference] = field(default_factory=dict)
+    """By folded name."""
+    known: tuple[str, ...] = ()
+    """Every name that the asker may read, if one that the query has is not among them."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +163,7 @@ class RunFinal(Job[Rendered]):
     inputs: tuple[Input, ...]
     format: Format
     max_bytes: int
+    references: tuple[Reference, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class FromBelow:
     missing: dict[str, int | None] = field(default_factory=dict)
     as_of: float | None = None
     """If any child was not asked, since when its replicas are known to be complete."""
+    unasked: set[str] = field(default_factory=set)
+    """The sites of such children."""
     spared: list[Spared] = field(default_factory=list)
 
 
@@ -52,12 +54,15 @@ def assemble(
         one = given[child]
         below.missing |= one.missing
         below.vouched |= one.vouched
+        below.unasked.update(branch.sites if one.as_of else ())
         archives |= one.archives
         for index, (number, fragment) in enumerate(branch.fragments.items()):
             below.payloads[number] += [one.payloads[index]] if len(one.payloads[index]) else []
             below.stand_ins[number] |= one.stand_ins.get(index, {})
             for site in set(branch.sites).difference(fragment.skip):
                 held = view.held.get(origin := (site, fold(fragment.stream)), Held())
+                if fragment.step or (fragment.is_whole and origin in one.vouched):
+                    continue
                 if origin in one.vouched:
                     replicas = holding(one.vouched[origin].replicas, fragment.reads)
                 elif one.as_of or site in one.missing:
@@ -77,6 +82,8 @@ def assemble(
 
     listed = {site.name for site in sites}
     for number, fragment in enumerate(fragments):
+        if fragment.step:
+            continue
         stand_ins = below.stand_ins[number]
         for site, held in view.held_of(key := fold(fragment.stream)).items():
             only_here = list(archives.get((site, key), held.archive))

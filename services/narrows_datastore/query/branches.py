@@ -21,6 +21,10 @@ class Branch:
     sites: list[str]
     fragments: dict[int, Fragment]
 
+    @property
+    def scans(self) -> list[Fragment]:
+        return [scan for fragment in self.fragments.values() for scan in fragment.scans]
+
 
 def branches(view: View, sites: Sequence[Site], fragments: Sequence[Fragment]) -> list[Branch]:
     subtrees: dict[str, set[str]] = {}
@@ -48,7 +52,7 @@ def from_replicas(view: View, branch: Branch, sites: Sequence[str]) -> Contribut
     given = Contribution([b""] * len(branch.fragments))
     for site in sites:
         marks = []
-        for fragment in branch.fragments.values():
+        for fragment in branch.scans:
             held = view.held.get((site, fold(fragment.stream)), Held())
             marks.append(held.complete_for(fragment.reads))
         given.missing[site] = None if None in marks else min(m for m in marks if m is not None)
@@ -58,7 +62,7 @@ def from_replicas(view: View, branch: Branch, sites: Sequence[str]) -> Contribut
 def with_forgotten(view: View, branch: Branch, given: Contribution, down: set[str]) -> Contribution:
     """A child on a new box knows nothing of the sites that were below it, until they return."""
     heard = {*given.missing, *(site for site, _ in given.vouched)}
-    for fragment in branch.fragments.values():
+    for fragment in branch.scans:
         known = view.known_of(branch.child.name, fold(fragment.stream))
         heard.update(known.sites, known.kept)
     instead = from_replicas(view, branch, [s for s in branch.sites if s in down - heard])
@@ -77,7 +81,7 @@ def if_fresh(
 
 
 def _complete_at(view: View, branch: Branch, freshness: Freshness) -> Iterator[float | None]:
-    for fragment in branch.fragments.values():
+    for fragment in branch.scans:
         known = view.known_of(branch.child.name, key := fold(fragment.stream))
         if known.kept.keys() - set(fragment.skip):
             yield None

@@ -60,7 +60,7 @@ class Children:
     ) -> Contribution:
         """Raises PastAllowance, with nothing sent, if the answer would take over `max_bytes`."""
         name, may_copy = child.name, "replication" not in child.stopped
-        keys = dict.fromkeys(fold(fragment.stream) for fragment in fragments)
+        keys = dict.fromkeys(fold(scan.stream) for one in fragments for scan in one.scans)
         stances = {key: self.stance(name, key) for key in keys}
         question = Question(name, sites, stances, fragments, may_copy, max_bytes)
         drawn = terms.tally.drawn_bytes
@@ -117,7 +117,7 @@ class Children:
     def _note_absences(self, view: View, heard: Heard) -> None:
         """The sites that have answered have also confirmed which of them have the streams."""
         question = heard.question
-        for fragment in question.fragments:
+        for fragment in (scan for one in question.fragments for scan in one.scans):
             known = view.known_of(question.child, key := fold(fragment.stream))
             for site in set(question.sites).difference(
                 known.sites, fragment.skip, heard.answer.missing

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from narrows.model.coverage import Ranges
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import Site
 from narrows.model.names import fold
 from narrows.runtime.keyring import Grant
+from narrows_datastore.fragment import Fragment
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import (
+    EVERY_TABLE,
     FindStreams,
     Format,
     Input,
     MakePlan,
     Plan,
+    Reference,
     Rendered,
     RunFinal,
     Unbound,
@@ -26,10 +28,10 @@ from narrows_datastore.query.children import Children
 from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.explain import explain
 from narrows_datastore.query.fanout import fan_out
-from narrows_datastore.query.inputs import own_sources, replica_sources
+from narrows_datastore.query.inputs import own_input, replica_sources
 from narrows_datastore.query.terms import Tally, Terms, ViewOutdated
+from narrows_datastore.query.whole import for_unheard, gathered, joined, spread
 from narrows_datastore.replication.appraiser import Appraiser
-from narrows_datastore.replication.pieces import uncovered
 from narrows_datastore.replication.replica import holding
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
@@ -75,22 +77,21 @@ class Coordinator:
                 limits.max_link_bytes,
                 max_staleness_s=limits.max_staleness_s,
             )
-            streams = await self._workers.run(FindStreams(sql))
-            for stream in streams:
-                grant.check(stream)
-            keys = set(map(fold, streams))
-            sites = await self._holdings.directory.sites() if keys else []
+            read = await self._workers.run(FindStreams(sql))
+            for name in read:
+                if name != EVERY_TABLE:
+                    grant.check(name)
+            sites = await self._holdings.directory.sites() if read else []
 
             # Plans are made from remembered schemas, so that a query takes one round trip.
             refreshed, plans = not sites, 0
             while True:
                 plans += 1
                 with self._holdings.view() as view:
-                    tables = {key: table for key in keys if (table := view.table(key))}
-                    kept = (site for key in keys for site in view.schemas(key).kept)
-                    names = tuple(sorted({view.site, *(site.name for site in sites), *kept}))
                     try:
-                        plan = await self._workers.run(MakePlan(sql, now, tables, names))
+                        plan = await self._workers.run(
+                            _planning(sql, now, set(map(fold, read)), view, sites, grant)
+                        )
                         return await self._run(plan, form, view, sites, terms, limits)
                     except Unbound as error:
                         if refreshed:
@@ -117,27 +118,55 @@ class Coordinator:
                 explain(plan, view, sites), ("step", "runs_at", "sql"), (), form, max_bytes
             )
             return Result(await self._workers.run(job), {}, terms.tally)
-        below = await fan_out(self._children, view, sites, plan.fragments, terms)
-        inputs = await asyncio.to_thread(self._inputs, plan, view, below)
-        job = RunFinal(plan.final, plan.names, inputs, form, max_bytes)
+        asked = spread(view, sites, plan.fragments)
+        inputs, below = await self._inputs(asked, view, sites, terms)
+        missing, as_of, spared = below.missing, below.as_of, below.spared
+        if again := for_unheard(view, sites, asked, {*missing, *below.unasked}):
+            down = {"connected": False}
+            known = [s.model_copy(update=down) if s.name in missing else s for s in sites]
+            more, below = await self._inputs(again, view, known, terms)
+            inputs = list(map(joined, inputs, more))
+            missing, spared = below.missing | missing, spared + below.spared
+        references = tuple(
+            Reference(name, view.references[fold(name)].rows) for name in plan.references
+        )
+        job = RunFinal(plan.final, plan.names, tuple(gathered(inputs)), form, max_bytes, references)
         rendered = await self._workers.run(job)
-        self._appraiser.note(below.spared)
-        return Result(rendered, below.missing, terms.tally, below.as_of)
+        self._appraiser.note(spared)
+        return Result(rendered, missing, terms.tally, as_of)
 
-    def _inputs(self, plan: Plan, view: View, below: FromBelow) -> tuple[Input, ...]:
-        files, inputs = self._holdings.store.files, []
-        for number, fragment in enumerate(plan.fragments):
-            sources = list(below.sources[number])
-            for (site, key), vouched in below.vouched.items():
-                if key == fold(fragment.stream):
-                    sources += replica_sources(
-                        fragment, site, holding(vouched.replicas, fragment.reads)
-                    )
-            if stream := view.streams.get(fold(fragment.stream)):
-                pieces = uncovered(stream.partitions, files, Ranges())
-                sources = own_sources(fragment, view.site, stream, files, pieces) + sources
-            inputs.append(Input(fragment, tuple(sources), tuple(below.payloads[number])))
-        return tuple(inputs)
+    async def _inputs(
+        self, fragments: Sequence[Fragment], view: View, sites: Sequence[Site], terms: Terms
+    ) -> tuple[list[Input], FromBelow]:
+        below = await fan_out(self._children, view, sites, fragments, terms)
+        inputs = (self._input(one, number, view, below) for number, one in enumerate(fragments))
+        return await asyncio.to_thread(lambda: list(inputs)), below
+
+    def _input(self, fragment: Fragment, number: int, view: View, below: FromBelow) -> Input:
+        sources = list(below.sources[number])
+        for (site, key), vouched in below.vouched.items():
+            if key == fold(fragment.stream) and not fragment.is_whole:
+                usable = holding(vouched.replicas, fragment.reads)
+                sources += replica_sources(fragment, site, usable)
+        given = Input(fragment, tuple(sources), tuple(below.payloads[number]))
+        if fragment.step:  # Its scans follow it, and have this site's rows.
+            return given
+        return joined(own_input(fragment, view, self._holdings.store), given)
+
+
+def _planning(
+    sql: str, now: datetime, keys: set[str], view: View, sites: Sequence[Site], grant: Grant
+) -> MakePlan:
+    """It tells of no stream or table that the grant does not cover."""
+    readable = [key for key in (*view.known(), *view.references) if grant.covers(key)]
+    if EVERY_TABLE in keys:
+        keys = set(readable)
+    tables = {key: table for key in keys if (table := view.table(key))}
+    references = {key: view.references[key] for key in keys & view.references.keys()}
+    kept = (site for key in keys for site in view.schemas(key).kept)
+    names = tuple(sorted({view.site, *(site.name for site in sites), *kept}))
+    known = tuple(readable) if keys.difference(tables, references) else ()
+    return MakePlan(sql, now, tables, names, references, known)
 
 
 def _with_caveat(error: Unbound, sites: Sequence[Site], terms: Terms) -> NarrowsError:

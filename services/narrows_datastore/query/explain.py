@@ -8,6 +8,7 @@ from narrows.model.names import TIME, fold, sql_text
 from narrows_datastore.fragment import Bound, Fragment
 from narrows_datastore.jobs import Plan
 from narrows_datastore.query.inputs import replica_sources
+from narrows_datastore.query.whole import computed_here
 from narrows_datastore.replication.replica import Held, holding
 from narrows_datastore.view import View
 
@@ -18,20 +19,27 @@ def explain(plan: Plan, view: View, sites: Sequence[Site]) -> str:
     for number, (fragment, sql) in enumerate(
         zip(plan.fragments, plan.explained or (), strict=True)
     ):
-        places = [_place(site, fragment, view) for site in sites if site.name not in fragment.skip]
+        here = computed_here(view, sites, fragment) if fragment.step else set()
+        wanted = (site for site in sites if site.name not in fragment.skip)
+        places = [_place(site, fragment, view, here=site.name in here) for site in wanted]
         if fold(fragment.stream) in view.streams and view.site not in fragment.skip:
             places.insert(0, view.site)
-        if fragment.bounds:
-            sql += f"  -- reads only files with {' and '.join(map(_bound, fragment.bounds))}"
+        if fragment.latest_by is not None:
+            sql += "  -- reads the index of latest rows"
+        elif bounds := fragment.scans[0].bounds:
+            sql += f"  -- reads only files with {' and '.join(map(_bound, bounds))}"
         steps.append((f"fragment {number}", ", ".join(places) or "no site", sql))
     steps.append(("final", view.site, plan.final))
     return "VALUES " + ", ".join(f"({', '.join(map(sql_text, step))})" for step in steps)
 
 
-def _place(site: Site, fragment: Fragment, view: View) -> str:
+def _place(site: Site, fragment: Fragment, view: View, *, here: bool) -> str:
     held = view.held.get((site.name, fold(fragment.stream)), Held())
     notes = [] if site.connected else ["out of reach"]
-    if replicas := len(replica_sources(fragment, site.name, holding(held.live, fragment.reads))):
+    usable = [] if fragment.is_whole else holding(held.live, fragment.reads)
+    if here:
+        notes.append(f"computed at {view.site}, from rows")
+    elif replicas := len(replica_sources(fragment, site.name, usable)):
         notes.append(f"{replicas} replicated file{'s' * (replicas > 1)} read at {view.site}")
     return f"{site.name} ({'; '.join(notes)})" if notes else site.name
 

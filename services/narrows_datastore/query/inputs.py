@@ -1,20 +1,40 @@
 """Chooses the files and unsealed rows that a fragment has to read."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
+from narrows.model.coverage import Ranges
 from narrows.model.names import TIME, fold
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.jobs import FileSource, RowSource
-from narrows_datastore.replication.pieces import Piece
+from narrows_datastore.jobs import UNCHARGED, FileSource, Input, RowSource
+from narrows_datastore.replication.pieces import Piece, uncovered
 from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import Integers, integers
+from narrows_datastore.view import View
 
 Sources = list[FileSource | RowSource]
+
+
+def own_input(fragment: Fragment, view: View, store: Store) -> Input:
+    """The fragment over all the rows that were written to this site. This may block."""
+    if fragment.step:
+        return Input(fragment, parts=tuple(own_input(s, view, store) for s in fragment.scans))
+    if view.site in fragment.skip or not (stream := view.streams.get(fold(fragment.stream))):
+        return Input(fragment)
+    if fragment.latest_by is not None:
+        latest = store.latest.rows(stream, frozenset(map(fold, fragment.latest_by)))
+        if latest is not None:
+            return Input(fragment, tuple(_row_sources(fragment, view.site, latest, UNCHARGED)))
+    pieces = uncovered(stream.partitions, store.files, Ranges())
+    sources = own_sources(fragment, view.site, stream, store.files, pieces)
+    return Input(fragment, tuple(replace(source, piece=UNCHARGED) for source in sources))
 
 
 def own_sources(
@@ -28,18 +48,19 @@ def own_sources(
     for source in sources:
         if isinstance(source, FileSource):
             files.verify(source.partition)
+    return sources + _row_sources(fragment, site, resolved.table, len(pieces))
 
+
+def _row_sources(fragment: Fragment, site: str, rows: pa.Table, piece: int) -> Sources:
     read = {TIME, *map(fold, fragment.columns)}
-    head = resolved.table.select([n for n in resolved.table.column_names if fold(n) in read])
-    times, keep = integers(head, TIME), np.ones(len(head), bool)
+    rows = rows.select([name for name in rows.column_names if fold(name) in read])
+    times, keep = integers(rows, TIME), np.ones(len(rows), bool)
     for bound in fragment.bounds:
         if bound.column == TIME and isinstance(bound.low, int):
             keep &= times >= bound.low
         if bound.column == TIME and isinstance(bound.high, int):
             keep &= times <= bound.high
-    if keep.any():
-        sources.append(RowSource(site, head.filter(keep).combine_chunks(), len(pieces)))
-    return sources
+    return [RowSource(site, rows.filter(keep).combine_chunks(), piece)] if keep.any() else []
 
 
 def piece_sources(

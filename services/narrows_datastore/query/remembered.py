@@ -21,6 +21,7 @@ from narrows.model.errors import NarrowsError
 from narrows_datastore import messages
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import DROPPED, IDLE, USED, Partial
+from narrows_datastore.steps import Intervals
 
 # A smaller result costs less to send again than to name.
 MIN_PAYLOAD_BYTES = 256
@@ -41,9 +42,16 @@ class Groups(NamedTuple):
 
 def shape_of(fragment: Fragment) -> str:
     """The same for every refresh of one panel. It only has to fix the columns of the result."""
+    return messages.digest(messages.encode(_timeless(fragment)))
+
+
+def _timeless(fragment: Fragment) -> Fragment:
     steady = tuple(one for one in fragment.filters if not _ABOUT_TIME.search(one))
-    shape = fragment.model_copy(update={"filters": steady, "bounds": ()})
-    return messages.digest(messages.encode(shape))
+    step, inputs = fragment.step, tuple(map(_timeless, fragment.inputs))
+    if isinstance(step, Intervals):
+        step = step.model_copy(update={"since": None, "until": None, "within": ()})
+    changes = {"filters": steady, "bounds": (), "step": step, "inputs": inputs}
+    return fragment.model_copy(update=changes)
 
 
 class _Cache:

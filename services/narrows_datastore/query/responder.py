@@ -12,7 +12,7 @@ from narrows.model.coverage import Coverage, History, Verdict
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.names import fold
 from narrows_datastore import messages
-from narrows_datastore.fragment import PLAN_VERSION
+from narrows_datastore.fragment import PLAN_VERSION, Fragment
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import CheckFragments, Input, Partial
 from narrows_datastore.messages import (
@@ -29,10 +29,12 @@ from narrows_datastore.query.assembly import FromBelow
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.fanout import fan_out
+from narrows_datastore.query.inputs import own_input
 from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
 from narrows_datastore.query.remembered import Sent
 from narrows_datastore.query.results import Results, Task
 from narrows_datastore.query.terms import Terms, ViewOutdated, Vouched
+from narrows_datastore.query.whole import joined
 from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.exposure import Exposure
 from narrows_datastore.replication.ledger import Ledger
@@ -101,7 +103,8 @@ class Responder:
                 f"The plan has version {ask.version}, and this site runs version {PLAN_VERSION}. "
                 "Upgrade the older site."
             )
-        if any(fold(fragment.stream) not in ask.streams for fragment in ask.fragments):
+        read = (scan.stream for one in ask.fragments for scan in (one, *one.scans))
+        if any(fold(stream) not in ask.streams for stream in read):
             raise BadInput("A fragment reads a stream that its request does not describe.")
         try:
             claims = {
@@ -145,7 +148,7 @@ class Responder:
 
         tasks = {
             number: Task(
-                Input(fragment, tuple(below.sources[number]), tuple(below.payloads[number])),
+                await self._unaccounted(fragment, view, below, number),
                 self._books.memory.recall(fragment, ask.remembered.get(number, "")),
             )
             for number, fragment in enumerate(fragments)
@@ -175,6 +178,15 @@ class Responder:
         self._results.pricing.sent(payloads)
         self._appraiser.note(below.spared)
         return answer, payloads
+
+    async def _unaccounted(
+        self, fragment: Fragment, view: View, below: FromBelow, number: int
+    ) -> Input:
+        given = Input(fragment, tuple(below.sources[number]), tuple(below.payloads[number]))
+        if not fragment.is_whole:
+            return given
+        own = await asyncio.to_thread(own_input, fragment, view, self._holdings.store)
+        return joined(own, given)
 
     async def _draft(
         self,

@@ -22,7 +22,7 @@ _Debtors = list[tuple[Account, int, Fields]]
 @dataclass(frozen=True)
 class Task:
     below: Input
-    """A fragment, with all that comes from further down and that no account answers for."""
+    """A fragment, with all that no account answers for."""
     remembered: Groups | None
 
 
@@ -54,7 +54,7 @@ class Results:
 
     async def _run(self, task: Task, own: Sources) -> Partial:
         whole = replace(task.below, sources=(*own, *task.below.sources))
-        if not (whole.sources or whole.payloads):
+        if whole.is_empty:
             return Partial(b"", {})
         remembered = task.remembered.table if task.remembered else None
         return await self._workers.run(RunFragment(whole, self._max_bytes, remembered))
@@ -78,7 +78,7 @@ class Results:
 def _sources(accounts: Sequence[Account], fragment: Fragment) -> tuple[Sources, _Debtors]:
     sources: Sources = []
     debtors: _Debtors = []
-    for account in accounts:
+    for account in () if fragment.is_whole else accounts:
         for source in account.sources(fragment):
             debtors.append((account, source.piece, account.lacked(source.piece, fragment)))
             sources.append(replace(source, piece=len(sources)))
