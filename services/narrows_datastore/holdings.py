@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from narrows.runtime.tasks import Signal
 from narrows_datastore.directory import Directory
+from narrows_datastore.references.shelf import Shelf
 from narrows_datastore.replication.replicas import Replicas
 from narrows_datastore.storage.store import Store
 from narrows_datastore.view import View
@@ -16,8 +17,9 @@ class Holdings:
     store: Store
     replicas: Replicas
     directory: Directory
+    shelf: Shelf
     changed: Signal
-    """Notified after each commit, seal, copy, and change of a child's schemas."""
+    """Notified after each commit, seal, copy, and change of a table or a child's schemas."""
 
     @contextmanager
     def view(self) -> Iterator[View]:
@@ -25,7 +27,8 @@ class Holdings:
         with self.store.files.pinned():
             # Replicas first: none of them is then newer than the schemas that it is read with.
             held = self.replicas.held
-            yield View(self.store.settings.site, self.store.streams, self.directory.below, held)
+            site, below = self.store.settings.site, self.directory.below
+            yield View(site, self.store.streams, below, held, self.shelf.references)
 
     def differs_from(self, view: View) -> bool:
         return (

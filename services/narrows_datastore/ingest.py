@@ -8,10 +8,12 @@ from typing import TypeVar
 
 from fastapi import Request
 
-from narrows.model.errors import BadInput, NarrowsError, Unavailable
+from narrows.formats.table_bodies import table_too_large
+from narrows.model.errors import BadInput, NarrowsError, TooLarge, Unavailable
 from narrows.runtime.http import read_body
 from narrows.runtime.tasks import Signal
 from narrows_datastore.metrics import Metrics
+from narrows_datastore.references.shelf import Shelf
 from narrows_datastore.storage.commit import Ack, Write
 from narrows_datastore.storage.store import Store
 
@@ -25,9 +27,10 @@ _BODIES_IN_FLIGHT = 4
 
 
 class Ingest:
-    def __init__(self, store: Store, changed: Signal, metrics: Metrics) -> None:
+    def __init__(self, store: Store, shelf: Shelf, changed: Signal, metrics: Metrics) -> None:
         """`changed` is notified after each commit, and must be after each seal."""
         self._store = store
+        self._shelf = shelf
         self._changed = changed
         self._metrics = metrics
         self._waiting: list[tuple[Sequence[Write], asyncio.Future[Outcomes]]] = []
@@ -38,14 +41,15 @@ class Ingest:
         self._committing = ThreadPoolExecutor(1, "commit")
 
     @asynccontextmanager
-    async def admitted(self, request: Request) -> AsyncIterator[bytes]:
+    async def admitted(self, request: Request, *, table: bool = False) -> AsyncIterator[bytes]:
         """The body, once there is room for it. Raises Unavailable if none comes soon."""
         store, settings, held = self._store, self._store.settings, 0
+        most = settings.max_table_bytes if table else settings.max_body_bytes
 
         def hold(size: int) -> None:
             """Bytes count as they arrive, so a sender who stalls holds only what it has sent."""
             nonlocal held
-            if self._body_bytes + size > _BODIES_IN_FLIGHT * settings.max_body_bytes:
+            if self._body_bytes + size > _BODIES_IN_FLIGHT * max(settings.max_body_bytes, most):
                 raise Unavailable("Too many large writes are under way. Try again shortly.")
             self._body_bytes, held = self._body_bytes + size, held + size
 
@@ -55,7 +59,10 @@ class Ingest:
         try:
             if not await self._changed.until(has_room, _PATIENCE_S):
                 raise Unavailable("Rows arrive faster than they can be sealed. Try again shortly.")
-            body = await read_body(request, settings.max_body_bytes, hold)
+            try:
+                body = await read_body(request, most, hold)
+            except TooLarge as error:
+                raise (table_too_large(most) if table else error) from None
             hold(len(body) - held)
             yield body
         except NarrowsError as error:
@@ -77,9 +84,13 @@ class Ingest:
 
     async def exclusively(self, commit: Callable[[], int]) -> None:
         """Run `commit`, which returns the rows that it stores, with no other write under way."""
-        rows = await asyncio.wrap_future(self._committing.submit(commit))
-        self._metrics.rows_written.inc(rows)
-        self._changed.notify()
+        self._metrics.rows_written.inc(await self.between_writes(commit))
+
+    async def between_writes(self, change: Callable[[], T]) -> T:
+        """Run `change` with no write under way. It is announced even if the caller has gone."""
+        done = asyncio.wrap_future(self._committing.submit(change))
+        done.add_done_callback(lambda _: self._changed.notify())
+        return await asyncio.shield(done)
 
     async def run(self) -> None:
         with self._decoding, self._committing:
@@ -93,7 +104,7 @@ class Ingest:
         writes = [write for some, _ in group for write in some]
         try:
             outcomes = await asyncio.wrap_future(
-                self._committing.submit(self._store.commit, writes)
+                self._committing.submit(self._store_unless_tables, writes)
             )
         except Exception as error:
             for _, done in group:
@@ -109,3 +120,10 @@ class Ingest:
             if not done.done():
                 done.set_result(outcomes[start : start + len(some)])
             start += len(some)
+
+    def _store_unless_tables(self, writes: Sequence[Write]) -> Outcomes:
+        """Tables change on this thread too, so a table and a stream never both take a name."""
+        clashes = [self._shelf.clash(write.batch.stream) for write in writes]
+        free = [write for write, clash in zip(writes, clashes, strict=True) if clash is None]
+        stored = iter(self._store.commit(free))
+        return [clash or next(stored) for clash in clashes]

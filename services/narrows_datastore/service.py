@@ -29,6 +29,7 @@ from narrows_datastore.query.children import Children
 from narrows_datastore.query.coordinator import Coordinator
 from narrows_datastore.query.remembered import Received, Sent
 from narrows_datastore.query.responder import Books, Responder
+from narrows_datastore.references.shelf import Shelf
 from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.replication.copies import Copies
@@ -44,7 +45,16 @@ from narrows_datastore.replication.replica import Origin
 from narrows_datastore.replication.replicas import Replicas
 from narrows_datastore.replication.restorer import Restorer
 from narrows_datastore.replication.set_aside import SetAside
-from narrows_datastore.routes import accesses, decisions, influx, link, listings, queries, writes
+from narrows_datastore.routes import (
+    accesses,
+    decisions,
+    influx,
+    link,
+    listings,
+    queries,
+    tables,
+    writes,
+)
 from narrows_datastore.routes import archives as archive_routes
 from narrows_datastore.storage.store import Store
 from narrows_datastore.workers import Workers
@@ -59,7 +69,8 @@ def create(context: Context) -> Service:
     directory = Directory(settings.site, store.catalog, remote, changed, context.health)
     if directory.below and not context.peers.has("broker"):
         context.health.report("broker", "This site has children but no broker. Set broker_url.")
-    holdings = Holdings(store, replicas, directory, changed)
+    shelf = Shelf(store, replicas, directory)
+    holdings = Holdings(store, replicas, directory, shelf, changed)
     ledger, outbox = Ledger(store.catalog), Outbox(folder, settings.min_free_bytes)
     journal = Journal(store.catalog, Cursors(store.catalog))
     set_aside = SetAside(partial(context.health.report, "transfers", quietly=True))
@@ -85,7 +96,7 @@ def create(context: Context) -> Service:
     asking = Asking(directory, remote, fetcher, archives, journal, received)
     children = Children(holdings, asking, fetcher, archives, policies.stance)
     follower = Follower(holdings, remote, children, set_aside, quota)
-    ingest = Ingest(store, changed, metrics)
+    ingest = Ingest(store, shelf, changed, metrics)
     chores = [ledger.save, exposure.save, directory.delete_retired]
     chores += [outbox.delete_expired, fetcher.delete_abandoned, copies.save]
     context.metrics.register(forwarding := Forwarding(store))
@@ -117,6 +128,7 @@ def create(context: Context) -> Service:
     router = APIRouter()
     router.include_router(influx.router(store, ingest))
     router.include_router(writes.router(store, ingest, maintenance))
+    router.include_router(tables.router(holdings, ingest))
     router.include_router(
         queries.router(Coordinator(holdings, workers, children, appraiser), metrics, settings)
     )

@@ -31,6 +31,8 @@ ALLOWED = {
     "/v1/streams/{stream}/rows": {"write"},
     "/v1/streams/{stream}/sources": {"write"},
     "/v1/streams": {"read", "write"},
+    "/v1/tables": {"read", "write"},
+    "/v1/tables/{name}": {"write"},
     "/openapi.json": {"read", "write"},
     "/v1/streams/{stream}/changes": {"read"},
     "/v1/partitions": {"read"},

@@ -14,7 +14,7 @@ from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import json_response
 from narrows_datastore.ingest import Ingest
 from narrows_datastore.maintenance import Maintenance
-from narrows_datastore.routes.paths import stream_name
+from narrows_datastore.routes.paths import check_parameters, stream_name
 from narrows_datastore.storage.commit import Key, Source, Write
 from narrows_datastore.storage.evolution import Misfit
 from narrows_datastore.storage.store import Store
@@ -26,7 +26,7 @@ _BODY_TYPES = (
     "application/vnd.apache.arrow.stream",
     "application/vnd.apache.parquet",
 )
-_BODY = {"requestBody": {"required": True, "content": {kind: {} for kind in _BODY_TYPES}}}
+ROWS_BODY = {"requestBody": {"required": True, "content": {kind: {} for kind in _BODY_TYPES}}}
 _PARAMETERS = ("identity", "tags", "precision", "source", "offset", "checkpoint")
 
 SourceName = Annotated[str, Query(min_length=1, max_length=128)]
@@ -35,7 +35,7 @@ SourceName = Annotated[str, Query(min_length=1, max_length=128)]
 def router(store: Store, ingest: Ingest, maintenance: Maintenance) -> APIRouter:
     routes = APIRouter(tags=["write"], dependencies=needs("write"))
 
-    @routes.post("/v1/streams/{stream:path}/rows", openapi_extra=_BODY)
+    @routes.post("/v1/streams/{stream:path}/rows", openapi_extra=ROWS_BODY)
     async def write_rows(
         request: Request,
         stream: str,
@@ -48,9 +48,7 @@ def router(store: Store, ingest: Ingest, maintenance: Maintenance) -> APIRouter:
         idempotency_key: Annotated[str | None, Header(min_length=1, max_length=256)] = None,
     ) -> Response:
         """Store rows durably. They can be queried as soon as this answers."""
-        if unknown := sorted(set(request.query_params) - set(_PARAMETERS)):
-            # A misspelt `tags` would merge the rows of different series.
-            raise BadInput(f"There is no parameter {unknown[0]!r}. Use {', '.join(_PARAMETERS)}.")
+        check_parameters(request, _PARAMETERS)
         name, arrival_ns = stream_name(request), time.time_ns()
         known = store.schema(name)
 

@@ -77,7 +77,7 @@ def _checked_redis(url: RedisDsn) -> RedisDsn:
 
 
 Permit = Literal["restore", "status", "logs", "resources", "settings", "rotate", "below"]
-Permits = Annotated[list[Permit], NoDecode, BeforeValidator(_permits)]
+Permits = Annotated[list[Permit | Literal["tables"]], NoDecode, BeforeValidator(_permits)]
 Address = Annotated[str, AfterValidator(_checked_listen)]
 Secret = Annotated[SecretStr, AfterValidator(_checked_secret)]
 _ANY_CASE = BeforeValidator(lambda value: str(value).lower())
@@ -163,7 +163,7 @@ class Settings(BaseSettings):
         None, description="An HTTP proxy to dial the parent through. When unset, `https_proxy`."
     )
     parent_may: Permits = Field(
-        ["restore"],
+        ["restore", "tables"],
         description="What the parent [may do here](fleet.md#permits) beside reading, or `none`.",
     )
     settings_trial_s: float = Field(
@@ -197,6 +197,8 @@ class Settings(BaseSettings):
     idempotency_window_s: PositiveFloat = Field(
         86_400, description="How long an `Idempotency-Key` is remembered."
     )
+    max_table_bytes: ByteSize = _size(16 * MiB, "The largest reference table, and its body.")
+    max_all_tables_bytes: ByteSize = _size(64 * MiB, "All reference tables at this site together.")
     salvage: bool = Field(
         False, description="Start despite a damaged log or missing partitions, with the rest."
     )

@@ -36,8 +36,7 @@ def read_ipc(body: bytes, budget: Budget) -> Iterator[Cells]:
         for message_size in buffer_sizes(body):
             size += message_size
             budget.check(size)
-        opener = pa.ipc.open_file if body.startswith(FILE_MAGIC) else pa.ipc.open_stream
-        reader = opener(body, options=pa.ipc.IpcReadOptions(use_threads=False))
+        reader = _open_ipc(body)
         _check_schema(reader.schema)
         table = reader.read_all()
         budget.check_cells(len(table), table.num_columns)
@@ -71,6 +70,20 @@ def parquet_rows(source: Any) -> int:
 
     with _damage("Parquet"):
         return int(pq.read_metadata(source).num_rows)
+
+
+def no_rows(body: bytes, *, parquet: bool) -> Cells:
+    """The columns of a body that has been read, and found to have no rows."""
+    import pyarrow.parquet as pq
+
+    schema = pq.read_schema(pa.BufferReader(body)) if parquet else _open_ipc(body).schema
+    columns = {field.name: _expand(pa.nulls(0, field.type)) for field in schema}
+    return Cells(columns, np.zeros(0, np.int64), unit="row")
+
+
+def _open_ipc(body: bytes) -> Any:
+    opener = pa.ipc.open_file if body.startswith(FILE_MAGIC) else pa.ipc.open_stream
+    return opener(body, options=pa.ipc.IpcReadOptions(use_threads=False))
 
 
 def _plan_within(

@@ -47,6 +47,8 @@ class ColumnReader:
     user's word for what it is.
     """
 
+    TO_KEEP_TEXT = "name it in tags= or send JSON"
+
     def __init__(
         self,
         name: str,
@@ -326,7 +328,7 @@ class ColumnReader:
             file=f"Correct it or, if it marks a missing value, give --null {show(odd.value)}."
             + f" To keep the column as text, give --text {show(self.name)}." * as_text,
             body="Correct it, or leave it empty."
-            + " To store the column as text, name it in tags= or send JSON." * as_text,
+            + f" To store the column as text, {self.TO_KEEP_TEXT}." * as_text,
         )
         return odd.refuse(f"is not a number, in a column of numbers. {remedy}")
 

@@ -7,7 +7,7 @@ Python's strict reader, because Arrow lets a stray quote swallow the lines after
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -40,6 +40,8 @@ from narrows.model.errors import BadInput
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 
+Finder = Callable[[Sequence[Row], ReadOptions], Layout | None]
+
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _ALL_TEXT = arrow_csv.ConvertOptions(default_column_type=pa.string(), check_utf8=False)
 _SCORED_ROWS = 5
@@ -55,7 +57,15 @@ class CsvReader:
     With `tabs`, a tab in the first lines makes it the separator.
     """
 
-    def __init__(self, source: Readable, options: ReadOptions, notes: Notes, *, tabs: bool) -> None:
+    def __init__(
+        self,
+        source: Readable,
+        options: ReadOptions,
+        notes: Notes,
+        *,
+        tabs: bool,
+        find: Finder = find_layout,
+    ) -> None:
         self._options = options
         self._notes = notes
         blocks = line_blocks(source, options)
@@ -63,7 +73,7 @@ class CsvReader:
         self._blocks = chain(head, blocks)
         if tabs and not options.separator and any("\t" in block for block in head):
             options = replace(options, separator="\t")
-        self.separator, self._layout = _find_separator("".join(head), options)
+        self.separator, self._layout = _find_separator("".join(head), options, find)
         self._line = 1
         self.names = self._layout.names if self._layout else ()
         self.header_line = self._layout.header.line if self._layout and self._layout.header else 1
@@ -194,7 +204,7 @@ def _read_plain(text: str, line_count: int, separator: str) -> list[pa.Array] | 
     return [c.combine_chunks() for c in table.columns] if len(table) == line_count else None
 
 
-def _find_separator(text: str, options: ReadOptions) -> tuple[str, Layout | None]:
+def _find_separator(text: str, options: ReadOptions, find: Finder) -> tuple[str, Layout | None]:
     """The separator under which the rows below the header fall into most numbers and times."""
     head = "".join(islice(_lines(text), SAMPLE_ROWS + (options.header_line or 0)))
     stated = _SEPARATOR_LINE.match(head)
@@ -209,7 +219,7 @@ def _find_separator(text: str, options: ReadOptions) -> tuple[str, Layout | None
             rows = list(_split(head, separator, 1, strict=False))
         except csv.Error as error:
             raise BadInput(f"The first lines are not CSV: {error}.", line=1) from None
-        layout = find_layout(rows, options)
+        layout = find(rows, options)
         merit = _merit(rows, layout) if len(candidates) > 1 else ()
         found.append((merit, separator, layout))
     _, separator, layout = max(found, key=lambda candidate: candidate[0])

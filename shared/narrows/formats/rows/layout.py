@@ -109,11 +109,14 @@ def find_layout(sample: Sequence[Row], options: ReadOptions) -> Layout | None:
         units = list(takewhile(lambda row: not any(map(looks_like, row.filled)), below[:2]))
     else:
         units = _unit_rows(below)
+    first_line = (units[-1] if units else header).next_line
+    return Layout(names_in(header), header, first_line, tuple(rows[:at]), tuple(units))
+
+
+def names_in(header: Row) -> tuple[str, ...]:
     names = tuple("" if _FILLER.match(cell) else cell.strip() for cell in header.cells)
     named = max(at for at, name in enumerate(names, 1) if name)
-    names = names[: named + _MAX_UNNAMED_AT_END]
-    first_line = (units[-1] if units else header).next_line
-    return Layout(names, header, first_line, tuple(rows[:at]), tuple(units))
+    return names[: named + _MAX_UNNAMED_AT_END]
 
 
 def _toa5_header(rows: Sequence[Row]) -> int | None:

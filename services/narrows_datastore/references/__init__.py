@@ -1,0 +1,1 @@
+"""Reference tables: keeping them, and handing them down. See docs/tables.md."""
