@@ -1,4 +1,4 @@
-"""The background work: sealing, compaction, and deleting what is no longer needed."""
+"""The background work: sealing, compaction, indexing, and deleting what is no longer needed."""
 
 import asyncio
 import logging
@@ -62,6 +62,8 @@ class Maintenance:
             await asyncio.sleep(_TICK_S)
             for key, stream in store.streams.items():
                 await self._compact(key, stream.partitions, partial(self._sealer.compact, key))
+            for key in store.latest.due(store.streams):
+                await self._step("indexing", key, partial(self._index, key))
             for origin, held in replicas.held.items():
                 step = partial(replicas.compact, origin, store.settings.partition_rows)
                 await self._compact(origin, held, step)
@@ -75,6 +77,11 @@ class Maintenance:
 
     def _has_news(self, before: object) -> bool:
         return bool(self._wanted) or self._holdings.store.streams is not before
+
+    def _index(self, key: str) -> bool:
+        store = self._holdings.store
+        with store.files.pinned():
+            return store.latest.catch_up(store.streams[key])
 
     async def _compact(self, subject: object, files: object, step: Callable[[], bool]) -> None:
         if self._compacted.get(subject) is files:

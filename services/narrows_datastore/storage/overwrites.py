@@ -83,10 +83,13 @@ def sealed_twins(
 ) -> dict[str, Integers]:
     """For each partition's file, the numbers of its rows whose key is also in `rows`."""
     times = np.sort(integers(rows, TIME))
+    # Most partitions end before the rows begin, and a long history should cost next to nothing.
+    first = int(times[0]) if len(times) else 0
     return {
         partition.file: numbers
         for partition in partitions
-        if _spans_any(partition, times)
+        if partition.contents.spans[-1][1] >= first
+        and _spans_any(partition, times)
         and len(numbers := _twins(schema, rows, partition, files, times))
     }
 

@@ -105,6 +105,7 @@ class Sealer:
             store.receipts.release(key, upto)
             store.files.retire(old.file for old in overwritten)
         store.trim_log()
+        store.latest.sealed(stream, resolved.table, upto)
         return True
 
     def compact(self, key: str) -> bool:

@@ -21,6 +21,7 @@ from narrows_datastore.storage.commit import Ack, Record, Write
 from narrows_datastore.storage.evolution import fit
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.group import Accepted, Group
+from narrows_datastore.storage.latest import Latest
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.receipts import Receipts
 from narrows_datastore.storage.stream import Sealed, Stream, numbered
@@ -42,6 +43,7 @@ class Store:
         self.clock = clock
         self.files = Files(folder)
         self.catalog = Catalog(folder / "catalog.sqlite", exists=any(self.files.folder.iterdir()))
+        self.latest = Latest(folder, self.files, clock)
         self._check_partitions()
         self.receipts = Receipts(self.catalog)
         self.streams: Mapping[str, Stream] = self._sealed_streams()
@@ -146,6 +148,7 @@ class Store:
                 "folder, or set salvage to start without their rows."
             )
         log.error("%s. Going on without their rows.", what)
+        self.latest.forget()
         with self.catalog.transaction() as db:
             db.executemany("DELETE FROM partitions WHERE file = ?", missing)
 

@@ -67,7 +67,7 @@ def spans_of(values: Integers, most: int, min_gap: int) -> tuple[tuple[int, int]
 def key_order(schema: StreamSchema, table: pa.Table) -> tuple[Integers, Mask]:
     """The stable order of the rows by tags and time, and which of them starts a new key in it."""
     keys = [integers(table, name) for name in (NANOS, TIME) if name in table.column_names]
-    keys.append(_series_codes(schema, table))
+    keys.append(group_codes(table, schema.tags))
     order = np.argsort(keys[0], kind="stable")
     for key in keys[1:]:
         order = order[np.argsort(key[order], kind="stable")]
@@ -79,13 +79,13 @@ def key_order(schema: StreamSchema, table: pa.Table) -> tuple[Integers, Mask]:
     return order, starts
 
 
-def _series_codes(schema: StreamSchema, table: pa.Table) -> Integers:
-    """A number for each row's series, which sorts as the tags do."""
+def group_codes(table: pa.Table, names: Sequence[str]) -> Integers:
+    """A small number for each row's values in these columns, which sorts as they do."""
     codes, count = np.zeros(len(table), np.int64), 1
-    for tag in schema.tags:
-        if tag not in table.column_names:
+    for name in names:
+        if name not in table.column_names:
             continue
-        values = table[tag].unify_dictionaries().combine_chunks()
+        values = table[name].dictionary_encode().unify_dictionaries().combine_chunks()
         ranks = np.append(pc.rank(values.dictionary, tiebreaker="dense"), np.uint64(0))
         codes = codes * len(ranks) + ranks.astype(np.int64)[values.indices.fill_null(-1)]
         count *= len(ranks)
