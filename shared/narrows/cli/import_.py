@@ -4,11 +4,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from narrows.cli import options as shared
+from narrows.formats.rows.options import RepeatedHour, SkippedHour
 from narrows.model.errors import BadInput, NarrowsError, Unauthorized
 
 if TYPE_CHECKING:
@@ -65,6 +66,17 @@ def _choice(name: str, choices: Iterable[str], help: str) -> _Decorator:
 @_one(
     "--timezone", metavar="ZONE", help="For times without one: Europe/Rome, +01:00. Default: UTC."
 )
+@_choice(
+    "--repeated-hour",
+    get_args(RepeatedHour),
+    "Where the clocks go back: which passing a time means, or as the rows' order shows.",
+)
+@_choice(
+    "--skipped-hour",
+    get_args(SkippedHour),
+    "Where the clocks go forward: move a time that never was, or drop its row.",
+)
+@click.option("--closing-midnight", is_flag=True, help="00:00 has the date of the day it ends.")
 @_choice("--precision", ("s", "ms", "us", "ns"), "The unit of times that count from 1970.")
 @click.option("--arrival-time", is_flag=True, help="The rows have no time: use the import's.")
 @_many("--null", "nulls", metavar="TEXT", help="A value that means missing, such as -200.")

@@ -19,6 +19,8 @@ from narrows.importer.fingerprint import Fingerprint
 from narrows.importer.summary import Summary
 from narrows.model.errors import Conflict
 
+_HOUR_FLAGS = ("--repeated-hour", "--skipped-hour")
+
 
 class Checkpoint(BaseModel, frozen=True):
     """The first `rows` rows of a file are stored."""
@@ -122,6 +124,11 @@ def resume(
     if as_new:
         return fresh
     if latest and (latest in alike or _overlap(latest, summary)):
+        if not overwrites and "--skipped-hour" in _new_flags(latest, summary):
+            raise Conflict(
+                f"{latest.rows:,} rows of the file were imported with another --skipped-hour, so "
+                "importing it would store rows twice. Give the same one, or a new stream."
+            )
         if not overwrites:
             raise Conflict(
                 f"The file has changed, other than by growing, since {latest.rows:,} of its rows "
@@ -169,14 +176,21 @@ def _rows_kept(point: Checkpoint, file: Fingerprint, summary: Summary, notes: No
             "The rows imported earlier were given other times than these flags would give them, "
             "and keep those. To correct them, import the file into a new stream."
         )
-    before = summary.flags if point.flags is None else point.flags
-    if changed := [flag for flag, value in summary.flags.items() if before.get(flag) != value]:
+    if changed := _new_flags(point, summary):
         notes.warn(
             f"The new {' and '.join(changed)} {'has' if len(changed) == 1 else 'have'} no effect "
             "on the rows imported earlier, which stay as they were read. To correct them, import "
             "the file into a new stream."
         )
     return kept
+
+
+def _new_flags(point: Checkpoint, summary: Summary) -> list[str]:
+    """Those that might have read the stored rows differently."""
+    before = summary.flags if point.flags is None else point.flags
+    # Rows that were imported without one of these had no time that needs it.
+    before = {flag: summary.flags.get(flag, 0) for flag in _HOUR_FLAGS} | before
+    return [flag for flag, value in summary.flags.items() if before.get(flag) != value]
 
 
 def _overlap(point: Checkpoint, summary: Summary) -> bool:

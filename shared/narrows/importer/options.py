@@ -38,6 +38,9 @@ class ImportOptions(ReadOptions):
             "--drop": sorted(set(self.drop)),
             "--rename": sorted(self.rename.items()),
             "--tag-column": sorted(set(self.tag_columns)),
+            "--repeated-hour": self.repeated_hour,
+            "--skipped-hour": self.skipped_hour,
+            "--closing-midnight": self.closing_midnight,
         }
         # Short, since a checkpoint holds at most 1,024 characters.
         return {

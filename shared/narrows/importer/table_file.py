@@ -9,9 +9,9 @@ import pyarrow as pa
 from narrows.formats.rows.arrow_reader import parquet_rows, read_parquet
 from narrows.formats.rows.cells import Cells, Notes, check_distinct, show, show_all
 from narrows.formats.rows.csv_reader import CsvReader
-from narrows.formats.rows.decoder import Decoder
 from narrows.formats.rows.json_reader import JsonReader
 from narrows.formats.rows.layout import TIME_NAMES
+from narrows.formats.rows.local_decoder import LocalTimeDecoder
 from narrows.importer.files import InputFile
 from narrows.importer.options import FileFormat, ImportOptions
 from narrows.importer.pieces import Known, Piece
@@ -45,7 +45,7 @@ class TableFile:
             self._time_columns = find_time_columns(self._renamed(first), options.time_columns)
         elif options.arrival_time:
             notes.decide("Every row gets the time of this import.")
-        self._decoder = Decoder(
+        self._decoder = LocalTimeDecoder(
             stream,
             options,
             known=schema,
@@ -62,8 +62,12 @@ class TableFile:
 
     def pieces(self) -> Iterator[Piece]:
         for cells in self._chunks(self._time_columns):
-            batch = self._decoder.decode(self._renamed(cells))
-            yield Piece(batch, cells.lines, cells.columns, cells.unterminated)
+            batch, kept = self._decoder.decode_some(self._renamed(cells))
+            if kept.all():
+                yield Piece(batch, cells.lines, cells.columns, cells.unterminated)
+            elif kept.any():
+                written = {name: column.filter(kept) for name, column in cells.columns.items()}
+                yield Piece(batch, cells.lines[kept], written, cells.unterminated and kept[-1])
 
     def _chunks(self, time_columns: Sequence[str]) -> Iterator[Cells]:
         return filter(len, self._read(time_columns))

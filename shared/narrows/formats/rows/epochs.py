@@ -1,5 +1,7 @@
 """Times written as numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -72,7 +74,7 @@ class Numbers:
         times = Instants.from_ticks(self.whole, per_second, zoned=True)
         part = np.sign(self.billionths) * (np.abs(self.billionths) // per_second)
         carry, nanos = np.divmod(times.nanos + part, 10**9)
-        return Instants(times.seconds + carry, nanos, times.zoned, self.valid)
+        return replace(times, seconds=times.seconds + carry, nanos=nanos, valid=self.valid)
 
     def as_spreadsheet_days(self) -> Instants:
         """To the millisecond, which is as fine as spreadsheets keep time."""
@@ -80,5 +82,4 @@ class Numbers:
         valid = self.valid & (self.whole > 60) & (self.whole < 3_000_000)
         days = np.where(valid, self.whole, 0) - _SPREADSHEET_DAYS_TO_1970
         millis = days * 86_400_000 + (self.billionths * 864 + 5000) // 10_000
-        times = Instants.from_ticks(millis, 1000, zoned=False)
-        return Instants(times.seconds, times.nanos, times.zoned, valid)
+        return replace(Instants.from_ticks(millis, 1000, zoned=False), valid=valid)

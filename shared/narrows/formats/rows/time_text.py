@@ -13,6 +13,8 @@ from narrows.formats.rows.cells import Ints, Mask, to_mask
 from narrows.formats.rows.options import DateOrder
 from narrows.model.errors import BadInput
 
+DAY_S = 86_400
+
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = [*_MONTHS.split(), *(name[:3] for name in _MONTHS.split())]
 
@@ -81,6 +83,8 @@ class Instants:
     nanos: Ints
     zoned: Mask
     valid: Mask
+    midnight: Mask
+    """Written as 00:00, or as a date alone. 24:00 is not."""
 
     @classmethod
     def invalid(cls, count: int) -> "Instants":
@@ -89,17 +93,20 @@ class Instants:
             np.zeros(count, np.int64),
             np.zeros(count, bool),
             np.zeros(count, bool),
+            np.zeros(count, bool),
         )
 
     @classmethod
     def from_ticks(cls, ticks: Ints, per_second: int | Ints, *, zoned: bool) -> "Instants":
         seconds, rest = np.divmod(ticks, per_second)
         nanos = np.asarray(rest * (10**9 // per_second), np.int64)
-        return cls(seconds, nanos, np.full(len(ticks), zoned), np.ones(len(ticks), bool))
+        midnight = np.zeros(len(ticks), bool) if zoned else (seconds % DAY_S == 0) & (nanos == 0)
+        return cls(seconds, nanos, np.full(len(ticks), zoned), np.ones(len(ticks), bool), midnight)
 
     def fill(self, where: Mask, other: "Instants") -> None:
         self.seconds[where], self.nanos[where] = other.seconds, other.nanos
         self.zoned[where], self.valid[where] = other.zoned, other.valid
+        self.midnight[where] = other.midnight
 
     def read(self, text: pa.Array, form: str) -> bool:
         """Fill the invalid places whose text has this form. Returns whether there were any."""
@@ -114,9 +121,12 @@ class Instants:
         return True
 
 
-def read_iso(text: pa.Array) -> Instants | None:
-    """The quick way, for times that are all RFC 3339, and all with or all without a zone."""
-    for zone in ("UTC", None):
+def read_iso(text: pa.Array, *, zoned: bool) -> Instants | None:
+    """The quick way, for times that are all RFC 3339, and all with or all without a zone.
+
+    It cannot tell which zoned times are written as midnight. Without `zoned` it reads none.
+    """
+    for zone in ("UTC", None) if zoned else (None,):
         kind = pa.timestamp("ns", zone)
         try:
             text[:1].cast(kind)  # A cast that fails on every row is slow.
@@ -204,15 +214,16 @@ def _assemble(parts: pa.StructArray) -> Instants:
     hour = np.where(has_half, hour % 12 + 12 * equals("half", "p"), hour)
     clock = hour * 3600 + minute * 60 + second
     # 24:00 and a leap second both run over into what follows them.
-    valid &= (clock <= 86_400) & (minute < 60) & (second < 60 + (minute == 59))
+    valid &= (clock <= DAY_S) & (minute < 60) & (second < 60 + (minute == 59))
     second_parts = (length("second") > 0).astype(int) + (length("point_second") > 0)
     valid &= (second_parts == 1) | ((second_parts == 0) & (length("fraction") == 0))
 
     offset = number("zone_hour") * 3600 + number("zone_minute") * 60
-    valid &= (offset < 86_400) & (number("zone_minute") < 60)
+    valid &= (offset < DAY_S) & (number("zone_minute") < 60)
     offset = np.where(equals("sign", "-"), -offset, offset)
-    seconds = (days + day - 1) * 86_400 + clock - offset
-    return Instants(seconds, billionths(groups.get("fraction", nothing)), length("zone") > 0, valid)
+    seconds = (days + day - 1) * DAY_S + clock - offset
+    nanos = billionths(groups.get("fraction", nothing))
+    return Instants(seconds, nanos, length("zone") > 0, valid, (clock == 0) & (nanos == 0))
 
 
 def billionths(digits: pa.Array) -> Ints:

@@ -1,6 +1,8 @@
 """A column of times: how it is written, decided from all of its values."""
 
 import re
+from dataclasses import replace
+from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,7 @@ from narrows.formats.rows.epochs import (
 )
 from narrows.formats.rows.options import DateOrder, ReadOptions
 from narrows.formats.rows.time_text import (
+    DAY_S,
     ORDERED_FORMS,
     PLAIN_FORMS,
     Instants,
@@ -77,21 +80,46 @@ class TimeReader:
 
     def read(self, values: Values) -> tuple[Ints, Ints]:
         """Microseconds since 1970 in UTC, and the nanoseconds that remain."""
-        if self._last and self._last[0] is values.array:
-            times = self._last[1]
-        else:
-            times = self._parse(values, check_numbers=False)
+        times = self._closed(self.as_written(values))
         seconds = times.seconds
         _check_years(values, seconds)
         if self._zone and not times.zoned.all():
-            before, after = utc_offsets(seconds, self._zone)
-            if (unclear := (before != after) & ~times.zoned).any():
+            before, after = (offsets * ~times.zoned for offsets in utc_offsets(seconds, self._zone))
+            unclear = (before < after) & (self._options.skipped_hour != "forward")
+            unclear |= (before > after) & (self._options.repeated_hour not in ("earlier", "later"))
+            if unclear.any():
                 at = int(unclear.argmax())
                 raise self._clock_change(values.spot(at), int(before[at]), int(after[at]))
-            seconds = seconds - np.where(times.zoned, 0, before)
+            is_later = self._options.repeated_hour == "later"
+            seconds = seconds - (np.minimum(before, after) if is_later else before)
             _check_years(values, seconds)
         micros, nanos = np.divmod(times.nanos, 1000)
         return seconds * 10**6 + micros, nanos
+
+    def as_written(self, values: Values) -> Instants:
+        # A date column and a clock column are joined anew for each call.
+        if not (self._last and self._last[0].equals(values.array)):
+            self._last = (values.array, self._parse(values, check_numbers=False))
+        return self._last[1]
+
+    def readings(self, values: Values) -> dict[DateOrder | None, Instants]:
+        """A surveyed chunk's times before any zone, in each order that `date_order` may yet be."""
+        first, *others = self._orders or [None]
+        readings = dict.fromkeys([first, *others], self.as_written(values))
+        for order in others if "ordered" in self._ways else ():
+            readings[order] = TimeReader(replace(self._options, date_order=order)).as_written(
+                values
+            )
+        return {order: self._closed(times) for order, times in readings.items()}
+
+    @property
+    def date_order(self) -> DateOrder | None:
+        return next(iter(self._orders), None)
+
+    def _closed(self, times: Instants) -> Instants:
+        if not self._options.closing_midnight:
+            return times
+        return replace(times, seconds=times.seconds + DAY_S * times.midnight)
 
     def _describe(self, way: str) -> str:
         if way != "ordered":
@@ -115,7 +143,7 @@ class TimeReader:
             return self._parse_text(values.holding(array.cast(pa.string())))
         if not pa.types.is_string(kind):
             return self._parse_numbers(values, check_numbers)
-        if times := read_iso(array):
+        if times := read_iso(array, zoned=not self._options.closing_midnight):
             self._ways["ISO 8601"] = None
             return times
         numeric = to_mask(pc.match_substring_regex(array, NUMBER))
@@ -227,12 +255,21 @@ class TimeReader:
         return spot.refuse(f"is not a time. {remedy}")
 
     def _clock_change(self, spot: Spot, before_s: int, after_s: int) -> BadInput:
-        event = "never happened" if before_s < after_s else "happened twice"
+        options = self._options
+        if before_s < after_s:
+            event, hour, choices = "never happened", "skipped", ["forward", "drop"]
+        else:
+            event, hour, choices = "happened twice", "repeated", ["earlier", "later", "order"]
+        # The last choice is for the rows' own time alone, so this is another column.
+        if choices[-1] in (options.skipped_hour, options.repeated_hour):
+            choices.pop()
+        flag = options.remedy(file=f"--{hour}-hour ", body=f"{hour}_hour=") + "|".join(choices)
         hours, minutes = divmod(abs(standard := min(before_s, after_s)) // 60, 60)
+        fixed = f"{'-' if standard < 0 else '+'}{hours:02}:{minutes:02}"
+        zone = options.remedy(file=f"--timezone {fixed}", body=f"timezone={quote(fixed, ':')}")
         return spot.refuse(
-            f"{event} in {self._options.timezone}, where the clocks changed then. If this clock "
-            f"ignores daylight saving, give --timezone {'-' if standard < 0 else '+'}"
-            f"{hours:02}:{minutes:02}. Otherwise write the offset after the times of that hour."
+            f"{event} in {options.timezone}, where the clocks changed then. If this clock "
+            f"ignores daylight saving, give {zone}. Otherwise give {flag}."
         )
 
 
@@ -241,7 +278,7 @@ def read_typed(array: pa.Array) -> Instants:
     kind = array.type
     if pa.types.is_date32(kind):
         days = array.view(pa.int32()).to_numpy().astype(np.int64)
-        return Instants.from_ticks(days * 86_400, 1, zoned=False)
+        return Instants.from_ticks(days * DAY_S, 1, zoned=False)
     unit, zone = (kind.unit, kind.tz) if pa.types.is_timestamp(kind) else ("ms", None)
     return Instants.from_ticks(
         array.view(pa.int64()).to_numpy(), PER_SECOND[unit], zoned=bool(zone)
