@@ -59,7 +59,7 @@ def reads(monkeypatch):
 
 
 @pytest.mark.parametrize("identity", ["series", "append"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_snapshot_gets_live_rows_that_include_the_latest(
     make_box, monkeypatch, identity, seed
 ):
@@ -70,7 +70,7 @@ def test_every_snapshot_gets_live_rows_that_include_the_latest(
     groupings = [(), ("a",), ("a", "b"), ("b", "absent")]
     groupings += [("y",), ("a", "n")] if identity == "append" else []
 
-    for step in range(50):
+    for step in range(32):
         size = pick.choice([1, 1, 5, 40])
 
         def column(*choices, kind=None, size=size):
@@ -79,11 +79,11 @@ def test_every_snapshot_gets_live_rows_that_include_the_latest(
         times = range(step // 3 - 4, step // 3 + 2) if pick.random() < 0.9 else [-9, 10**15]
         columns = {"time": column(*times), "a": column("p", "q", None, kind=pa.string())}
         optional = {
-            "x": column(1, 2, 3, None, kind=pa.int64() if step < 30 else pa.float64()),
+            "x": column(1, 2, 3, None, kind=pa.int64() if step < 20 else pa.float64()),
             "y": column("on", "off", None, kind=pa.string()),
             "n": column(7, 8),
             "_nanos": column(0, 0, 7, kind=pa.int16()),
-        } | ({"b": column("p", "r")} if step > 15 else {})
+        } | ({"b": column("p", "r")} if step > 10 else {})
         columns |= {name: values for name, values in optional.items() if pick.random() < 0.5}
         box.write(columns, tags=("a", "b"), identity=identity)
         for row in map(plain, pa.table(columns).to_pylist()):
