@@ -34,6 +34,11 @@ class Metrics:
         self.unappraised = counter("replica_reads_unappraised", "Reads left out of those savings.")
         self.remembered_bytes = gauge("remembered_bytes", "Memory held by remembered aggregates.")
         self.transfers = counter("transfers", "Partitions fetched from below.", "outcome")
+        self.tables = gauge("tables", "Reference tables at this site.")
+        self.table_bytes = gauge("table_bytes", "Their size, as their limits count it.")
+        self.tables_behind = gauge("tables_behind", "Handed-down tables that a site below lacks.")
+        self.tables_sent = counter("tables_sent", "Tables sent to children.", "outcome")
+        self.tables_sent_bytes = counter("tables_sent_bytes", "What those that arrived have cost.")
         self.stalls = Stalls()
         registry.register(self.stalls)
         # A series that first appears at 1 shows no increase, and so fires no alert.
@@ -43,5 +48,6 @@ class Metrics:
             self.queries.labels(outcome)
         for outcome in ("done", "failed"):
             self.transfers.labels(outcome)
+            self.tables_sent.labels(outcome)
             self.steps.labels("seal", outcome)
             self.steps.labels("compaction", outcome)

@@ -29,7 +29,9 @@ from narrows_datastore.query.children import Children
 from narrows_datastore.query.coordinator import Coordinator
 from narrows_datastore.query.remembered import Received, Sent
 from narrows_datastore.query.responder import Books, Responder
+from narrows_datastore.references.giver import Giver
 from narrows_datastore.references.shelf import Shelf
+from narrows_datastore.references.taker import Taker
 from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.replication.copies import Copies
@@ -52,6 +54,7 @@ from narrows_datastore.routes import (
     link,
     listings,
     queries,
+    table_link,
     tables,
     writes,
 )
@@ -97,6 +100,7 @@ def create(context: Context) -> Service:
     children = Children(holdings, asking, fetcher, archives, policies.stance)
     follower = Follower(holdings, remote, children, set_aside, quota)
     ingest = Ingest(store, shelf, changed, metrics)
+    giver = Giver(holdings, remote, metrics)
     chores = [ledger.save, exposure.save, directory.delete_retired]
     chores += [outbox.delete_expired, fetcher.delete_abandoned, copies.save]
     context.metrics.register(forwarding := Forwarding(store))
@@ -123,12 +127,16 @@ def create(context: Context) -> Service:
     metrics.replica_bytes.set_function(lambda: replicas.size)
     metrics.replica_quota.set(settings.max_replica_bytes)
     metrics.remembered_bytes.set_function(lambda: sent.size + received.size)
+    metrics.tables.set_function(lambda: len(shelf.tables))
+    metrics.table_bytes.set_function(lambda: shelf.size)
+    metrics.tables_behind.set_function(giver.count_behind)
     metrics.query_workers.set_function(lambda: workers.count)
 
     router = APIRouter()
     router.include_router(influx.router(store, ingest))
     router.include_router(writes.router(store, ingest, maintenance))
-    router.include_router(tables.router(holdings, ingest))
+    router.include_router(tables.router(holdings, ingest, giver))
+    router.include_router(table_link.router(Taker(shelf, ingest, giver), settings))
     router.include_router(
         queries.router(Coordinator(holdings, workers, children, appraiser), metrics, settings)
     )
@@ -142,10 +150,10 @@ def create(context: Context) -> Service:
     async def running() -> AsyncIterator[None]:
         loops = [ingest.run(), maintenance.keep_sealing(), maintenance.keep_tidying()]
         loops += [workers.keep_trimming(), journal.keep_saving()]
-        loops += [records.follow(), *policies.loops(), appraiser.run()]
+        loops += [records.follow(), *policies.loops(), appraiser.run(), giver.watch()]
         loops += [feed.run() for feed in feeds.values()]
         if context.peers.has("broker"):
-            loops += [follower.run(), archives.run(), quota.run()]
+            loops += [follower.run(), archives.run(), quota.run(), giver.run()]
         try:
             async with context.health.vital("datastore", *loops):
                 yield

@@ -1,25 +1,28 @@
 """This site's reference tables. The catalog keeps them, and memory holds them all."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from narrows.formats.table_bodies import table_bytes, table_too_large
 from narrows.formats.wire import encode_table
-from narrows.model.errors import Conflict, NotFound, TooLarge
+from narrows.model.batch import ARROW_TYPES
+from narrows.model.errors import Conflict, Forbidden, NotFound, TooLarge, Unavailable
 from narrows.model.names import fold
 from narrows_datastore.directory import Directory
 from narrows_datastore.jobs import Reference
 from narrows_datastore.messages import digest
 from narrows_datastore.replication.replicas import Replicas
 from narrows_datastore.storage.store import Store
-from narrows_datastore.view import View
 
 MAX_TABLES = 256
+SQL_TYPES = {arrow: str(sql) for sql, arrow in ARROW_TYPES.items()} | {pa.date32(): "DATE"}
 
 
 class Entry(BaseModel, frozen=True):
@@ -29,7 +32,7 @@ class Entry(BaseModel, frozen=True):
     version: str
     """A digest of the name and the rows."""
     size: int
-    updated_at: datetime
+    updated_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     hand_down: bool = False
     inherited: bool = False
     """It is the parent's."""
@@ -44,11 +47,12 @@ class Kept:
     def of(cls, name: str, rows: pa.Table) -> Self:
         """This may block."""
         version = digest(name.encode() + b"\0" + encode_table(rows))
-        now = datetime.now(UTC)
-        return cls(Entry(name=name, version=version, size=table_bytes(rows), updated_at=now), rows)
+        return cls(Entry(name=name, version=version, size=table_bytes(rows)), rows)
 
-    def marked(self, **changes: object) -> Self:
-        return replace(self, entry=self.entry.model_copy(update=changes))
+    @cached_property
+    def packed(self) -> bytes:
+        """The rows as they cross a link. This may block."""
+        return encode_table(self.rows)
 
 
 class Shelf:
@@ -70,8 +74,11 @@ class Shelf:
             }
         )
         if "tables" not in store.settings.parent_may:
-            for key in [key for key, kept in self.tables.items() if kept.entry.inherited]:
-                self.delete(key, inherited=True)
+            for kept in self.inherited():
+                self.delete(kept.entry.name, inherited=True)
+
+    def inherited(self) -> list[Kept]:
+        return [kept for kept in self.tables.values() if kept.entry.inherited]
 
     @property
     def size(self) -> int:
@@ -88,8 +95,12 @@ class Shelf:
         return None
 
     def check(self, name: str, size: int, *, inherited: bool) -> None:
-        """Raises BadInput where this site cannot take such a table."""
+        """Raises NarrowsError where this site cannot take such a table."""
         key, settings, tables = fold(name), self._store.settings, self.tables
+        if inherited and "tables" not in settings.parent_may:
+            raise Forbidden(
+                f"The setting parent_may of {settings.site!r} lacks `tables`. Add that there."
+            )
         if key in tables:
             self._check_owner(tables[key].entry, inherited)
         elif self._is_stream(key):
@@ -107,6 +118,8 @@ class Shelf:
                 f"The tables at {settings.site!r} would be past the limit of "
                 f"{settings.max_all_tables_bytes} bytes. Delete one, or raise max_all_tables_bytes."
             )
+        if shutil.disk_usage(self._store.files.folder).free < settings.min_free_bytes:
+            raise Unavailable(f"{settings.site!r} has less disk than min_free_bytes. Free some.")
 
     def put(self, kept: Kept, hand_down: bool | None) -> Kept:
         """Durable when it returns. With None, it is handed down if the table before it was."""
@@ -119,9 +132,10 @@ class Shelf:
             if old.entry.hand_down == hand_down:
                 return old
             kept = old
-        kept, sink = kept.marked(hand_down=hand_down), pa.BufferOutputStream()
-        packed = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-        with pa.ipc.new_stream(sink, kept.rows.schema, options=packed) as writer:
+        kept = replace(kept, entry=kept.entry.model_copy(update={"hand_down": hand_down}))
+        sink = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(sink, kept.rows.schema, options=options) as writer:
             writer.write_table(kept.rows)
         with self._store.catalog.transaction() as db:
             row = (key, kept.entry.model_dump_json(), memoryview(sink.getvalue()))
@@ -150,9 +164,9 @@ class Shelf:
             )
 
     def _is_stream(self, key: str) -> bool:
-        store = self._store
-        view = View(store.settings.site, store.streams, self._directory.below, self._replicas.held)
-        return key in view.known()
+        held = (stream for (_, stream), one in self._replicas.held.items() if one.schema)
+        below = self._directory.below.values()
+        return any(key in streams for streams in (self._store.streams, *below, held))
 
     def _publish(self, tables: Mapping[str, Kept]) -> None:
         self.references = {key: Reference(one.entry.name, one.rows) for key, one in tables.items()}

@@ -1,30 +1,37 @@
 """Reference tables: replacing, listing and deleting them."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-import pyarrow as pa
 from fastapi import APIRouter, Query, Request, Response
 
 from narrows.formats.rows.options import DateOrder, DecimalMark, ReadOptions
 from narrows.formats.table_bodies import decode_reference
-from narrows.model.batch import ARROW_TYPES
 from narrows.model.names import fold
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import json_response
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.ingest import Ingest
-from narrows_datastore.references.shelf import Kept
+from narrows_datastore.references.giver import Giver
+from narrows_datastore.references.shelf import SQL_TYPES, Kept
 from narrows_datastore.routes.paths import check_parameters, table_name
 from narrows_datastore.routes.writes import ROWS_BODY
 
-_PARAMETERS = ("hand_down", "text", "number", "decimal", "date_order", "timezone")
-_SQL_TYPES = {arrow: sql for sql, arrow in ARROW_TYPES.items()} | {pa.date32(): "DATE"}
+_PARAMETERS = (
+    "hand_down",
+    "text",
+    "number",
+    "decimal",
+    "date_order",
+    "timezone",
+    "repeated_hour",
+    "skipped_hour",
+)
 
 Columns = Annotated[list[str] | None, Query()]
 
 
-def router(holdings: Holdings, ingest: Ingest) -> APIRouter:
+def router(holdings: Holdings, ingest: Ingest, giver: Giver) -> APIRouter:
     routes = APIRouter(tags=["tables"])
     shelf, max_bytes = holdings.shelf, holdings.store.settings.max_table_bytes
 
@@ -38,6 +45,8 @@ def router(holdings: Holdings, ingest: Ingest) -> APIRouter:
         decimal: DecimalMark | None = None,
         date_order: DateOrder | None = None,
         timezone: str | None = None,
+        repeated_hour: Literal["earlier", "later"] | None = None,
+        skipped_hour: Literal["forward"] | None = None,
     ) -> Response:
         """Replace a small table, durably and all at once. `hand_down` sends it to all below."""
         check_parameters(request, _PARAMETERS)
@@ -48,6 +57,8 @@ def router(holdings: Holdings, ingest: Ingest) -> APIRouter:
             decimal=decimal,
             date_order=date_order,
             timezone=timezone,
+            repeated_hour=repeated_hour,
+            skipped_hour=skipped_hour,
         )
 
         def decode(body: bytes) -> tuple[Kept, list[str]]:
@@ -68,9 +79,13 @@ def router(holdings: Holdings, ingest: Ingest) -> APIRouter:
     @routes.get("/v1/tables", dependencies=needs("read", "write"))
     async def list_tables(request: Request) -> Response:
         """This site's tables, its own and those that were handed down to it."""
-        tables = shelf.tables
-        keys = filter(grant_of(request).covers, sorted(tables))
-        return json_response({"tables": [_described(tables[key]) for key in keys]})
+        listed = []
+        for key, kept in sorted(shelf.tables.items()):
+            if grant_of(request).covers(key):
+                standings = giver.standings(kept.entry.version) if kept.entry.hand_down else []
+                children = [one.model_dump(exclude_defaults=True) for one in standings]
+                listed.append(_described(kept) | {"children": children})
+        return json_response({"tables": listed})
 
     @routes.delete("/v1/tables/{name:path}", status_code=204, dependencies=needs("write"))
     async def delete_table(request: Request, name: str) -> Response:
@@ -86,7 +101,7 @@ def _described(kept: Kept) -> dict[str, Any]:
     return {
         "table": entry.name,
         "rows": len(kept.rows),
-        "columns": [{"name": one.name, "type": _SQL_TYPES[one.type]} for one in kept.rows.schema],
+        "columns": [{"name": one.name, "type": SQL_TYPES[one.type]} for one in kept.rows.schema],
         "bytes": entry.size,
         "version": entry.version,
         "updated_at": entry.updated_at.strftime("%Y-%m-%dT%H:%M:%SZ"),

@@ -47,7 +47,9 @@ class ColumnReader:
     user's word for what it is.
     """
 
+    # The remedies that the sender of a body has.
     TO_KEEP_TEXT = "name it in tags= or send JSON"
+    TO_SETTLE_MARK = "Separate values by commas, with decimal points and no thousands marks."
 
     def __init__(
         self,
@@ -163,7 +165,8 @@ class ColumnReader:
             return
         given, marks = self._options.decimal, self.marks
         if given and (other := marks.get("," if given == "." else ".")):
-            raise other.refuse(f"does not fit --decimal {given!r}.")
+            flag = self._options.remedy(file="--decimal ", body="decimal=")
+            raise other.refuse(f"does not fit {flag}{given!r}.")
         if len(marks) > 1:
             early, late = sorted(marks.values(), key=lambda spot: spot.line)
             raise late.refuse(f"has another decimal mark than {early}. Use one in a column.")
@@ -177,7 +180,7 @@ class ColumnReader:
         if either and not mark:
             remedy = self._options.remedy(
                 file="Give --decimal . or --decimal , to name the decimal mark.",
-                body="Separate values by commas, with decimal points and no thousands marks.",
+                body=self.TO_SETTLE_MARK,
             )
             sign = MARK_NAMES[_EITHER[either[0]]]
             raise self._first[either[0]].refuse(

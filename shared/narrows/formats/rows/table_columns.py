@@ -1,6 +1,7 @@
 """The columns of a reference table. Unlike a stream's fields, they keep codes and hold dates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from narrows.formats.rows.options import DecimalMark, ReadOptions
 from narrows.formats.rows.time_text import ORDERED_FORMS, PLAIN_FORMS
 from narrows.formats.rows.times import TimeReader
 from narrows.formats.rows.values import without_missing
+from narrows.formats.rows.zones import find_zone
 from narrows.model.batch import TIME_TYPE
 from narrows.model.errors import BadInput
 from narrows.model.names import check_name, fold
@@ -44,6 +46,7 @@ def read_columns(
     """`before` has, by folded name, the types of the columns that are left without a value."""
     names = list(dict.fromkeys(name for cells in chunks for name in cells.columns))
     _check_names(names, options)
+    find_zone(options.timezone or "UTC")
     columns = [_Column(name, chunks, options, notes) for name in names]
     marks = {mark for column in columns for mark in column.reader.marks}
     usual = next(iter(marks)) if len(marks) == 1 else None
@@ -110,10 +113,7 @@ class _Column:
             for part in self._parts
         ]
         days_only = all(map(_are_days, (part.array for part in parts)))
-        options = self._options
-        reader = TimeReader(
-            ReadOptions(date_order=options.date_order, is_file=False) if days_only else options
-        )
+        reader = TimeReader(_for_times(self._options, days_only))
         present = [part.present() for part in parts]
         try:
             for values in present:
@@ -122,14 +122,26 @@ class _Column:
             reader.decide()
             return pa.chunked_array(_times(part, reader, days_only) for part in parts)
         except BadInput as error:
-            remedy = f" To keep the column as text, give text={self.name}."
-            if "no other date settles it" in error.detail:
+            flag = self._options.remedy(file=f"--text {show(self.name)}", body=f"text={self.name}")
+            remedy = f" To keep the column as text, give {flag}."
+            if "no other date settles it" in error.detail and not self._options.is_file:
                 remedy = " Or give date_order=dmy, mdy or ymd." + remedy
             raise BadInput(error.detail + remedy, **error.facts) from None
 
 
 class _Reader(ColumnReader):
     TO_KEEP_TEXT = "name it in text="
+    TO_SETTLE_MARK = "Give decimal=. or decimal=, to name the decimal mark."
+
+
+def _for_times(options: ReadOptions, days_only: bool) -> ReadOptions:
+    """`order` and `drop` settle only a row's own time. So they leave a table's to be refused."""
+    return replace(
+        options,
+        timezone=None if days_only else options.timezone,
+        repeated_hour=options.repeated_hour or "order",
+        skipped_hour=options.skipped_hour or "drop",
+    )
 
 
 def _are_days(array: pa.Array) -> bool:
