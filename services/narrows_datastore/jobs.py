@@ -1,5 +1,6 @@
 """What the datastore asks of a query worker. This module must not import DuckDB."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Generic, Literal, TypeAlias, TypeVar
@@ -8,7 +9,8 @@ import pyarrow as pa
 
 from narrows.model.coverage import Ranges
 from narrows.model.errors import BadInput
-from narrows_datastore.fragment import Fragment, SqlType
+from narrows.model.exports import Slicing
+from narrows_datastore.fragment import Fragment
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.tables import Integers
 
@@ -39,7 +41,8 @@ class Table:
     """A stream as SQL sees it: the union of its schemas at every site."""
 
     name: str
-    columns: dict[str, SqlType]
+    columns: Mapping[str, str]
+    """Their SQL types."""
     conflicts: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For a column whose types cannot be reconciled, the sites that have each. It is VARCHAR."""
     tags: tuple[str, ...] = ()
@@ -133,6 +136,16 @@ class MakePlan(Job[Plan]):
     """By folded name."""
     known: tuple[str, ...] = ()
     """Every name that the asker may read, if one that the query has is not among them."""
+
+
+@dataclass(frozen=True)
+class FindSlicing(Job[Slicing | str]):
+    """How a query over one stream can be cut into slices of time, or else why it cannot."""
+
+    sql: str
+    stream: str
+    time_in_a_table: bool
+    """A reference table that it reads has a column named `time` too."""
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,15 @@ from duckdb.sqltypes import DuckDBPyType
 
 from narrows.model.errors import BadInput, NarrowsError, TooCostly
 from narrows.model.names import sql_name, sql_text
+from narrows_datastore.sql.macros import MACROS
 
 Connection = duckdb.DuckDBPyConnection
 
 # DuckDB does not count all that it allocates, so it is given only part of the worker's limit.
 _MEMORY_SHARE = 0.7
+
+PAST_LIMIT = "Past a limit: "
+"""Starts the message with which the planner's own SQL stops a query that makes too many rows."""
 
 _TOO_DEEP = (
     "The query is nested too deeply: the limit is about 80 levels, and each operator in a chain "
@@ -43,6 +47,8 @@ def connect(memory_bytes: int, readable_folder: str | None = None) -> Connection
         "lock_configuration = true",
     ):
         run(db, f"SET GLOBAL {setting}")
+    for macro in MACROS:
+        run(db, f"CREATE MACRO {macro}")
     return db
 
 
@@ -76,6 +82,8 @@ def translated_errors(memory_bytes: int) -> Iterator[None]:
             raise _out_of_memory(memory_bytes) from error
         if isinstance(error, duckdb.SerializationException) and "nesting depth" in message:
             raise BadInput(_TOO_DEEP) from error
+        if message.startswith(past := f"Invalid Input Error: {PAST_LIMIT}"):
+            raise TooCostly(message.removeprefix(past), limit="rows") from error
         if ".parquet" in message and "partitions/" in message:
             raise NarrowsError(f"A partition cannot be read. Restore it. {message}") from error
         raise BadInput(message) from error

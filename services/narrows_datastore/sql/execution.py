@@ -17,8 +17,14 @@ from narrows_datastore.sql.engine import Connection, run, types_of
 from narrows_datastore.sql.novelty import novel
 from narrows_datastore.sql.render import fetch, render
 from narrows_datastore.sql.scan import result_view
-from narrows_datastore.sql.sources import register, rows_sql
-from narrows_datastore.sql.statements import TRACE, empty_result, over_results, over_rows
+from narrows_datastore.sql.sources import register, register_table, rows_sql
+from narrows_datastore.sql.statements import (
+    TRACE,
+    empty_result,
+    over_results,
+    over_rows,
+    stepped_rows,
+)
 
 _SAMPLE_BYTES = 2**20
 
@@ -48,6 +54,8 @@ def appraise(db: Connection, job: Appraise) -> Partial:
 
 
 def run_final(db: Connection, job: RunFinal) -> Rendered:
+    for reference in job.references:
+        register_table(db, reference)
     for number, one in enumerate(job.inputs):
         run(db, f"CREATE TEMP VIEW {result_view(number)} AS {_results(db, one)}")
     return render(db, job.final, job.names, job.format, job.max_bytes)
@@ -60,7 +68,11 @@ def render_rows(db: Connection, job: RenderRows) -> Rendered:
 
 def _results(db: Connection, one: Input, *, traced: bool = False) -> str:
     """The fragment's results from the rows here and from below, not yet merged."""
-    local = over_rows(one.fragment, rows_sql(db, one.fragment, one.sources), traced=traced)
+    if one.fragment.step:
+        rows = stepped_rows(one.fragment, (_results(db, part) for part in one.parts))
+    else:
+        rows = rows_sql(db, one.fragment, one.sources)
+    local = over_rows(one.fragment, rows, traced=traced)
     if not one.payloads:
         return local
     tables = [decode_table(part) if isinstance(part, bytes) else part for part in one.payloads]

@@ -21,12 +21,21 @@ Scope = Mapping[str, _Cte]
 
 
 class Finder:
-    """`open_stream` makes a scan of a table reference that names no CTE.
+    """`open_stream` makes a scan of a table reference that names no CTE, if that is a stream.
 
-    CTEs that are left without any reference are removed from the tree, so nothing ships for them.
+    With `prune`, CTEs that no more than scans refer to are removed from the tree.
     """
 
-    def __init__(self, open_stream: Callable[[Node], Scan], *, inline: bool = False) -> None:
+    def __init__(
+        self,
+        open_stream: Callable[[Node], Scan | None],
+        *,
+        inline: bool = False,
+        prune: bool = True,
+    ) -> None:
+        self.tables: list[Node] = []
+        """The references found so far to what is neither a stream nor a CTE."""
+        self._prune = prune
         self._open_stream = open_stream
         self._inline = inline
 
@@ -49,7 +58,7 @@ class Finder:
             if cte.used and cte.definition:
                 yield from self._inside(cte.definition, cte.scope)
         entries = zip(query["cte_map"]["map"], own, strict=True)
-        query["cte_map"]["map"] = [entry for entry, cte in entries if cte.used]
+        query["cte_map"]["map"] = [entry for entry, cte in entries if cte.used or not self._prune]
 
     def _inside(self, node: Node, scope: Scope) -> Iterator[Scan]:
         for child in children(node):
@@ -62,7 +71,10 @@ class Finder:
             scan.select, scan.path = select, path
             yield scan
         elif table["type"] == "BASE_TABLE":
-            scope[identifier(table["table_name"])].used = True
+            if cte := scope.get(identifier(table["table_name"])):
+                cte.used = True
+            else:
+                self.tables.append(table)
         sides = [side for side in ("left", "right", "source") if side in table]
         for side in sides:
             yield from self._in_table(table[side], scope, select, (*path, table))

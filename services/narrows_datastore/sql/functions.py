@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from narrows_datastore.sql.engine import Connection
+from narrows_datastore.sql.syntax import Node, identifier, is_a
 
 # These reach settings, the catalog, logs or files.
 _FORBIDDEN = frozenset(
@@ -30,6 +31,9 @@ class Functions:
     """One value for each row, from the arguments alone."""
     aggregates: frozenset[str]
     forbidden: frozenset[str]
+
+    def is_aggregate(self, node: Node) -> bool:
+        return is_a(node, "FUNCTION") and identifier(node["function_name"]) in self.aggregates
 
     @classmethod
     def of(cls, db: Connection) -> Self:

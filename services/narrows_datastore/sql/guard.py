@@ -2,18 +2,15 @@
 
 from narrows.model.errors import BadInput
 from narrows.model.names import INTERNAL_PREFIX
-from narrows_datastore.fragment import Fragment
-from narrows_datastore.sql.aggregates import STATES
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.functions import Functions
+from narrows_datastore.sql.listing import check_listing
 from narrows_datastore.sql.syntax import (
     ONE_QUERY,
     Node,
+    children,
     identifier,
     is_a,
     is_query,
-    parse_expression,
-    unparse_expression,
     walk,
 )
 
@@ -51,11 +48,10 @@ def check_query(query: Node, functions: Functions) -> None:
 
 
 def _check_table(table: Node) -> None:
-    if table["type"] not in _TABLES:
-        raise BadInput(
-            "SHOW, DESCRIBE and SUMMARIZE are not supported. GET /v1/streams lists the streams "
-            "and their columns."
-        )
+    if table["type"] == "SHOW_REF":
+        check_listing(table)
+    elif table["type"] not in _TABLES:
+        raise BadInput(f"The query reads a kind of table that is not allowed. {ONE_QUERY}")
     if table["type"] == "TABLE_FUNCTION":
         name = table["function"].get("function_name", "")
         if identifier(name) not in _GENERATORS:
@@ -81,33 +77,9 @@ def is_row_wise(expression: Node, functions: Functions) -> bool:
     return True
 
 
-def checked_fragment(db: Connection, functions: Functions, fragment: Fragment) -> Fragment:
-    """The fragment with each expression parsed, checked and written out again."""
-
-    def checked(sql: str) -> str:
-        expression = parse_expression(db, sql)
-        if not is_row_wise(expression, functions):
-            raise BadInput(f"A fragment may only compute on its columns, unlike {sql[:100]!r}.")
-        return unparse_expression(db, expression)
-
-    for state in fragment.states:
-        if state.kind not in STATES or len(state.arguments) != STATES[state.kind].arity:
-            raise BadInput(f"This site has no partial aggregate {state.kind!r}. Upgrade it.")
-    if any(sort.key >= len(fragment.keys) for sort in fragment.order):
-        raise BadInput("A fragment is ordered by a key that it does not have.")
-    states = [
-        state.model_copy(
-            update={
-                "arguments": tuple(map(checked, state.arguments)),
-                "filter": state.filter and checked(state.filter),
-            }
-        )
-        for state in fragment.states
-    ]
-    return fragment.model_copy(
-        update={
-            "filters": tuple(map(checked, fragment.filters)),
-            "keys": tuple(map(checked, fragment.keys)),
-            "states": tuple(states),
-        }
-    )
+def is_window_call(expression: Node, functions: Functions) -> bool:
+    """Whether it is one window function, over what `is_row_wise`."""
+    if not is_a(expression, "WINDOW") or expression["catalog"] or expression["schema"]:
+        return False
+    allowed = identifier(expression["function_name"]) not in functions.forbidden
+    return allowed and all(is_row_wise(part, functions) for part in children(expression))

@@ -1,45 +1,58 @@
 """Splits a query into fragments for the sites and a final step for the asker."""
 
 import copy
+import difflib
 import logging
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 
 import duckdb
 
 from narrows.model.errors import BadInput
 from narrows.model.names import fold, sql_name
 from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment
-from narrows_datastore.jobs import MakePlan, Plan, Table, Unbound
+from narrows_datastore.jobs import EVERY_TABLE, MakePlan, Plan, Reference, Table, Unbound
 from narrows_datastore.sql import syntax
+from narrows_datastore.sql.derived import Derivations, Derived
 from narrows_datastore.sql.engine import Connection, no_rows, run, types_of
 from narrows_datastore.sql.finder import Finder
+from narrows_datastore.sql.fragments import fragment_of
 from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.guard import check_query
+from narrows_datastore.sql.listing import answer_listings, is_a_list
+from narrows_datastore.sql.rules.asof import push_asof
 from narrows_datastore.sql.rules.clock import fix_clock
 from narrows_datastore.sql.rules.conflicts import check_conflicts
 from narrows_datastore.sql.rules.filters import push_filters
 from narrows_datastore.sql.rules.grouping import push_grouping
+from narrows_datastore.sql.rules.intervals import check_none_left, is_over_intervals, push_intervals
 from narrows_datastore.sql.rules.limit import push_limit, top_rows
 from narrows_datastore.sql.rules.projection import project
-from narrows_datastore.sql.rules.pruning import bounds, skipped_sites
+from narrows_datastore.sql.rules.spellings import respell
+from narrows_datastore.sql.rules.table_keys import push_table_keys
+from narrows_datastore.sql.rules.windows import push_windows
 from narrows_datastore.sql.scan import Scan, references, result_view, stream_columns
-from narrows_datastore.sql.statements import empty_result, over_rows
-from narrows_datastore.sql.syntax import Node, identifier
+from narrows_datastore.sql.sources import register_table
+from narrows_datastore.sql.statements import empty_result, explained
+from narrows_datastore.sql.syntax import Node, identifier, is_a, walk
 
 log = logging.getLogger(__name__)
 
 _EXPLAIN = re.compile(r"(?:\s|--[^\n]*\n|/\*.*?\*/)*+(explain)\b(\s+analy[sz]e\b)?", re.I | re.S)
+_TOO_MANY = f"The query reads streams in over {MAX_FRAGMENTS} ways. Split it."
 
 # How much is pushed down. A level is given up if its final query has other types than the user's.
-_EVERYTHING, _FILTERS, _NOTHING = _LEVELS = range(3)
+_WITH_STEPS, _EVERYTHING, _FILTERS, _NOTHING = _LEVELS = range(4)
 
 
 def find_streams(db: Connection, functions: Functions, sql: str) -> list[str]:
-    """The names that the query reads as streams. Raises BadInput unless it only reads."""
+    """The names that the query reads as streams or tables. Raises BadInput unless it only reads."""
     query = syntax.parse(db, _without_explain(sql))
     check_query(query, functions)
     finder = Finder(lambda node: _scan(db, functions, Table(node["table_name"], {}), node))
-    return [scan.table.name for scan in finder.scans(query)]
+    names = [scan.table.name for scan in finder.scans(query)]
+    return names + [EVERY_TABLE] * any(map(is_a_list, walk(query)))
 
 
 class Planner:
@@ -49,31 +62,32 @@ class Planner:
         self._db = db
         self._functions = functions
         self._job = job
+        self._derivations = Derivations()
 
     def plan(self) -> Plan:
         db, sql = self._db, _without_explain(self._job.sql)
         query = syntax.parse(db, sql)
         check_query(query, self._functions)
-        scans = list(Finder(self._open).scans(query))
-        for scan in scans:
-            check_conflicts(scan)
-        for name, table in {identifier(s.node["table_name"]): s.table for s in scans}.items():
-            run(db, f"CREATE TEMP VIEW {sql_name(name)} AS {no_rows(table.columns)}")
-        try:
-            original = db.sql(sql)
-        except duckdb.ProgrammingError as error:
-            raise Unbound(str(error)) from error
+        scans = self._declare(query)
         fix_clock(db, query, self._job.now, {name for scan in scans for name in scan.columns})
+        changed = respell(db, self._functions, query, self._job.now)
+        changed |= answer_listings(db, query, self._job, self._described)
+        for scan in Finder(self._open).scans(query):
+            check_conflicts(scan)
+        original = self._bound(syntax.unparse(db, query) if changed else sql)
 
         for level in _LEVELS:
             try:
-                fragments, final = self._split(copy.deepcopy(query), level)
+                if not (split := self._split(copy.deepcopy(query), level)):
+                    continue
+                fragments, final, tables = split
                 if types_of(db, final) == list(original.types):
-                    shown = tuple(over_rows(one, sql_name(one.stream)) for one in fragments)
-                    explained = None if sql == self._job.sql else shown
-                    return Plan(fragments, final, tuple(original.columns), explained)
+                    shown = None if sql == self._job.sql else tuple(map(explained, fragments))
+                    return Plan(fragments, final, tuple(original.columns), shown, tables)
             except (duckdb.ProgrammingError, duckdb.NotSupportedError) as error:
                 log.debug("Pushing down less: %s", error)
+                if level == _NOTHING and self._derivations.tables:
+                    raise
             except duckdb.SerializationException:  # Rewriting can make a tree too deep.
                 if level == _NOTHING:
                     raise
@@ -85,50 +99,95 @@ class Planner:
                 )
         raise BadInput("DuckDB cannot write this query out again as it read it. Rephrase it.")
 
-    def _open(self, node: Node) -> Scan:
-        name = node["table_name"]
-        if (table := self._job.tables.get(fold(name))) is None:
-            raise Unbound(f"There is no stream {name!r}. GET /v1/streams lists them.", stream=name)
-        return _scan(self._db, self._functions, table, node)
+    def _declare(self, query: Node) -> list[Scan]:
+        """Let DuckDB bind what the query reads: streams without their rows, and tables with."""
+        finder = Finder(self._open)
+        scans = list(finder.scans(query))
+        for name, table in {identifier(s.node["table_name"]): s.table for s in scans}.items():
+            run(self._db, f"CREATE TEMP VIEW {sql_name(name)} AS {no_rows(table.columns)}")
+        for name in _names(finder.tables):
+            register_table(self._db, Reference(name, self._job.references[fold(name)].rows))
+        return scans
 
-    def _split(self, query: Node, level: int) -> tuple[tuple[Fragment, ...], str]:
-        scans = list(Finder(self._open, inline=level == _EVERYTHING).scans(query))
+    def _bound(self, sql: str) -> duckdb.DuckDBPyRelation:
+        try:
+            return self._db.sql(sql)
+        except duckdb.ProgrammingError as error:
+            # Only in the user's own SQL is the line that it points to of any use.
+            own = sql == _without_explain(self._job.sql)
+            raise Unbound(str(error) if own else str(error).partition("\n\nLINE ")[0]) from error
+
+    def _described(self, query: Node) -> list[tuple[str, str]]:
+        bound = self._bound(syntax.unparse(self._db, query))
+        return list(zip(bound.columns, map(str, bound.types), strict=True))
+
+    def _open(self, node: Node) -> Scan | None:
+        name, job = node["table_name"], self._job
+        table = self._derivations.tables.get(name) or job.tables.get(key := fold(name))
+        if table is None and key not in job.references:
+            nearest = difflib.get_close_matches(key, job.known, 1)
+            hint = f"Did you mean {nearest[0]!r}?" if nearest else "SHOW TABLES lists them."
+            raise Unbound(f"There is no stream or table {name!r}. {hint}", stream=name)
+        if table and fold(name) in job.references:
+            raise BadInput(
+                f"{name!r} is both a reference table here and a stream below. Put the table under "
+                "another name, and delete this one."
+            )
+        return _scan(self._db, self._functions, table, node) if table else None
+
+    def _derive(self, query: Node, level: int) -> bool:
+        """Replace streams with derived tables, inside out. Says if any was a matter of choice."""
+        self._derivations, chosen = Derivations(), False
+        while len(self._derivations.tables) <= MAX_FRAGMENTS:
+            scans = list(Finder(self._open, inline=True, prune=False).scans(query))
+            if level == _WITH_STEPS and self._choose_a_step(scans):
+                chosen = True
+            elif not any(
+                push_intervals(s, self._derivations) for s in scans if _is_alone(s, scans)
+            ):
+                return chosen
+        raise BadInput(_TOO_MANY)
+
+    def _choose_a_step(self, scans: Sequence[Scan]) -> bool:
+        return any(push_asof(a, b, self._derivations) for a, b in pairwise(scans)) or any(
+            push_windows(scan, self._derivations) for scan in scans
+        )
+
+    def _split(
+        self, query: Node, level: int
+    ) -> tuple[tuple[Fragment, ...], str, tuple[str, ...]] | None:
+        """The fragments, the final query and its tables, unless the next level does as much."""
+        stepped = any(map(_may_need_a_step, walk(query))) and self._derive(query, level)
+        if level == _WITH_STEPS and not stepped:
+            return None
+        finder = Finder(self._open, inline=level <= _EVERYTHING)
+        scans = list(finder.scans(query))
+        check_none_left(query)
         if level != _NOTHING:
             push_filters(scans)
         for scan in scans:
             if level == _NOTHING:
                 scan.select = None
-            top = top_rows(scan) if level == _EVERYTHING else None
-            if not (level == _EVERYTHING and push_grouping(scan)):
+            if level > _EVERYTHING:
+                project(scan)
+                continue
+            top = top_rows(scan)
+            if not push_grouping(scan, is_alone=_is_alone(scan, scans)):
                 project(scan)
             if top:
                 push_limit(scan, *top)
+            push_table_keys(scan, finder.tables, len(self._job.sites))
 
         fragments: list[Fragment] = []
         for scan in scans:
-            if (fragment := self._fragment(scan)) not in fragments:
+            if (fragment := fragment_of(scan, self._job.sites)) not in fragments:
                 view = result_view(len(fragments))
                 run(self._db, f"CREATE OR REPLACE TEMP VIEW {view} AS {empty_result(fragment)}")
                 fragments.append(fragment)
             self._read_result(scan, fragments.index(fragment))
-        if len(fragments) > MAX_FRAGMENTS:
-            raise BadInput(f"The query reads streams in over {MAX_FRAGMENTS} ways. Split it.")
-        return tuple(fragments), syntax.unparse(self._db, query)
-
-    def _fragment(self, scan: Scan) -> Fragment:
-        filters = tuple(map(scan.sql, scan.filters))
-        return Fragment(
-            stream=scan.table.name,
-            columns={name: kind for name, kind in scan.table.columns.items() if name in scan.reads},
-            filters=filters,
-            keys=tuple(scan.keys or ([] if scan.states else ["true"])),
-            grouped=scan.grouped,
-            states=tuple(scan.states),
-            order=tuple(scan.order),
-            limit=scan.limit,
-            bounds=bounds(scan),
-            skip=skipped_sites(scan, self._job.sites),
-        )
+        if sum(len(one.scans) + bool(one.step) for one in fragments) > MAX_FRAGMENTS:
+            raise BadInput(_TOO_MANY)
+        return tuple(fragments), syntax.unparse(self._db, query), _names(finder.tables)
 
     def _read_result(self, scan: Scan, number: int) -> None:
         """Put the fragment's result where the stream was."""
@@ -141,8 +200,20 @@ class Planner:
 
 
 def _scan(db: Connection, functions: Functions, table: Table, node: Node) -> Scan:
-    alias = node["alias"] or node["table_name"]
-    return Scan(db, functions, table, node, alias, stream_columns(table))
+    columns = table.visible if isinstance(table, Derived) else stream_columns(table)
+    return Scan(db, functions, table, node, node["alias"] or node["table_name"], columns)
+
+
+def _is_alone(scan: Scan, scans: Sequence[Scan]) -> bool:
+    return not any(other is not scan and other.select is scan.select for other in scans)
+
+
+def _names(tables: Sequence[Node]) -> tuple[str, ...]:
+    return tuple(sorted({identifier(table["table_name"]) for table in tables}))
+
+
+def _may_need_a_step(node: Node) -> bool:
+    return is_a(node, "WINDOW") or node.get("ref_type") == "ASOF" or is_over_intervals(node)
 
 
 def _without_explain(sql: str) -> str:

@@ -1,8 +1,9 @@
 """One place where a query reads a stream, and what the rules have decided to do there."""
 
 import copy
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
@@ -14,7 +15,7 @@ from narrows_datastore.sql import syntax
 from narrows_datastore.sql.engine import Connection, no_rows, types_of
 from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.guard import is_row_wise
-from narrows_datastore.sql.syntax import Node, identifier, is_a, walk
+from narrows_datastore.sql.syntax import Node, identifier, is_a, is_call, is_query, walk
 
 # Types that come back from Arrow as they went in.
 _PORTABLE = {
@@ -38,6 +39,8 @@ class Scan:
     """The query whose FROM clause it is in."""
     path: tuple[Node, ...] = ()
     """The joins and pivots between that query and `node`, outermost first."""
+    shared: frozenset[str] = frozenset()
+    """Those of `columns` that a name without a qualifier is not taken to mean."""
 
     filters: list[Node] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
@@ -70,14 +73,24 @@ class Scan:
     def column_of(self, reference: Node) -> str | None:
         """The key in `columns` that a column reference names, if any."""
         *qualifiers, name = map(identifier, reference["column_names"])
-        return (
-            name if name in self.columns and qualifiers in ([], [identifier(self.alias)]) else None
-        )
+        is_ours = qualifiers == [identifier(self.alias)] or not (qualifiers or name in self.shared)
+        return name if is_ours and name in self.columns else None
 
     def pushed(self, expression: Node) -> Node | None:
         """`expression` over the stream's own columns, or None if a site cannot compute it."""
-        if not is_row_wise(expression, self.functions):
-            return None
+        row_wise = is_row_wise(expression, self.functions)
+        return self.over_own_columns(expression) if row_wise else None
+
+    def pushed_parts(self, node: Node) -> Iterator[Node]:
+        """The largest parts of an expression that read the stream and that a site can compute."""
+        if "class" in node and (pushed := self.pushed(node)):
+            yield from [pushed] if references(pushed) else []
+        elif not is_query(node):
+            for child in syntax.children(node):
+                yield from self.pushed_parts(child)
+
+    def over_own_columns(self, expression: Node) -> Node | None:
+        """`expression` over the stream's own columns, or None if it reads any other."""
         expression = {**copy.deepcopy(expression), "alias": ""}
         for reference in references(expression):
             if (name := self.column_of(reference)) is None:
@@ -99,7 +112,7 @@ class Scan:
 
     def sql(self, pushed: Node) -> str:
         """The text of a pushed expression. Its columns will be read."""
-        self.reads.update(_columns_read(pushed))
+        self.reads.update(columns_read(pushed))
         return syntax.unparse_expression(self.db, pushed)
 
     def key(self, pushed: Node) -> int:
@@ -135,16 +148,21 @@ class Scan:
         if is_a(pushed, "COLUMN_REF"):
             return True
         try:
-            (kind,) = self.types(
-                [syntax.unparse_expression(self.db, pushed)], _columns_read(pushed)
-            )
+            (kind,) = self._types_of([pushed])
         except duckdb.ProgrammingError:
             return False
+        if kind.id == "interval":  # Arrow holds only 292 years of hours, but this is in days.
+            parts = syntax.arguments(pushed) if is_call(pushed, "-") else []
+            return len(parts) == 2 and all(t.id.startswith("time") for t in self._types_of(parts))
         # Arrow holds 38 of a HUGEINT's 39 digits: enough for a stream's integers and their sums.
         return is_portable(kind) and kind.id != "hugeint"
 
+    def _types_of(self, pushed: list[Node]) -> list[DuckDBPyType]:
+        texts = [syntax.unparse_expression(self.db, one) for one in pushed]
+        return self.types(texts, {name for one in pushed for name in columns_read(one)})
 
-def _columns_read(pushed: Node) -> set[str]:
+
+def columns_read(pushed: Node) -> set[str]:
     return {reference["column_names"][0] for reference in references(pushed)}
 
 
@@ -152,7 +170,7 @@ def stream_columns(table: Table) -> dict[str, Node]:
     return {identifier(name): {**syntax.column(name), "alias": name} for name in table.columns}
 
 
-def references(expression: Node | list[Node]) -> list[Node]:
+def references(expression: Node | list[Any]) -> list[Node]:
     return [node for node in walk(expression) if is_a(node, "COLUMN_REF")]
 
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from narrows.model.names import NANOS, SEQ, SITE, fold, sql_name, sql_text
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.jobs import FileSource, RowSource
-from narrows_datastore.sql.engine import Connection, no_rows
+from narrows_datastore.jobs import FileSource, Reference, RowSource
+from narrows_datastore.sql.engine import Connection, no_rows, run
 from narrows_datastore.sql.statements import PIECE
 from narrows_datastore.storage.partition import PARTITIONS
 
@@ -21,6 +21,13 @@ def register(db: Connection, table: pa.Table) -> str:
     name = f"__narrows_rows_{next(_registered)}"
     db.register(name, table.rename_columns(_positional(table.num_columns)))
     return name
+
+
+def register_table(db: Connection, reference: Reference) -> None:
+    """Make it readable under its own name and those of its columns."""
+    names = ", ".join(map(sql_name, reference.rows.column_names))
+    rows = register(db, reference.rows)
+    run(db, f"CREATE OR REPLACE TEMP VIEW {sql_name(reference.name)}({names}) AS FROM {rows}")
 
 
 def rows_sql(db: Connection, fragment: Fragment, sources: Sequence[FileSource | RowSource]) -> str:

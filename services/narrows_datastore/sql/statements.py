@@ -1,10 +1,14 @@
 """The SQL that runs a fragment over rows, and the SQL that merges its results."""
 
+from collections.abc import Iterator
+
+from narrows.model.names import sql_name
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import UNCHARGED
 from narrows_datastore.sql.aggregates import merge_sql, partial_sql
 from narrows_datastore.sql.engine import no_rows
 from narrows_datastore.sql.scan import key_column, state_column
+from narrows_datastore.sql.step_sql import step_sql, step_text
 
 PIECE = "__narrows_piece"
 TRACE = ["first_piece", "last_piece"]
@@ -20,8 +24,8 @@ def over_rows(fragment: Fragment, rows: str, *, traced: bool = False) -> str:
     items = _named(fragment, [*fragment.keys, *map(partial_sql, fragment.states)])
     if traced:
         items += _trace(fragment, [f"nullif({PIECE}, {UNCHARGED})"] * 2)
-    where = " WHERE " + " AND ".join(fragment.filters) if fragment.filters else ""
-    return f"SELECT {', '.join(items)} FROM {rows}{where}{_tail(fragment, sort_groups=traced)}"
+    tail = _tail(fragment, sort_groups=traced)
+    return f"SELECT {', '.join(items)} FROM {rows}{_where(fragment)}{tail}"
 
 
 def over_results(fragment: Fragment, results: str) -> str:
@@ -32,8 +36,39 @@ def over_results(fragment: Fragment, results: str) -> str:
     return f"SELECT {items} FROM ({results}){_tail(fragment, sort_groups=True)}"
 
 
+def stepped_rows(fragment: Fragment, scanned: Iterator[str]) -> str:
+    """A subquery with the rows of its step. `scanned` has the result of each of its scans."""
+    assert fragment.step is not None
+    rows = step_sql(fragment.step, [_input_rows(one, scanned) for one in fragment.inputs])
+    return f"(SELECT *, {UNCHARGED} AS {PIECE} FROM ({rows}))"
+
+
+def _input_rows(fragment: Fragment, scanned: Iterator[str]) -> str:
+    if fragment.step is None:
+        return f"FROM ({next(scanned)}) t({', '.join(map(sql_name, fragment.columns))})"
+    return f"SELECT * EXCLUDE ({PIECE}) FROM {stepped_rows(fragment, scanned)}{_where(fragment)}"
+
+
 def empty_result(fragment: Fragment) -> str:
+    if fragment.step:
+        return over_rows(fragment, stepped_rows(fragment, map(empty_result, fragment.scans)))
     return over_rows(fragment, f"({no_rows(fragment.columns)})")
+
+
+def explained(fragment: Fragment) -> str:
+    """For people to read."""
+    return over_rows(fragment, _explained_rows(fragment))
+
+
+def _explained_rows(fragment: Fragment) -> str:
+    if fragment.step is None:
+        return sql_name(fragment.stream)
+    inputs = [f"FROM {_explained_rows(one)}{_where(one)}" for one in fragment.inputs]
+    return f"({step_text(fragment.step, inputs)})"
+
+
+def _where(fragment: Fragment) -> str:
+    return " WHERE " + " AND ".join(fragment.filters) if fragment.filters else ""
 
 
 def _named(fragment: Fragment, expressions: list[str]) -> list[str]:

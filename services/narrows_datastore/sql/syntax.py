@@ -109,6 +109,10 @@ def become(node: Node, other: Node) -> None:
     node.update(other)
 
 
+def rewrite(db: Connection, node: Node, sql: str) -> None:
+    become(node, parse_expression(db, sql))
+
+
 def bare_name(node: Node) -> str | None:
     """The identifier, if `node` is an unqualified name."""
     if is_a(node, "COLUMN_REF") and len(node["column_names"]) == 1:
@@ -125,6 +129,45 @@ def integer(node: Node | None) -> int | None:
 
 def arguments(call: Node) -> list[Node]:
     return [argument["expression"] for argument in call["arguments"]]
+
+
+def is_call(node: Node, *names: str) -> bool:
+    return is_a(node, "FUNCTION") and identifier(node["function_name"]) in names
+
+
+def named_arguments(call: Node) -> tuple[list[Node], dict[str, Node]]:
+    """Those given by position, and those given by name."""
+    given = [(identifier(one["name"]), one["expression"]) for one in call["arguments"]]
+    return [node for name, node in given if not name], {name: node for name, node in given if name}
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Whether two expressions differ only in aliases, case, or a qualifier that one lacks."""
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(is_same, a, b))
+    if not (isinstance(a, dict) and isinstance(b, dict)):
+        return bool(a == b)
+    if is_a(a, "COLUMN_REF") and is_a(b, "COLUMN_REF"):
+        names = zip(a["column_names"][::-1], b["column_names"][::-1], strict=False)
+        return all(identifier(x) == identifier(y) for x, y in names)
+    if is_a(a, "FUNCTION") and is_call(b, identifier(a["function_name"])):
+        a = {**a, "function_name": b["function_name"], "qualified_name": b["qualified_name"]}
+    return a.keys() == b.keys() and all(is_same(a[key], b[key]) for key in a if key != "alias")
+
+
+def outputs(query: Node) -> list[Node]:
+    """The select list, and then the clauses that are evaluated after grouping."""
+    clauses = (*query["select_list"], query["having"], query["qualify"], *query["modifiers"])
+    return [clause for clause in clauses if clause]
+
+
+def keep_names(db: Connection, query: Node, changes: Callable[[Node], object]) -> None:
+    """An item without an alias is named by its text. Fix that, where a part of it will change."""
+    for item in query.get("select_list", ()):
+        named = item["alias"] or any(is_a(node, "STAR") for node in walk(item, is_query))
+        if not named and any(map(changes, walk(item))):
+            plain = is_a(item, "COLUMN_REF")
+            item["alias"] = item["column_names"][-1] if plain else unparse_expression(db, item)
 
 
 def conjuncts(condition: Node | None) -> list[Node]:

@@ -17,11 +17,12 @@ import psutil
 
 from narrows.model.errors import NarrowsError
 from narrows_datastore import jobs
+from narrows_datastore.sql.admission import checked_fragment
 from narrows_datastore.sql.engine import connect, translated_errors
 from narrows_datastore.sql.execution import appraise, render_rows, run_final, run_fragment
 from narrows_datastore.sql.functions import Functions
-from narrows_datastore.sql.guard import checked_fragment
 from narrows_datastore.sql.planner import Planner, find_streams
+from narrows_datastore.sql.slicing import find_slicing
 from narrows_datastore.storage.partition import PARTITIONS
 
 # DuckDB parses expressions 1,000 deep, and each level takes several frames here. It writes out
@@ -46,6 +47,8 @@ class Worker:
                     return find_streams(db, self._functions, job.sql)
                 case jobs.MakePlan():
                     return Planner(db, self._functions, job).plan()
+                case jobs.FindSlicing():
+                    return find_slicing(db, self._functions, job)
                 case jobs.CheckFragments():
                     return [checked_fragment(db, self._functions, one) for one in job.fragments]
                 case jobs.RunFragment():

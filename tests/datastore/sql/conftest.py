@@ -1,6 +1,7 @@
 """Planning and running queries as a fleet would, in this process and without links."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -31,6 +32,10 @@ class Sites:
         self.store = Store(folder, Settings(site="cloud", data=folder))
         self.worker = Worker(2**30)
         self.shipped_rows = self.files_read = 0
+        self.references = {}
+
+    def put_table(self, name, rows):
+        self.references[fold(name)] = jobs.Reference(name, rows)
 
     def write(self, site, stream, table, *, tags=(), seal=False):
         batch = Batch(f"{site}/{stream}", table, tags)
@@ -40,15 +45,17 @@ class Sites:
             Sealer(self.store).flush(fold(batch.stream))
 
     def plan(self, sql):
-        tables = {}
-        for name in self.worker.do(jobs.FindStreams(sql)):
+        tables, names = {}, self.worker.do(jobs.FindStreams(sql))
+        streams = sorted({key.partition("/")[2] for key in self.store.streams})
+        for name in streams if jobs.EVERY_TABLE in names else names:
             below = {
                 site: {"s": View(site, self._own(site, name), {}, {}).schemas("s")}
                 for site in SITES
             }
             if table := View("", {}, below, {}).table("s"):
-                tables[fold(name)] = jobs.Table(name, table.columns, table.conflicts)
-        return self.worker.do(jobs.MakePlan(sql, datetime.now(UTC), tables, tuple(SITES)))
+                tables[fold(name)] = replace(table, name=name)
+        known, now = (*streams, *self.references), datetime.now(UTC)
+        return self.worker.do(jobs.MakePlan(sql, now, tables, tuple(SITES), self.references, known))
 
     def render(self, sql, form):
         plan, self.shipped_rows, self.files_read = self.plan(sql), 0, 0
@@ -56,11 +63,13 @@ class Sites:
         inputs = []
         for fragment in checked:
             # plant-b answers through plant-a, which merges the two results.
-            b = self._payloads(jobs.Input(fragment, self._sources(fragment, "plant-b")))
-            a = self._payloads(jobs.Input(fragment, self._sources(fragment, "plant-a"), b))
+            b = self._payloads(self._input(fragment, "plant-b"))
+            a = self._payloads(replace(self._input(fragment, "plant-a"), payloads=b))
             self.shipped_rows += sum(len(decode_table(payload)) for payload in a)
-            inputs.append(jobs.Input(fragment, self._sources(fragment, "cloud"), a))
-        return self.worker.do(jobs.RunFinal(plan.final, plan.names, tuple(inputs), form, MAX_BYTES))
+            inputs.append(replace(self._input(fragment, "cloud"), payloads=a))
+        tables = tuple(replace(self.references[fold(n)], name=n) for n in plan.references)
+        job = jobs.RunFinal(plan.final, plan.names, tuple(inputs), form, MAX_BYTES, tables)
+        return self.worker.do(job)
 
     def query(self, sql):
         rendered = self.render(sql, "json")
@@ -75,6 +84,11 @@ class Sites:
     def _own(self, site, name):
         stream = self.store.streams.get(fold(f"{site}/{name}"))
         return {"s": stream} if stream else {}
+
+    def _input(self, fragment, site):
+        if fragment.step:
+            return jobs.Input(fragment, parts=tuple(self._input(s, site) for s in fragment.scans))
+        return jobs.Input(fragment, self._sources(fragment, site))
 
     def _sources(self, fragment, site):
         if not (stream := self._own(site, fragment.stream).get("s")):

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from narrows_datastore.sql import syntax
 from narrows_datastore.sql.engine import Connection
-from narrows_datastore.sql.syntax import Node, identifier, is_a, is_query, walk
+from narrows_datastore.sql.syntax import Node, identifier, is_a, walk
 
 _CALLS = {
     ("now", 0): "{now}",
@@ -31,17 +31,14 @@ def fix_clock(db: Connection, query: Node, now: datetime, columns: Collection[st
     """A column or an alias that is named like one of the keywords hides it, and is left alone."""
     nodes = list(walk(query))
     hidden = {identifier(name) for node in nodes for name in _names_given(node)} | set(columns)
-    # An item without an alias is named by its text, which is about to change.
-    for item in (item for node in nodes for item in node.get("select_list", ())):
-        named = item["alias"] or any(is_a(node, "STAR") for node in walk(item, is_query))
-        if not named and any(_template(node, hidden) for node in walk(item)):
-            item["alias"] = syntax.unparse_expression(db, item)
+    for node in nodes:
+        syntax.keep_names(db, node, lambda part: _template(part, hidden))
     literal = f"CAST('{now.isoformat()}' AS TIMESTAMPTZ)"
     for node in reversed(nodes):
         if template := _template(node, hidden):
             given = syntax.arguments(node) if is_a(node, "FUNCTION") else []
             texts = [syntax.unparse_expression(db, argument) for argument in given]
-            syntax.become(node, syntax.parse_expression(db, template.format(*texts, now=literal)))
+            syntax.rewrite(db, node, template.format(*texts, now=literal))
 
 
 def _template(node: Node, hidden: Collection[str]) -> str | None:

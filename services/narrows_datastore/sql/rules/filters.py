@@ -71,12 +71,15 @@ def _take(scan: Scan, condition: Node | None, joins: Sequence[Node]) -> Node | N
     kept = []
     for part in conjuncts(condition):
         names = {name for r in references(part) if (name := syntax.bare_name(r))}
-        plain = _any_as_in(scan, scan.without_aliases(part))
-        if not _may_mean_another(scan, names, joins) and (pushed := scan.pushed(plain)):
+        if not _may_mean_another(scan, names, joins) and (pushed := pushed_condition(scan, part)):
             scan.filters.append(pushed)
         else:
             kept.append(part)
     return conjunction(kept)
+
+
+def pushed_condition(scan: Scan, part: Node) -> Node | None:
+    return scan.pushed(_any_as_in(scan, scan.without_aliases(part)))
 
 
 def _any_as_in(scan: Scan, part: Node) -> Node:
@@ -118,7 +121,7 @@ def _copy_across(source: Scan, target: Scan) -> None:
     if join is not source.path[-1] or not _may_filter(join, side, _MATCHED):
         return
     equal = {}
-    for ours, theirs in _equal_columns(join, source, target):
+    for ours, theirs in equal_columns(join, source, target):
         a, b = source.columns[ours], target.columns[theirs]
         if is_a(a, "COLUMN_REF") and is_a(b, "COLUMN_REF"):
             (a_name,), (b_name,) = a["column_names"], b["column_names"]
@@ -151,7 +154,7 @@ def _cannot_fail(scan: Scan, condition: Node) -> bool:
     return bool(condition["type"] == "OPERATOR_TRY")
 
 
-def _equal_columns(join: Node, source: Scan, target: Scan) -> Iterator[tuple[str, str]]:
+def equal_columns(join: Node, source: Scan, target: Scan) -> Iterator[tuple[str, str]]:
     for name in map(identifier, join["using_columns"]):
         yield name, name
     for part in conjuncts(join["condition"]):

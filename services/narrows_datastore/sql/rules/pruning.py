@@ -45,6 +45,16 @@ def skipped_sites(scan: Scan, sites: Sequence[str]) -> tuple[str, ...]:
     return tuple(site for site in sites if site not in kept)
 
 
+def only_site(filters: Sequence[Node]) -> str | None:
+    """The site that one of the filters confines the rows to."""
+    for condition in (one for one in filters if one["type"] == "COMPARE_EQUAL"):
+        for subject, (name,), _, _ in comparisons(condition):
+            is_text = is_a(name, "CONSTANT") and name["literal"]["kind"] == "STRING"
+            if is_text and subject.get("column_names") == [SITE]:
+                return str(name["literal"]["text"])
+    return None
+
+
 def bounds(scan: Scan) -> tuple[Bound, ...]:
     found = []
     for condition in scan.filters:

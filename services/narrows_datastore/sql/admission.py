@@ -1,0 +1,87 @@
+"""Checks another site's fragments: they may only compute on their streams' columns."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import assert_never
+
+from narrows.model.errors import BadInput
+from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment, State
+from narrows_datastore.sql.aggregates import STATES
+from narrows_datastore.sql.engine import Connection
+from narrows_datastore.sql.functions import Functions
+from narrows_datastore.sql.guard import is_row_wise, is_window_call
+from narrows_datastore.sql.syntax import Node, parse_expression, unparse_expression
+from narrows_datastore.steps import AsOf, Intervals, Step, Windows
+
+
+def checked_fragment(db: Connection, functions: Functions, fragment: Fragment) -> Fragment:
+    """The fragment with each expression parsed, checked and written out again."""
+    if len(fragment.scans) > MAX_FRAGMENTS:
+        raise BadInput(f"A fragment reads streams in over {MAX_FRAGMENTS} ways.")
+    return _Check(db, functions).fragment(fragment)
+
+
+@dataclass
+class _Check:
+    db: Connection
+    functions: Functions
+
+    def fragment(self, fragment: Fragment) -> Fragment:
+        step = fragment.step
+        if any(sort.key >= len(fragment.keys) for sort in fragment.order):
+            raise BadInput("A fragment is ordered by a key that it does not have.")
+        if len(fragment.inputs) != (2 if isinstance(step, AsOf) else 1 if step else 0):
+            raise BadInput("A fragment's inputs do not fit its step.")
+        if any(
+            one.keys
+            or one.states
+            or one.grouped
+            or one.limit is not None
+            or one.latest_by is not None
+            for one in fragment.inputs
+        ):
+            raise BadInput("A fragment's inputs may only filter rows.")
+        return fragment.model_copy(
+            update={
+                "filters": self._all(fragment.filters),
+                "keys": self._all(fragment.keys),
+                "states": tuple(map(self._state, fragment.states)),
+                "step": step and self._step(step),
+                "inputs": tuple(map(self.fragment, fragment.inputs)),
+            }
+        )
+
+    def _state(self, state: State) -> State:
+        if state.kind not in STATES or len(state.arguments) != STATES[state.kind].arity:
+            raise BadInput(f"This site has no partial aggregate {state.kind!r}. Upgrade it.")
+        condition = state.filter and self._one(state.filter)
+        return State(kind=state.kind, arguments=self._all(state.arguments), filter=condition)
+
+    def _step(self, step: Step) -> Step:
+        match step:
+            case Windows():
+                calls = {name: self._one(sql, is_window_call) for name, sql in step.calls.items()}
+                return step.model_copy(update={"calls": calls})
+            case AsOf():
+                return step.model_copy(update={"condition": self._one(step.condition)})
+            case Intervals():
+                texts = {key: self._all(getattr(step, key)) for key in ("series", "ties", "within")}
+                measures = (
+                    m.model_copy(update={"value": self._one(m.value)}) for m in step.measures
+                )
+                cuts = (
+                    cut.model_copy(update={"bucket": self._one(cut.bucket)}) for cut in step.cuts
+                )
+                return step.model_copy(
+                    update={**texts, "measures": tuple(measures), "cuts": tuple(cuts)}
+                )
+        assert_never(step)
+
+    def _all(self, texts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(map(self._one, texts))
+
+    def _one(self, sql: str, admits: Callable[[Node, Functions], bool] = is_row_wise) -> str:
+        expression = parse_expression(self.db, sql)
+        if not admits(expression, self.functions):
+            raise BadInput(f"A fragment may only compute on its columns, unlike {sql[:100]!r}.")
+        return unparse_expression(self.db, expression)
