@@ -13,10 +13,15 @@ from narrows.formats.rows.options import RepeatedHour, SkippedHour
 from narrows.model.errors import BadInput, NarrowsError, Unauthorized
 
 if TYPE_CHECKING:
-    from narrows.importer import Import
+    from narrows.importer import Import, ImportOptions
+    from narrows.importer.site import Site
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _FORMATS = ("csv", "tsv", "json", "ndjson", "parquet", "xlsx", "line-protocol")
+_FOR_STREAMS = (
+    *("stream", "identity", "tags", "tag_columns", "file_tag", "as_new", "last_line"),
+    *("time_columns", "time_format", "precision", "arrival_time", "closing_midnight"),
+)
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -59,6 +64,12 @@ def _choice(name: str, choices: Iterable[str], help: str) -> _Decorator:
 @shared.token
 @shared.ca
 @_one("--stream", metavar="NAME", help="Default: the file's name, or each line's measurement.")
+@_one("--table", metavar="NAME", help="Replace this reference table with the file.")
+@click.option(
+    "--hand-down/--no-hand-down",
+    default=None,
+    help="Send the table to every site below. Default: as before, or not.",
+)
 @click.option("--dry-run", is_flag=True, help="Check and preview the files. Needs no site.")
 @_many("--time", "time_columns", metavar="COLUMN", help="The time column, or DATE,CLOCK.")
 @_one("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', or excel for day counts.")
@@ -110,6 +121,8 @@ def command(
     token: str | None,
     ca: str | None,
     dry_run: bool,
+    table: str | None,
+    hand_down: bool | None,
     columns: str | None,
     skip_lines: tuple[int, ...],
     **flags: Any,
@@ -117,7 +130,7 @@ def command(
     """Import CSV, TSV, JSON, NDJSON, Parquet, xlsx or line protocol, gzipped or not.
 
     A file is checked in full before any of it is written. Importing it again adds only the rows
-    that it has gained.
+    that it has gained. With --table, it replaces a reference table instead.
     """
     from narrows.client import Client
     from narrows.importer import Import, ImportOptions
@@ -125,6 +138,7 @@ def command(
     from narrows.importer.site import Site
     from narrows.model.names import printable
 
+    _check_flags(len(files), table, hand_down, flags)
     names = tuple(name.strip() for name in columns.split(",")) if columns else ()
     options = ImportOptions(column_names=names, skip_lines=frozenset(skip_lines), **flags)
     refused = 0
@@ -135,6 +149,9 @@ def command(
             site = None if dry_run else Site(client)
             _say([f"{name}:"], indent="")
             try:
+                if table is not None:
+                    _replace_table(path, options, site, table, hand_down)
+                    continue
                 with (
                     _progress_bar() as progress,
                     closing(Import(path, options, site, progress, claims)) as file,
@@ -147,6 +164,48 @@ def command(
                 refused += 1
     if refused:
         raise BadInput(f"{refused} of {len(files)} files were refused. See the errors above.")
+
+
+def _check_flags(
+    files: int, table: str | None, hand_down: bool | None, flags: dict[str, Any]
+) -> None:
+    if table is None:
+        if hand_down is not None:
+            raise click.UsageError("Only a reference table is handed down. Give --table NAME.")
+        return
+    if files > 1:
+        raise click.UsageError("--table replaces the table with one file. Name only one.")
+    for option in click.get_current_context().command.params:
+        given = flags.get(option.name or "")
+        by_row = (option.name, given) in (("repeated_hour", "order"), ("skipped_hour", "drop"))
+        if by_row or (given and option.name in _FOR_STREAMS):
+            raise click.UsageError(
+                f"{option.opts[0]}{f' {given}' * by_row} is for streams. A table has no time or "
+                "tags of its own, and is replaced whole. Leave it out, or leave out --table."
+            )
+
+
+def _replace_table(
+    path: Path, options: "ImportOptions", site: "Site | None", name: str, hand_down: bool | None
+) -> None:
+    from narrows.formats.rows.cells import Notes
+    from narrows.importer import report
+    from narrows.importer.reference import read_reference
+    from narrows.model.names import check_name
+
+    notes = Notes()
+    try:
+        try:
+            check_name("table", name)
+            rows = read_reference(path, options, notes)
+        finally:
+            _say(report.describe_notes(notes))
+        if site is None:
+            _say(report.describe_table_preview(name, rows))
+        else:
+            _say([report.describe_table(site.put_table(name, rows, hand_down))])
+    except BadInput as error:
+        raise type(error)(f"{error.detail} Nothing was replaced.") from error
 
 
 def _run(file: "Import", dry_run: bool) -> None:

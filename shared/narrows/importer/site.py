@@ -71,10 +71,6 @@ class Site:
         self, batch: Batch, identity: Identity | None, source: Source, checkpoint: Checkpoint
     ) -> Source:
         """Store the rows once, after those that `source` has. Returns the source as it then is."""
-        sink = pa.BufferOutputStream()
-        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-        with pa.ipc.new_stream(sink, batch.table.schema, options=options) as writer:
-            writer.write_table(batch.table)
         text = checkpoint.model_dump_json(exclude_none=True)
         params = {"tags": batch.tags, "source": source.name, "offset": source.offset}
         params |= {"checkpoint": text} | ({"identity": identity} if identity else {})
@@ -83,7 +79,7 @@ class Site:
                 "POST",
                 f"{stream_path(batch.stream)}/rows",
                 params=params,
-                content=sink.getvalue().to_pybytes(),
+                content=_packed(batch.table),
                 headers={"content-type": _ARROW},
             )
         except Conflict as error:
@@ -96,6 +92,13 @@ class Site:
                 ) from error
         return Source(source.name, source.offset + len(batch.table), checkpoint)
 
+    def put_table(self, name: str, rows: pa.Table, hand_down: bool | None) -> dict[str, Any]:
+        """Replace a reference table at once. With None, it is handed down if it was before."""
+        path = stream_path(name).replace("/v1/streams/", "/v1/tables/", 1)
+        params = {} if hand_down is None else {"hand_down": hand_down}
+        headers = {"content-type": _ARROW}
+        return dict(self._call("PUT", path, params=params, content=_packed(rows), headers=headers))
+
     def _source(self, stream: str, name: str) -> Source:
         answer = self._call("GET", f"{stream_path(stream)}/sources", params={"source": name})
         return Source.parse(name, answer["rows"], answer["checkpoint"])
@@ -107,3 +110,11 @@ class Site:
             except Unavailable as error:
                 self._sleep(max(wait_s, min(error.facts.get("retry_after_s", 0), 60)))
         return self._client._request(method, path, **options).json()
+
+
+def _packed(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())

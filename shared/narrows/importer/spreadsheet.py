@@ -9,8 +9,9 @@ from typing import IO
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from narrows.formats.rows.cells import Cells, Notes, show, show_all
+from narrows.formats.rows.csv_reader import Finder
 from narrows.formats.rows.grid import Grid
-from narrows.formats.rows.layout import SAMPLE_ROWS, Row, find_layout, is_value
+from narrows.formats.rows.layout import SAMPLE_ROWS, Row, is_value
 from narrows.importer.options import ImportOptions
 from narrows.model.errors import BadInput, TooLarge
 
@@ -46,11 +47,15 @@ def load_sheet(content: IO[bytes], options: ImportOptions, notes: Notes) -> Cala
 
 
 def read_sheet(
-    sheet: CalamineSheet, options: ImportOptions, notes: Notes, on_read: Callable[[float], None]
+    sheet: CalamineSheet,
+    options: ImportOptions,
+    notes: Notes,
+    on_read: Callable[[float], None],
+    find: Finder,
 ) -> Iterator[Cells]:
     rows = _rows(sheet)
     sample = list(islice(rows, SAMPLE_ROWS + (options.header_line or 0)))
-    layout = find_layout(sample, options)
+    layout = find(sample, options)
     if layout is None:
         return
     grid = Grid(layout, options, notes)

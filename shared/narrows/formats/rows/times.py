@@ -104,8 +104,8 @@ class TimeReader:
 
     def readings(self, values: Values) -> dict[DateOrder | None, Instants]:
         """A surveyed chunk's times before any zone, in each order that `date_order` may yet be."""
-        first, *others = self._orders or [None]
-        readings = dict.fromkeys([first, *others], self.as_written(values))
+        others = self._orders[1:]
+        readings = dict.fromkeys([self.date_order, *others], self.as_written(values))
         for order in others if "ordered" in self._ways else ():
             readings[order] = TimeReader(replace(self._options, date_order=order)).as_written(
                 values
