@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from narrows.algorithms.replication.rules import Rule
 from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows.model.errors import BadInput
+from narrows.model.exports import Span
 from narrows.model.names import SiteName, StreamName
 from narrows.model.schema import Identity, StreamSchema
 from narrows.runtime.http import MAX_WAIT_S, describe_faults
@@ -20,6 +21,7 @@ MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_CELLS = 32_000_000
 REMEMBERED_COVERAGES = 1024
 MAX_READS = 1024
+MAX_SPANS = 128
 _MAX_GAPS = 4
 
 Token = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
@@ -115,6 +117,8 @@ class Ask(BaseModel):
     """By rising size, if it has to evict."""
     max_bytes: NonNegativeInt | None = None
     """The most that payloads and offers may take together."""
+    max_result_bytes: NonNegativeInt | None = None
+    """A limit below the child's own, on each result before it is encoded."""
     timeout_s: float = Field(gt=0)
     remembered: dict[int, str] = {}
     """By fragment, the version of the groups that the asker remembers, or "" for none yet."""
@@ -229,6 +233,35 @@ class Answer(BaseModel):
     """By fragment and origin."""
     patched: list[int] = []
     """The fragments whose payloads are patches to the groups that the asker remembers."""
+
+
+class ScanAsk(BaseModel):
+    scan: Fragment
+    """Only its stream, columns, bounds and skipped sites count."""
+    held: dict[str, list[Coverage]] = {}
+    """By origin, what the sites above hold."""
+    reuses: bool = True
+    """Replicas can stand for their origins' rows."""
+
+
+class SurveyAsk(BaseModel):
+    scans: list[ScanAsk]
+    allow_partial: bool = False
+    timeout_s: float = Field(gt=0)
+
+
+class Survey(BaseModel):
+    """What a subtree's catalogs say of the rows that the scans read, less those held above."""
+
+    size: NonNegativeInt = 0
+    """What they would take on the link to the asker."""
+    links: dict[str, NonNegativeInt] = {}
+    """The same for each site further down, on its own link."""
+    spans: list[Span] = Field([], max_length=MAX_SPANS)
+    rows_here: NonNegativeInt = 0
+    missing: list[str] = []
+    stopped: list[str] = []
+    """Sites further down whose link carries no bulk for now."""
 
 
 class TransferAsk(BaseModel):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from narrows.algorithms.replication.rules import Rule
 from narrows.formats.parts import split_parts
 from narrows.model.coverage import Coverage
-from narrows.model.errors import NarrowsError
-from narrows.model.link import FRAGMENT, OFFERS
+from narrows.model.errors import NarrowsError, SiteUnreachable, Unavailable
+from narrows.model.link import ESTIMATE, EXPORT, FRAGMENT, OFFERS
 from narrows.model.names import fold
 from narrows.runtime.remote import Remote
 from narrows_datastore import messages
@@ -18,7 +18,15 @@ from narrows_datastore.directory import Directory
 from narrows_datastore.feeds.journal import Journal
 from narrows_datastore.fragment import PLAN_VERSION, Fragment
 from narrows_datastore.jobs import Payload
-from narrows_datastore.messages import Answer, Ask, Claim, OriginAnswer, StreamAsk
+from narrows_datastore.messages import (
+    Answer,
+    Ask,
+    Claim,
+    OriginAnswer,
+    StreamAsk,
+    Survey,
+    SurveyAsk,
+)
 from narrows_datastore.query.remembered import Groups, Received
 from narrows_datastore.query.terms import PastAllowance, Terms, ViewOutdated
 from narrows_datastore.replication.archives import Archives
@@ -31,10 +39,6 @@ from narrows_datastore.view import View
 _MAX_INLINE_COVERAGE_BYTES = 400
 # A child keeps its results and offers within its allowance, but not what it says about them.
 _HEADER_BYTES = 256 * 1024
-
-# Shares of a query's remaining time. A child gives up before its parent does, so that a slow query
-# is told from a silent site.
-_CHILD_SHARE, _WAIT_SHARE = 0.8, 0.9
 
 
 @dataclass(frozen=True)
@@ -107,11 +111,16 @@ class Asking:
                 room=room if room < MAX_OUTBOX_BYTES else None,
                 bars=quota.bars if room else (),
                 max_bytes=question.max_bytes,
-                # Rounded, so that a repeated request is the same bytes and compresses to nothing.
-                timeout_s=float(f"{terms.remaining_s() * _CHILD_SHARE:.2g}"),
+                max_result_bytes=terms.max_result_bytes,
+                timeout_s=terms.child_s(),
                 remembered={n: base.version if base else "" for n, base in bases.items()},
             )
-            header, *payloads = await self._call(child, ask, terms) or [b""]
+            try:
+                header, *payloads = await self._call(child, ask, terms) or [b""]
+            except SiteUnreachable as error:
+                if terms.bulk:
+                    await self._blame_policy(question, error)
+                raise
             answer = messages.decode(Answer, header)
             if answer.schemas:
                 await self._directory.learn(child, answer.schemas)
@@ -126,6 +135,22 @@ class Asking:
         return Heard(
             question, asked_at, answer, await self._whole(question, answer, payloads, bases)
         )
+
+    async def survey(self, child: str, ask: SurveyAsk, terms: Terms) -> Survey:
+        body = messages.encode(ask)
+        async with self._remote.call(child, ESTIMATE, body, timeout_s=terms.wait_s()) as reply:
+            return messages.decode(Survey, await reply.read(_HEADER_BYTES))
+
+    async def _blame_policy(self, question: Question, error: SiteUnreachable) -> None:
+        """Raises Unavailable if the child is there, and its link's policy holds back bulk."""
+        for site in await self._directory.sites():
+            if site.name == question.child and site.connected and "replication" in site.stopped:
+                raise Unavailable(
+                    "A link's policy has stopped the export, which counts as replication. "
+                    + error.detail.rpartition(" is out of reach. ")[2],
+                    missing_sites=sorted(question.sites),
+                    stopped_site=site.name,
+                ) from error
 
     async def _whole(
         self,
@@ -193,9 +218,10 @@ class Asking:
         return Claim(coverage=coverage, version=version)
 
     async def _call(self, child: str, ask: Ask, terms: Terms) -> list[bytes]:
-        route, tally, size = FRAGMENT if ask.fragments else OFFERS, terms.tally, 0
+        route = EXPORT if terms.bulk else FRAGMENT if ask.fragments else OFFERS
+        tally, size = terms.tally, 0
         most = _HEADER_BYTES + (terms.max_link_bytes if ask.max_bytes is None else ask.max_bytes)
-        body, timeout_s, chunks = messages.encode(ask), terms.remaining_s() * _WAIT_SHARE, []
+        body, timeout_s, chunks = messages.encode(ask), terms.wait_s(), []
         async with self._remote.call(child, route, body, timeout_s=timeout_s) as reply:
             try:
                 async for chunk in reply.chunks():

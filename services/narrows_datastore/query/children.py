@@ -42,6 +42,7 @@ class Children:
     ) -> None:
         """`stance` takes a child and a stream's key."""
         self.stance = stance
+        self.survey = asking.survey
         self.files = holdings.store.files
         self._holdings = holdings
         self._asking = asking
@@ -59,7 +60,7 @@ class Children:
         max_bytes: int,
     ) -> Contribution:
         """Raises PastAllowance, with nothing sent, if the answer would take over `max_bytes`."""
-        name, may_copy = child.name, "replication" not in child.stopped
+        name, may_copy = child.name, not terms.bulk and "replication" not in child.stopped
         keys = dict.fromkeys(fold(scan.stream) for one in fragments for scan in one.scans)
         stances = {key: self.stance(name, key) for key in keys}
         question = Question(name, sites, stances, fragments, may_copy, max_bytes)

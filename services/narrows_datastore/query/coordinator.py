@@ -1,9 +1,11 @@
 """Answers a user's query for this site and all below it."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
+from typing import TypeVar
 
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import Site
@@ -16,6 +18,7 @@ from narrows_datastore.jobs import (
     FindStreams,
     Format,
     Input,
+    Job,
     MakePlan,
     Plan,
     Reference,
@@ -35,6 +38,8 @@ from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.replica import holding
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
+
+R = TypeVar("R")
 
 _MAX_PLANS = 8
 _REFRESH_SHARE = 0.25
@@ -59,59 +64,90 @@ class Result:
     """If replicas stood in for a site that was not asked, when they were last complete."""
 
 
+@dataclass(frozen=True)
+class Planned:
+    """A plan and what it was made from. The view's files stay while it is in use."""
+
+    job: MakePlan
+    plan: Plan
+    view: View
+    sites: Sequence[Site]
+
+
 class Coordinator:
     def __init__(
         self, holdings: Holdings, workers: Workers, children: Children, appraiser: Appraiser
     ) -> None:
+        self.holdings = holdings
+        self.children = children
         self._appraiser = appraiser
-        self._holdings = holdings
         self._workers = workers
-        self._children = children
 
     async def answer(self, sql: str, form: Format, grant: Grant, limits: Limits) -> Result:
         async with time_limit(limits.timeout_s) as deadline:
-            now = datetime.now(UTC)
             terms = Terms(
                 limits.allow_partial,
                 deadline,
                 limits.max_link_bytes,
                 max_staleness_s=limits.max_staleness_s,
             )
-            read = await self._workers.run(FindStreams(sql))
-            for name in read:
-                if name != EVERY_TABLE:
-                    grant.check(name)
-            sites = await self._holdings.directory.sites() if read else []
+            run = partial(self.run, form=form, terms=terms, limits=limits)
+            return await self.planning(sql, datetime.now(UTC), grant, limits, terms, run)
 
-            # Plans are made from remembered schemas, so that a query takes one round trip.
-            refreshed, plans = not sites, 0
-            while True:
-                plans += 1
-                with self._holdings.view() as view:
-                    try:
-                        plan = await self._workers.run(
-                            _planning(sql, now, set(map(fold, read)), view, sites, grant)
-                        )
-                        return await self._run(plan, form, view, sites, terms, limits)
-                    except Unbound as error:
-                        if refreshed:
-                            raise _with_caveat(error, sites, terms) from None
-                        timeout_s = terms.remaining_s() * _REFRESH_SHARE
-                        await self._holdings.directory.refresh_all(sites, timeout_s)
-                        refreshed = True
-                    except ViewOutdated:
-                        if plans >= _MAX_PLANS:
-                            raise
-
-    async def _run(
+    async def planning(
         self,
-        plan: Plan,
-        form: Format,
-        view: View,
-        sites: Sequence[Site],
-        terms: Terms,
+        sql: str,
+        now: datetime,
+        grant: Grant,
         limits: Limits,
-    ) -> Result:
+        terms: Terms,
+        use: Callable[[Planned], Awaitable[R]],
+        adjust: Callable[[MakePlan], MakePlan] = lambda job: job,
+        *,
+        fresh: bool = False,
+    ) -> R:
+        """Plan the query and `use` that, again if the schemas turn out to have changed.
+
+        Plans are made from remembered schemas, so that a query takes one round trip. With `fresh`,
+        the children are asked for theirs first.
+        """
+        read = await self.work(FindStreams(sql), limits)
+        for name in read:
+            if name != EVERY_TABLE:
+                grant.check(name)
+        sites = await self.holdings.directory.sites() if read else []
+        refreshed, plans = not sites, 0
+        while True:
+            if fresh and not refreshed:
+                timeout_s = min(terms.remaining_s(), limits.timeout_s) * _REFRESH_SHARE
+                await self.holdings.directory.refresh_all(sites, timeout_s)
+                refreshed = True
+            plans += 1
+            with self.holdings.view() as view:
+                try:
+                    job = adjust(_planning(sql, now, set(map(fold, read)), view, sites, grant))
+                    return await use(Planned(job, await self.work(job, limits), view, sites))
+                except Unbound as error:
+                    if refreshed:
+                        raise _with_caveat(error, sites, terms) from None
+                    fresh = True
+                except ViewOutdated:
+                    if plans >= _MAX_PLANS:
+                        raise
+
+    async def work(self, job: Job[R], limits: Limits) -> R:
+        """A job has a query's limit on time, even in an export that may wait long for the links."""
+        async with time_limit(limits.timeout_s):
+            return await self._workers.run(job)
+
+    async def without_rows(self, planned: Planned, form: Format, limits: Limits) -> Rendered:
+        plan = planned.plan
+        inputs = [Input(one) for one in spread(planned.view, planned.sites, plan.fragments)]
+        empty = replace(planned, plan=replace(plan, final=f"FROM ({plan.final}) LIMIT 0"))
+        return await self.work(_final(empty, inputs, form, limits), limits)
+
+    async def run(self, planned: Planned, form: Format, terms: Terms, limits: Limits) -> Result:
+        plan, view, sites = planned.plan, planned.view, planned.sites
         max_bytes = limits.max_result_bytes
         if plan.explained is not None:
             job = RunFinal(
@@ -127,18 +163,15 @@ class Coordinator:
             more, below = await self._inputs(again, view, known, terms)
             inputs = list(map(joined, inputs, more))
             missing, spared = below.missing | missing, spared + below.spared
-        references = tuple(
-            Reference(name, view.references[fold(name)].rows) for name in plan.references
-        )
-        job = RunFinal(plan.final, plan.names, tuple(gathered(inputs)), form, max_bytes, references)
-        rendered = await self._workers.run(job)
-        self._appraiser.note(spared)
+        rendered = await self.work(_final(planned, inputs, form, limits), limits)
+        if not terms.bulk:
+            self._appraiser.note(spared)
         return Result(rendered, missing, terms.tally, as_of)
 
     async def _inputs(
         self, fragments: Sequence[Fragment], view: View, sites: Sequence[Site], terms: Terms
     ) -> tuple[list[Input], FromBelow]:
-        below = await fan_out(self._children, view, sites, fragments, terms)
+        below = await fan_out(self.children, view, sites, fragments, terms)
         inputs = (self._input(one, number, view, below) for number, one in enumerate(fragments))
         return await asyncio.to_thread(lambda: list(inputs)), below
 
@@ -151,7 +184,7 @@ class Coordinator:
         given = Input(fragment, tuple(sources), tuple(below.payloads[number]))
         if fragment.step:  # Its scans follow it, and have this site's rows.
             return given
-        return joined(own_input(fragment, view, self._holdings.store), given)
+        return joined(own_input(fragment, view, self.holdings.store), given)
 
 
 def _planning(
@@ -167,6 +200,13 @@ def _planning(
     names = tuple(sorted({view.site, *(site.name for site in sites), *kept}))
     known = tuple(readable) if keys.difference(tables, references) else ()
     return MakePlan(sql, now, tables, names, references, known)
+
+
+def _final(planned: Planned, inputs: Sequence[Input], form: Format, limits: Limits) -> RunFinal:
+    plan, held = planned.plan, planned.view.references
+    references = tuple(Reference(name, held[fold(name)].rows) for name in plan.references)
+    whole = tuple(gathered(inputs))
+    return RunFinal(plan.final, plan.names, whole, form, limits.max_result_bytes, references)
 
 
 def _with_caveat(error: Unbound, sites: Sequence[Site], terms: Terms) -> NarrowsError:

@@ -38,7 +38,7 @@ async def fan_out(
             given[name] = fresh
     lost = [s for name, b in concerned.items() if name not in given for s in b.sites if s in down]
     if lost and not terms.allow_partial:
-        raise _unreachable(lost, "")
+        raise unreachable(lost, "")
     for name in down.intersection(concerned).difference(given):
         given[name] = from_replicas(view, concerned[name], concerned[name].sites)
 
@@ -84,16 +84,17 @@ async def _ask(
     except NarrowsError as error:
         lost = isinstance(error, Unavailable)
         slow = isinstance(error, TooCostly) and error.facts.get("limit") == "time"
-        if terms.allow_partial and (lost or slow):
+        # An export asks for less instead of doing without a slow site.
+        if terms.allow_partial and (lost or (slow and not terms.bulk)):
             return from_replicas(view, branch, branch.sites)
         if lost and "missing_sites" not in error.facts:
-            raise _unreachable(branch.sites, f" {error.detail}") from error
+            raise unreachable(branch.sites, f" {error.detail}") from error
         if "site" in error.facts or lost:
             raise
         raise type(error)(f"At site {name!r}: {error.detail}", **error.facts, site=name) from error
 
 
-def _unreachable(sites: Sequence[str], reason: str) -> Unavailable:
+def unreachable(sites: Sequence[str], reason: str) -> Unavailable:
     return Unavailable(
         f"The query needs sites that are out of reach: {', '.join(sorted(sites))}.{reason} "
         "Try again later, or set allow_partial.",

@@ -76,7 +76,7 @@ def piece_sources(
         )
         for number, piece in enumerate(pieces)
         if site not in fragment.skip and piece.ranges and piece.rows
-        if _may_match(fragment, piece.partition)
+        if may_match(fragment, piece.partition)
     ]
 
 
@@ -84,10 +84,10 @@ def replica_sources(fragment: Fragment, site: str, replicas: Iterable[Replica]) 
     return [
         FileSource(site, replica, replica.ranges if replica.trimmed else None)
         for replica in replicas
-        if site not in fragment.skip and _may_match(fragment, replica)
+        if site not in fragment.skip and may_match(fragment, replica)
     ]
 
 
-def _may_match(fragment: Fragment, partition: Partition) -> bool:
+def may_match(fragment: Fragment, partition: Partition) -> bool:
     contents = partition.contents
     return fragment.may_match(dict(contents.columns), contents.spans, contents.extremes)

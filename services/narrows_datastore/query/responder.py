@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from narrows.formats.parts import join_parts
 from narrows.model.coverage import Coverage, History, Verdict
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
+from narrows.model.exports import SLICE_WITHIN_S
 from narrows.model.names import fold
 from narrows_datastore import messages
 from narrows_datastore.fragment import PLAN_VERSION, Fragment
@@ -22,6 +23,8 @@ from narrows_datastore.messages import (
     OriginAnswer,
     StreamAnswer,
     StreamAsk,
+    Survey,
+    SurveyAsk,
     Want,
 )
 from narrows_datastore.query.account import Account, Counter
@@ -33,6 +36,7 @@ from narrows_datastore.query.inputs import own_input
 from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
 from narrows_datastore.query.remembered import Sent
 from narrows_datastore.query.results import Results, Task
+from narrows_datastore.query.survey import survey
 from narrows_datastore.query.terms import Terms, ViewOutdated, Vouched
 from narrows_datastore.query.whole import joined
 from narrows_datastore.replication.appraiser import Appraiser
@@ -96,7 +100,7 @@ class Responder:
         self._results = Results(workers, self._settings.max_result_bytes)
         self._coverages: OrderedDict[str, Coverage] = OrderedDict()
 
-    async def answer(self, ask: Ask) -> list[bytes]:
+    async def answer(self, ask: Ask, *, bulk: bool = False) -> list[bytes]:
         """The message's parts. An ask without fragments is for verdicts and offers alone."""
         if ask.version != PLAN_VERSION:
             raise BadInput(
@@ -114,8 +118,18 @@ class Responder:
             }
         except KeyError:
             return join_parts([messages.encode(Answer(unknown_coverage=True))])
-        async with time_limit(min(ask.timeout_s, self._settings.query_timeout_s)) as deadline:
-            terms = Terms(ask.allow_partial, deadline, self._settings.max_query_link_bytes, claims)
+        settings = self._settings
+        # An export may wait long for the links. Its work here has a query's limit.
+        within_s = SLICE_WITHIN_S if bulk else settings.query_timeout_s
+        async with time_limit(min(ask.timeout_s, within_s)) as deadline:
+            terms = Terms(
+                ask.allow_partial,
+                deadline,
+                settings.max_query_link_bytes,
+                claims,
+                bulk=bulk,
+                max_result_bytes=ask.max_result_bytes,
+            )
             while True:
                 with self._holdings.view() as view:
                     try:
@@ -123,6 +137,13 @@ class Responder:
                     except (ViewOutdated, SnapshotBehind):
                         continue
                 return join_parts([messages.encode(answer), *payloads])
+
+    async def survey(self, ask: SurveyAsk) -> Survey:
+        async with time_limit(min(ask.timeout_s, self._settings.query_timeout_s)) as deadline:
+            terms = Terms(ask.allow_partial, deadline, self._settings.max_query_link_bytes)
+            sites = await self._holdings.directory.sites()
+            with self._holdings.view() as view:
+                return await survey(self._children, view, sites, ask.scans, terms, for_parent=True)
 
     def _coverage(self, claim: Claim) -> Coverage:
         """Raises KeyError for a version that is not remembered."""
@@ -153,7 +174,8 @@ class Responder:
             )
             for number, fragment in enumerate(fragments)
         }
-        draft = await self._draft(ask, view, terms, below, tasks, ask.room)
+        async with time_limit(self._settings.query_timeout_s):
+            draft = await self._draft(ask, view, terms, below, tasks, ask.room)
         if ask.max_bytes is not None and (needs := draft.size) > ask.max_bytes:
             if draft.copied_bytes:
                 draft = await self._draft(ask, view, terms, below, tasks, room=0)
@@ -176,7 +198,8 @@ class Responder:
                     payloads[number] = patch
                     answer.patched.append(number)
         self._results.pricing.sent(payloads)
-        self._appraiser.note(below.spared)
+        if not terms.bulk:
+            self._appraiser.note(below.spared)
         return answer, payloads
 
     async def _unaccounted(
@@ -212,7 +235,7 @@ class Responder:
             draft.accounts[key] = accounts
             if ask.fragments:
                 ours = {n: t for n, t in tasks.items() if fold(t.below.fragment.stream) == key}
-                draft.partials.update(await self._results.of(accounts, ours))
+                draft.partials.update(await self._results.of(accounts, ours, terms))
             else:
                 await asyncio.to_thread(_offer_pinned, accounts)
         return draft

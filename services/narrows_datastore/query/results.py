@@ -11,6 +11,7 @@ from narrows_datastore.jobs import Input, Partial, RunFragment
 from narrows_datastore.query.account import Account
 from narrows_datastore.query.inputs import Sources
 from narrows_datastore.query.remembered import Groups
+from narrows_datastore.query.terms import Terms
 from narrows_datastore.replication.pieces import Fields
 from narrows_datastore.replication.pricing import Pricing
 from narrows_datastore.workers import Workers
@@ -33,31 +34,32 @@ class Results:
         self._max_bytes = max_bytes
 
     async def of(
-        self, accounts: Sequence[Account], tasks: Mapping[int, Task]
+        self, accounts: Sequence[Account], tasks: Mapping[int, Task], terms: Terms
     ) -> dict[int, Partial]:
+        max_bytes = min(self._max_bytes, terms.max_result_bytes or self._max_bytes)
         while True:
             partials, debtors = {}, {}
             for number, task in tasks.items():
                 own, debtors[number] = await asyncio.to_thread(
                     _sources, accounts, task.below.fragment
                 )
-                partials[number] = await self._run(task, own)
-            if not await asyncio.to_thread(self._weigh, accounts, partials, debtors):
+                partials[number] = await self._run(task, own, max_bytes)
+            if terms.bulk or not await asyncio.to_thread(self._weigh, accounts, partials, debtors):
                 break
         if any(partial.overflowed for partial in partials.values()):
             raise TooCostly(
-                f"The site's part of the result is larger than the limit of {self._max_bytes} "
+                f"The site's part of the result is larger than the limit of {max_bytes} "
                 "bytes. Filter or aggregate more, or raise max_result_bytes there.",
                 limit="result",
             )
         return partials
 
-    async def _run(self, task: Task, own: Sources) -> Partial:
+    async def _run(self, task: Task, own: Sources, max_bytes: int) -> Partial:
         whole = replace(task.below, sources=(*own, *task.below.sources))
         if whole.is_empty:
             return Partial(b"", {})
         remembered = task.remembered.table if task.remembered else None
-        return await self._workers.run(RunFragment(whole, self._max_bytes, remembered))
+        return await self._workers.run(RunFragment(whole, max_bytes, remembered))
 
     def _weigh(
         self,

@@ -10,6 +10,10 @@ from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import Gaps, StandIn
 from narrows_datastore.replication.replica import Origin, Replica
 
+# Shares of a query's remaining time. A child gives up before its parent does, so that a slow query
+# is told from a silent site.
+_CHILD_SHARE, _WAIT_SHARE = 0.8, 0.9
+
 
 class ViewOutdated(Unavailable):
     """The view's schemas or replicas have been found wrong, and put right. Take another."""
@@ -43,9 +47,20 @@ class Terms:
     """What the sites above this one hold of those below it."""
     tally: Tally = field(default_factory=Tally)
     max_staleness_s: float = 0
+    bulk: bool = False
+    """It is an export's: it gives way on the links, copies nothing, and earns no later copy."""
+    max_result_bytes: int | None = None
+    """A limit for the sites below, where it is less than their own."""
 
     def remaining_s(self) -> float:
         return max(0.001, self.deadline - asyncio.get_running_loop().time())
+
+    def child_s(self) -> float:
+        # Rounded, so that a repeated request is the same bytes and compresses to nothing.
+        return float(f"{self.remaining_s() * _CHILD_SHARE:.2g}")
+
+    def wait_s(self) -> float:
+        return self.remaining_s() * _WAIT_SHARE
 
     def past_link_limit(self, needed: int) -> TooCostly:
         return TooCostly(

@@ -7,7 +7,10 @@ from typing import Any
 import orjson
 from fastapi import Request, Response
 
+from narrows.model.batch import rfc3339
+from narrows.runtime.http import worth_logging
 from narrows_datastore.jobs import Format, Rendered
+from narrows_datastore.query.coordinator import Result
 
 _MEDIA_TYPES: dict[str, Format] = {
     "application/json": "json",
@@ -25,6 +28,24 @@ def accepted_format(request: Request) -> Format:
         part.partition(";")[0].strip() for part in request.headers.get("accept", "").split(",")
     )
     return next((_MEDIA_TYPES[t.lower()] for t in wanted if t.lower() in _MEDIA_TYPES), "json")
+
+
+def result_response(request: Request, result: Result, form: Format, elapsed_s: float) -> Response:
+    facts: dict[str, object] = {"missing_sites": sorted(result.missing)}
+    if result.missing:
+        facts["complete_until"] = {
+            site: None if until is None else rfc3339(until)
+            for site, until in sorted(result.missing.items())
+        }
+    if result.as_of is not None:
+        facts["as_of"] = rfc3339(int(result.as_of * 1000) * 1000)
+    facts["stats"] = {
+        "link_bytes": result.tally.link_bytes,
+        "partitions_replicated": result.tally.replicated,
+        "elapsed_ms": round(elapsed_s * 1000, 1),
+    }
+    worth_logging(request, link_bytes=result.tally.link_bytes, missing=sorted(result.missing))
+    return rows_response(result.rendered, form, facts)
 
 
 def rows_response(rendered: Rendered, form: Format, facts: Mapping[str, Any]) -> Response:

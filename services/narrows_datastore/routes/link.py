@@ -12,12 +12,19 @@ from pydantic import BaseModel
 from narrows.formats.parts import split_parts
 from narrows.formats.wire import decode_table
 from narrows.model.errors import BadInput, Forbidden
-from narrows.model.link import CATALOG, FRAGMENT, OFFERS, RESTORE, TRANSFER
+from narrows.model.link import CATALOG, ESTIMATE, EXPORT, FRAGMENT, OFFERS, RESTORE, TRANSFER
 from narrows.model.names import fold
 from narrows.runtime.http import long_poll, read_body, while_connected, worth_logging
 from narrows_datastore import messages
 from narrows_datastore.holdings import Holdings
-from narrows_datastore.messages import Ask, CatalogAnswer, CatalogAsk, Restoration, TransferAsk
+from narrows_datastore.messages import (
+    Ask,
+    CatalogAnswer,
+    CatalogAsk,
+    Restoration,
+    SurveyAsk,
+    TransferAsk,
+)
 from narrows_datastore.query.responder import Books, Responder
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.view import version_of
@@ -34,13 +41,20 @@ def router(holdings: Holdings, responder: Responder, books: Books, archives: Arc
     routes = APIRouter(include_in_schema=False)
 
     @routes.post(FRAGMENT.path)
+    @routes.post(EXPORT.path)
     @routes.post(OFFERS.path)
     async def answer(request: Request) -> Response:
-        parts = await while_connected(request, responder.answer(await _read(request, Ask)))
+        ask, bulk = await _read(request, Ask), request.scope["path"] == EXPORT.path
+        parts = await while_connected(request, responder.answer(ask, bulk=bulk))
         worth_logging(request, bytes=(size := sum(map(len, parts))))
         if size <= _CHUNK_BYTES:
             return Response(b"".join(parts))
         return StreamingResponse(_chunks(parts))
+
+    @routes.post(ESTIMATE.path)
+    async def estimate(request: Request) -> Response:
+        surveying = responder.survey(await _read(request, SurveyAsk))
+        return Response(messages.encode(await while_connected(request, surveying)))
 
     @routes.post(TRANSFER.path)
     async def transfer(request: Request) -> Response:

@@ -31,6 +31,8 @@ class LinkRoute:
 
 CATALOG = LinkRoute("/internal/catalog", "datastore", "control")
 FRAGMENT = LinkRoute("/internal/fragment", "datastore", "query")
+ESTIMATE = LinkRoute("/internal/estimate", "datastore", "query")
+EXPORT = LinkRoute("/internal/export", "datastore", "replication")
 OFFERS = LinkRoute("/internal/offers", "datastore", "replication")
 TRANSFER = LinkRoute("/internal/transfer", "datastore", "replication")
 REPORT = LinkRoute("/internal/report", "manager", "control")
@@ -44,6 +46,8 @@ LINK_ROUTES = {
     for route in (
         CATALOG,
         FRAGMENT,
+        ESTIMATE,
+        EXPORT,
         OFFERS,
         TRANSFER,
         REPORT,

@@ -1,0 +1,65 @@
+"""The body of a request that runs SQL."""
+
+from typing import Any, TypeVar
+
+from fastapi import Request
+from pydantic import BaseModel, ByteSize, Field, ValidationError
+
+from narrows.model.errors import BadInput
+from narrows.model.tokens import Token
+from narrows.runtime.http import describe_faults, read_body
+from narrows.runtime.settings import Settings
+from narrows_datastore.query.coordinator import Limits
+
+Q = TypeVar("Q", bound="Question")
+
+_MAX_QUERY_BYTES = 256 * 1024
+
+
+class Question(BaseModel, extra="forbid"):
+    sql: str = Field(pattern="^[^\\x00]*$", description="One SELECT, in DuckDB's dialect.")
+    allow_partial: bool | None = Field(
+        None, description="Answer without the sites that are out of reach."
+    )
+    timeout_s: float | None = Field(None, gt=0, description="A limit below the site's own.")
+    max_result_bytes: ByteSize | None = Field(None, gt=0, description="Likewise.")
+    max_link_bytes: ByteSize | None = Field(None, gt=0, description="Likewise.")
+
+    def limits(self, token: Token | None, settings: Settings) -> Limits:
+        """Its own, or else its token's defaults, within those of the site."""
+
+        def chosen(name: str, most: float) -> float:
+            return min(getattr(self, name) or getattr(token, name, None) or most, most)
+
+        partial = self.allow_partial
+        return Limits(
+            allow_partial=bool(token and token.allow_partial) if partial is None else partial,
+            timeout_s=chosen("timeout_s", settings.query_timeout_s),
+            max_result_bytes=int(chosen("max_result_bytes", settings.max_result_bytes)),
+            max_link_bytes=int(chosen("max_link_bytes", settings.max_query_link_bytes)),
+        )
+
+
+async def read_question(request: Request, kind: type[Q], max_bytes: int = _MAX_QUERY_BYTES) -> Q:
+    try:
+        return kind.model_validate_json(await read_body(request, max_bytes))
+    except ValidationError as error:
+        faults = error.errors()
+        has_sql = all(fault["loc"][:1] not in ((), ("sql",)) for fault in faults)
+        remedy = "Correct it." if has_sql else 'Send {"sql": "..."}.'
+        raise BadInput(f"The request is not valid. {describe_faults(faults)}. {remedy}") from None
+
+
+def described(kind: type[Question]) -> dict[str, Any]:
+    """For the OpenAPI document, in which the schema's own references would lead nowhere."""
+    schema = kind.model_json_schema(ref_template="{model}")
+    definitions = schema.pop("$defs", {})
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, dict):
+            node = {**definitions.get(node.get("$ref"), {}), **node}
+            return {key: inlined(value) for key, value in node.items() if key != "$ref"}
+        return list(map(inlined, node)) if isinstance(node, list) else node
+
+    content = {"application/json": {"schema": inlined(schema)}}
+    return {"requestBody": {"required": True, "content": content}}
