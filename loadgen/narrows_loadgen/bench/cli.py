@@ -4,9 +4,10 @@ import json
 import os
 import platform
 import re
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -155,6 +156,67 @@ def link_bytes(machines: int, as_json: bool) -> None:
         cells = (f"{size:,} ({size / panel.first_bytes:.1%})" for size in refreshes)
         click.echo(row(f"  of {panel.machines} machines", f"{panel.first_bytes:,}", *cells))
     click.echo("Every answer equals that of one DuckDB that holds every row.")
+
+
+@command.command()
+@click.option(
+    "--rows",
+    type=click.IntRange(10_000, 1_000_000),
+    default=100_000,
+    show_default=True,
+    help="The shortest history. The others are 10 and 100 times as long.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def questions(rows: int, as_json: bool) -> None:
+    """What the latest values, a join to a reference table and energy by shift cost."""
+    from narrows_loadgen.bench.questions import Questions
+    from narrows_loadgen.fleet import Fleet
+
+    with scratch_folder("narrows-bench-") as folder, Fleet(folder) as fleet:
+        asker = Questions(fleet)
+        click.echo("Counting bytes...", err=True)
+        sizes = {machines: asker.latest_bytes(machines) for machines in (10, 100, 1000)}
+        joins = [asker.join(filtered=f, bucketed=b) for b in (False, True) for f in (False, True)]
+        energy = asker.energy(10 * rows)
+        click.echo(f"Growing a history to {100 * rows:,} rows...", err=True)
+        latencies = asker.latest_latency([rows, 10 * rows, 100 * rows])
+    if as_json:
+        report = {"machine": _machine(), "latest_bytes": sizes, "latest_latency": latencies}
+        click.echo(json.dumps(report | {"joins": joins, "energy": energy}, indent=2, default=vars))
+        return
+
+    def table(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
+        click.echo()
+        for first, *cells in heads, *lines:
+            click.echo(f"{first:<30}" + "".join(f"{cell:>17}" for cell in cells))
+
+    click.echo(_machine())
+    table(
+        ["The latest values", "On the socket", "A machine"],
+        ([f"  of {n:,} machines", f"{size:,}", f"{size / n:.1f}"] for n, size in sizes.items()),
+    )
+    table(
+        ["The latest values, in ms", "Warm", "Restarted", "Scan, warm", "Scan, restarted"],
+        ([f"  of {n:,} rows", *(f"{t:.0f}" for t in ms)] for n, *ms in map(astuple, latencies)),
+    )
+    table(
+        ["A mean", "Joined", "By key", "Ratio"],
+        (
+            [
+                f"  of {'one model' if one.filtered else 'all'}{', in buckets' * one.bucketed}",
+                f"{one.joined_bytes:,}",
+                f"{one.by_key_bytes:,}",
+                f"{one.joined_bytes / one.by_key_bytes:.2f}",
+            ]
+            for one in joins
+        ),
+    )
+    costs = {"  at the site": energy.at_the_site, "  shipping its rows": energy.shipping_rows}
+    table(
+        [f"Energy from {energy.rows:,} rows", "On the socket", "ms"],
+        ([name, f"{cost.socket_bytes:,}", f"{cost.ms:.0f}"] for name, cost in costs.items()),
+    )
+    click.echo("\nEvery answer equals an independent calculation.")
 
 
 def _machine() -> str:
