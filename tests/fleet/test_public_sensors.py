@@ -53,7 +53,8 @@ def number(cell):
 
 def check(ask, stream, rows, measures, bucket=None, by=(), **terms):
     keys = [*by, *(bucket[:1] if bucket else ())]
-    answer = ask(f"SELECT {', '.join([*keys, *measures])} FROM {stream} GROUP BY ALL")
+    grouping = f"GROUP BY {', '.join(keys)}" if keys else ""
+    answer = ask(f"SELECT {', '.join([*keys, *measures])} FROM {stream} {grouping}")
     expected = plain.grouped(
         rows, list(measures.values()), by=by, buckets=bucket and bucket[1], **terms
     )
