@@ -219,6 +219,38 @@ def questions(rows: int, as_json: bool) -> None:
     click.echo("\nEvery answer equals an independent calculation.")
 
 
+@command.command()
+@click.option(
+    "--millions",
+    type=click.IntRange(1, 10),
+    default=1,
+    show_default=True,
+    help="Millions of rows in the smaller export. The larger has ten times as many.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def export(millions: int, as_json: bool) -> None:
+    """An export's estimate, its peak memory at two sizes, and a small query beside it."""
+    from narrows_loadgen.bench.export import priority, sizes
+
+    with scratch_folder("narrows-bench-") as folder:
+        click.echo(f"Exporting {millions} and {10 * millions} million rows...", err=True)
+        estimates, memory = sizes(folder / "sizes", millions)
+        click.echo("Exporting over a thin link...", err=True)
+        thin = priority(folder / "priority")
+    if as_json:
+        report = {"estimates": estimates, "memory": memory, "priority": thin}
+        click.echo(json.dumps({"machine": _machine(), **report}, indent=2))
+        return
+    click.echo(_machine())
+    for table in estimates, memory:
+        click.echo(f"\n{'':<26}" + "".join(f"{head:>13}" for head in next(iter(table.values()))))
+        for name, figures in table.items():
+            click.echo(f"{name:<26}" + "".join(f"{one:>13,.0f}" for one in figures.values()))
+    click.echo()
+    for name, value in thin.items():
+        click.echo(f"{name:<26}{value:>13.2f}")
+
+
 def _machine() -> str:
     processor = platform.machine()
     with suppress(OSError):

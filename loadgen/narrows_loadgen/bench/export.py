@@ -1,7 +1,5 @@
 """`narrows bench export`: an export's memory, its estimate, and what it does to a small query."""
 
-import json
-import re
 import statistics
 import subprocess
 import sys
@@ -9,7 +7,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import click
+import duckdb
 import psutil
 
 from narrows.model.errors import NarrowsError
@@ -18,65 +16,61 @@ from narrows_loadgen.bench.usage import Usage
 from narrows_loadgen.fleet import Fleet, Site
 from narrows_loadgen.plant import TAGS, Plant
 from narrows_loadgen.processes import wait_until
-from narrows_loadgen.scratch import scratch_folder
 from narrows_loadgen.wire import Wire
 
 _MACHINES, _BATCH_ROWS = 100, 250_000
 _SAMPLES = 20
 _WHOLE = "FROM plant ORDER BY time"
 _QUERIES = {
-    "every_column": _WHOLE,
-    "one_field": "SELECT time, machine, temperature FROM plant",
-    "one_hour": "FROM plant WHERE time >= '2025-01-01 00:20' AND time < '2025-01-01 01:20'",
+    "every column": _WHOLE,
+    "one field": "SELECT time, machine, temperature FROM plant",
+    "one hour": "FROM plant WHERE time >= '2025-01-01 00:20' AND time < '2025-01-01 01:20'",
     "filtered": "FROM plant WHERE status = 2",
 }
 
 
-@click.command("export")
-@click.option("--millions", type=click.IntRange(1, 10), default=1, help="Rows, at first.")
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-def command(millions: int, as_json: bool) -> None:
-    """An export's peak memory at two sizes, its estimate, and a small query beside it."""
-    with scratch_folder("narrows-bench-") as folder:
-        figures = _sizes(folder / "sizes", millions) | _priority(folder / "priority")
-    lines = (f"{name}: {value:.4g}" for name, value in figures.items())
-    click.echo(json.dumps(figures, indent=2) if as_json else "\n".join(lines))
-
-
-def _sizes(folder: Path, millions: int) -> Figures:
-    """Through three tiers. They are restarted first, so that memory from ingest does not count."""
+def sizes(folder: Path, millions: int) -> tuple[dict[str, Figures], dict[str, Figures]]:
+    """Estimates by query, and memory by size and format, through three tiers."""
+    estimates, memory = {}, {}
     with Fleet(folder) as fleet:
         cloud = fleet.start("cloud")
-        edge = fleet.start("edge", parent=fleet.start("middle", parent=cloud))
-        plant, figures = Plant(_MACHINES), Figures()
+        middle = fleet.start("middle", parent=(wire := Wire(cloud)))
+        edge, plant = fleet.start("edge", parent=middle), Plant(_MACHINES)
         _write(edge, plant, millions)
         for name, sql in _QUERIES.items():
             asked = cloud.http.post(f"{cloud.url}/v1/export/plan", json={"sql": sql})
             estimate = asked.raise_for_status().json()["estimate"]["link_bytes"]
-            used, _ = _finish(_start(cloud, sql, folder / "out.parquet"))
-            figures[f"{name}_estimate_over_bytes"] = estimate / used
+            before = wire.up + wire.down
+            _finish(_start(cloud, sql, folder / "out.parquet"))
+            estimates[name] = {"estimate": estimate, "socket_bytes": wire.up + wire.down - before}
         for size in (millions, 10 * millions):
             _write(edge, plant, size - millions)
             for form in ("parquet", "csv"):
-                measured = _memory(fleet, cloud, folder / f"out.{form}")
-                figures |= {f"{size}m_rows_{form}_{k}": value for k, value in measured.items()}
-        return figures
+                out, rows = folder / f"out.{form}", size * 1_000_000
+                memory[f"{rows:,} rows, {form}"] = _memory(fleet, cloud, out, rows)
+    return estimates, memory
 
 
-def _memory(fleet: Fleet, cloud: Site, out: Path) -> Figures:
+def _memory(fleet: Fleet, cloud: Site, out: Path, rows: int) -> Figures:
+    """The sites are restarted first, so that memory from ingest does not count."""
     for site in fleet.sites:
         site.stop()
         site.restart()
     with ExitStack() as stack:
         usages = {s.name: stack.enter_context(Usage(s.pid_of("datastore"))) for s in fleet.sites}
         began = time.monotonic()
-        used, peak = _finish(_start(cloud, _WHOLE, out))
-        figures = {"s": time.monotonic() - began, "link_mb": used / 1e6, "client_mb": peak / 1e6}
+        peak = _finish(_start(cloud, _WHOLE, out))
+        figures = {"s": time.monotonic() - began, "command_mb": peak / 1e6}
+    with duckdb.connect() as db:
+        reader = db.read_csv if out.suffix == ".csv" else db.read_parquet
+        if (found := len(reader(str(out)))) != rows:
+            raise NarrowsError(f"The export has {found:,} rows, and {rows:,} were written.")
+    figures["file_mb"] = out.stat().st_size / 1e6
     out.unlink()
     return figures | {f"{name}_mb": usage.peak_bytes / 1e6 for name, usage in usages.items()}
 
 
-def _priority(folder: Path) -> Figures:
+def priority(folder: Path) -> Figures:
     with Fleet(folder) as fleet:
         cloud = fleet.start("cloud")
         edge = fleet.start("edge", parent=(wire := Wire(cloud, BITS_PER_S, ROUND_TRIP_S)))
@@ -117,8 +111,8 @@ def _start(site: Site, sql: str, out: Path) -> subprocess.Popen[str]:
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 
-def _finish(export: subprocess.Popen[str]) -> tuple[int, int]:
-    """Its bytes on the link, and its peak resident memory."""
+def _finish(export: subprocess.Popen[str]) -> int:
+    """Its peak resident memory."""
     peak = 0
     with export:
         while export.poll() is None:
@@ -126,6 +120,6 @@ def _finish(export: subprocess.Popen[str]) -> tuple[int, int]:
                 peak = max(peak, psutil.Process(export.pid).memory_info().rss)
             time.sleep(0.02)
         said = export.communicate()[1]
-    if not (found := re.search(r"with ([\d,]+) bytes", said)):
+    if export.returncode:
         raise NarrowsError(f"The export failed. {said}")
-    return int(found[1].replace(",", "")), peak
+    return peak
