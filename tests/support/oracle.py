@@ -25,8 +25,8 @@ TAGS = ("machine", "line")
 class Oracle:
     """`readings` is a series stream, and any other is an append stream."""
 
-    def __init__(self):
-        self.rows = {"readings": {}, "events": {}}
+    def __init__(self, tables=()):
+        self.rows, self.tables = {"readings": {}, "events": {}}, dict(tables)
         self._db = None
 
     def write(self, site, stream, rows):
@@ -45,6 +45,8 @@ class Oracle:
             for stream, rows in self.rows.items():
                 table = pa.Table.from_pylist(list(rows.values()), pa.schema(TYPES))
                 self._db.from_arrow(table).create(stream)
+            for name, table in self.tables.items():
+                self._db.from_arrow(table).create(name)
         result = self._db.sql(sql)
         columns = [
             {"name": name, "type": str(kind)}

@@ -51,6 +51,8 @@ def span_us(db: Connection, node: Node, what: str) -> int:
 
 
 def instant_us(db: Connection, node: Node, what: str) -> int:
+    if not value_of(db, node, what, "isfinite(CAST({} AS TIMESTAMPTZ))"):
+        raise BadInput(f"{what} must be a finite time.")
     return int(value_of(db, node, what, _MICROSECONDS))
 
 

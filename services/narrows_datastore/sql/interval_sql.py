@@ -41,7 +41,9 @@ def probe_us(width_us: int) -> int:
 
 def intervals_sql(step: Intervals, rows: str) -> str:
     measures = list(enumerate(step.measures))
-    order = ", ".join([_TIME, *step.ties, *(measure.value for measure in step.measures)])
+    # Counters come first, as any other order of equal times could make one seem to fall.
+    values = (one.value for one in sorted(step.measures, key=lambda one: one.kind != "counter"))
+    order = ", ".join([_TIME, *step.ties, *values])
     series = f"PARTITION BY {', '.join(step.series)} " if step.series else ""
     paired = (
         f"SELECT *, epoch_us({_TIME}) AS {_AT}, lead(epoch_us({_TIME})) OVER w AS {_NEXT}, "

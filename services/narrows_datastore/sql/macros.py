@@ -1,6 +1,6 @@
 """The functions that narrows adds to DuckDB. See docs/sensors.md."""
 
-SHORT_BUCKET, LONG_BUCKET = "_short_local_bucket", "_long_local_bucket"
+LOCAL_BUCKET = "_local_bucket"
 
 _UNITS = {"microsecond": 1e-6, "millisecond": 1e-3, "second": 1}
 _UNITS |= {"minute": 60, "hour": 3600, "day": 86_400}
@@ -15,11 +15,8 @@ MACROS = (
     """_wall_floor(width, wall, origin) AS
         time_bucket(width, wall - (origin - date_trunc('month', origin)),
             date_trunc('month', origin)) + (origin - date_trunc('month', origin))""",
-    # Going back from the row itself keeps the two passings of a repeated hour apart.
-    f"""{SHORT_BUCKET}(width, t, zone, origin) AS make_timestamptz(epoch_us(t)
-        - epoch_us(timezone(zone, t)) + epoch_us(time_bucket(width, timezone(zone, t), origin)))""",
     # Near a clock change, the edge before a row's local time can come after the row.
-    f"""{LONG_BUCKET}(width, t, zone, origin) AS coalesce(
+    f"""{LOCAL_BUCKET}(width, t, zone, origin) AS coalesce(
         nullif(least(timezone(zone, _wall_floor(width, timezone(zone, t), origin)),
             make_timestamptz(epoch_us(t) + 1)), make_timestamptz(epoch_us(t) + 1)),
         timezone(zone, _wall_floor(width,
@@ -35,5 +32,5 @@ MACROS = (
     """counter_agg(t, value, max_gap := NULL) AS struct_pack(
         delta := max(CAST(value AS DOUBLE)), resets := count(t), seconds := CAST(0 AS DOUBLE))""",
     "state_agg(t, value, max_gap := NULL) AS arg_max(value, t)",
-    "duration_in(states, state) AS to_microseconds(CAST(states = state AS BIGINT))",
+    "duration_in(states, state) AS to_microseconds(CAST(states IS NULL AS BIGINT))",
 )

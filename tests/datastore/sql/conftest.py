@@ -21,6 +21,7 @@ from narrows_datastore.storage.store import Store
 from narrows_datastore.view import View
 from tests.support.generated import SITES, Rows, as_table
 from tests.support.oracle import TAGS, Oracle
+from tests.support.site_queries import TABLES
 
 MAX_BYTES = 2**26
 
@@ -101,7 +102,7 @@ class Sites:
 
 @pytest.fixture(scope="module")
 def oracle():
-    return Oracle()
+    return Oracle(TABLES)
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +111,8 @@ def sites(tmp_path_factory, oracle):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         sites, rows = Sites(folder), Rows(seed=1)
+        for name, table in TABLES.items():
+            sites.put_table(name, table)
         for turn in range(3):
             for site in SITES[:3]:
                 for stream in ("readings", "events"):

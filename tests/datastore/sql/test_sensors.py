@@ -238,7 +238,16 @@ def test_equal_times_are_taken_by_rising_value(sites):
         for turn, batch in enumerate(arrivals(2, own, 3, late=0.5)):
             sites.write(site, "ties", as_table(batch), tags=TAGS, seal=turn < 2)
         rows += own
-    check(sites, every_function(), ("_site",), HOURLY, "ties", rows)
+    for column in ("power", "parts", "status"):
+        measures = {sql: one for sql, one in every_function().items() if column in sql}
+        check(sites, measures, ("_site",), HOURLY, "ties", rows)
+
+
+def test_a_counter_settles_the_order_of_equal_times(sites):
+    rows = {"time": [START, START + HOUR, START + HOUR], "n": [1, 2, 3], "kw": [5.0, 9.0, 7.0]}
+    sites.write("plant-a", "tied", pa.table(rows))
+    sql = "SELECT average(time_weight('linear', time, kw)), delta(counter_agg(time, n)) FROM tied"
+    assert sites.query(sql)["rows"] == [[7, 2]]
 
 
 @pytest.mark.parametrize(("kind", "base"), [("int64", 2**63 - 100), ("uint64", 2**64 - 100)])
@@ -347,12 +356,17 @@ def test_a_join_to_a_reference_table(sites, source, models):
     assert sites.shipped_rows <= len(by_key)
 
 
-def test_a_value_computed_from_a_reference_table(sites):
-    measures = {
-        "integral(time_weight('linear', time, power * scale))": plain.integral("linear", "scaled")
-    }
+def test_a_table_scales_the_result_and_not_the_readings(sites):
+    source, energy = "readings JOIN assets USING (machine)", "integral(time_weight('linear', time"
+    with pytest.raises(BadInput, match="Apply anything else to the result"):
+        sites.query(f"SELECT {energy}, power * scale)) FROM {source}")
+    answer = sites.query(
+        f"""SELECT model, sum(e) FROM (SELECT model, {energy}, power)) * scale AS e FROM {source}
+            GROUP BY model, scale) GROUP BY model"""
+    )
     rows = [row for row in with_assets(ROWS) if row["model"]]
-    check(sites, measures, ("model",), source="readings JOIN assets USING (machine)", rows=rows)
+    scaled = [plain.integral("linear", "scaled")]
+    assert_answer(answer["rows"], plain.grouped(rows, scaled, tags=TAGS, by=("model",)))
 
 
 def test_through_a_subquery_that_filters_and_computes(sites):

@@ -7,14 +7,15 @@ from narrows.model.names import TIME, sql_name, sql_text
 from narrows_datastore.sql import syntax
 from narrows_datastore.sql.constants import is_constant, span_us, type_of, value_of
 from narrows_datastore.sql.engine import Connection
-from narrows_datastore.sql.macros import LONG_BUCKET, SHORT_BUCKET
+from narrows_datastore.sql.macros import LOCAL_BUCKET
 from narrows_datastore.sql.syntax import Node, is_a, is_call, unparse_expression
 from narrows_datastore.steps import Cut
 
 WIDTH = "A bucket's width"
 
 _HOUR_US = 3_600_000_000
-_FIRST_OF_A_YEAR, _A_MONDAY = "2000-01-01", "2000-01-03"
+# DuckDB's own origins, and a day on which each zone had the offset that it has now.
+_FIRST_OF_A_YEAR, _A_MONDAY, _LATELY = "2000-01-01", "2000-01-03", "2024-01-01"
 _TIME_OF_DAY = re.compile(r"\s*\d{1,2}:\d\d")
 _WITH_OFFSET = re.compile(r".*:\d\d(\.\d+)?\s*([+-]\d|[a-zA-Z])")
 
@@ -43,8 +44,12 @@ def bucket_sql(
         return f"time_bucket({start})"
     name = sql_text(_zone(db, zone) if zone else "UTC")
     day = _FIRST_OF_A_YEAR if re.search("month|year", interval) else _A_MONDAY
+    day = _LATELY if short else day
     wall = f"TIMESTAMP {sql_text(_wall_time(db, origin, name, day) if origin else day)}"
-    return f"{SHORT_BUCKET if short else LONG_BUCKET}({start}, {name}, {wall})"
+    if short:
+        ((us,),) = db.sql(f"SELECT epoch_us(timezone({name}, {wall}))").fetchall()
+        return f"time_bucket({start}, make_timestamptz({us}))"
+    return f"{LOCAL_BUCKET}({start}, {name}, {wall})"
 
 
 def cut_of(db: Connection, pushed: Node) -> Cut | None:
@@ -55,7 +60,7 @@ def cut_of(db: Connection, pushed: Node) -> Cut | None:
         day = Cut(bucket=f"date_trunc('day', {sql_name(TIME)})", width_us=24 * _HOUR_US)
         return day if by_date else None
     by_unit = is_call(pushed, "date_trunc", "datetrunc")
-    if not (by_unit or is_call(pushed, "time_bucket", SHORT_BUCKET, LONG_BUCKET)):
+    if not (by_unit or is_call(pushed, "time_bucket", LOCAL_BUCKET)):
         return None
     width, subject, *rest = syntax.arguments(pushed)
     if not syntax.is_same(subject, time) or not all(map(is_constant, (width, *rest))):

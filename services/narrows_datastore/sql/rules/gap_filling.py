@@ -54,6 +54,12 @@ def fill_gaps(db: Connection, functions: Functions, query: Node, now: datetime) 
         syntax.rewrite(db, one, bucket_sql(db, width, unparse_expression(db, time), *cut))
 
     start, finish = _range(db, query, time, options, now)
+    conditions, subject = syntax.conjuncts(query["where_clause"]), unparse_expression(db, time)
+    for option, sign, us in (("start", ">=", start), ("finish", "<", finish)):
+        if option in options:
+            within = f"({subject}) {sign} make_timestamptz({us})"
+            conditions.append(syntax.parse_expression(db, within))
+    query["where_clause"] = syntax.conjunction(conditions)
     width_us = span_us(db, width, WIDTH)
     if (buckets := -((start - finish) // width_us)) > MAX_FILLED_ROWS:
         raise TooCostly(

@@ -209,8 +209,19 @@ class _Pairing:
         until = min((one.us for one in limits if not one.is_lower), default=None)
         reach = max(one.max_gap_us or DEFAULT_REACH_US for one in self.measures)
         scan.filters = [part for part, some in found if not some]
-        for end, sign, more in ((since, ">=", -reach), (until, "<=", reach)):
-            if end is not None:
-                wider = f"{sql_name(TIME)} {sign} make_timestamptz({end + more})"
-                scan.filters.append(syntax.parse_expression(scan.db, wider))
+        scan.filters += [syntax.parse_expression(scan.db, s) for s in _near(since, until, reach)]
+        if limits and reach > DEFAULT_REACH_US:
+            near = " AND ".join(_near(since, until, DEFAULT_REACH_US))
+            self.measures = [
+                one.model_copy(update={"value": f"CASE WHEN {near} THEN {one.value} END"})
+                if one.max_gap_us is None
+                else one
+                for one in self.measures
+            ]
         return since, until, [scan.sql(part) for part, some in found if some]
+
+
+def _near(since: int | None, until: int | None, reach: int) -> Iterator[str]:
+    for end, sign, more in ((since, ">=", -reach), (until, "<=", reach)):
+        if end is not None:
+            yield f"{sql_name(TIME)} {sign} make_timestamptz({end + more})"
