@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support import intervals as plain
@@ -202,3 +203,12 @@ def test_the_fewest_raw_rows_that_a_query_reads_would_cost_more(reader):
     sql = """SELECT time, temperature FROM turbines
              WHERE turbine = 't1' AND time >= current_date - 1 AND time < current_date"""
     assert reader.cloud.client.query(sql)["stats"]["link_bytes"] > FEW_BYTES
+
+
+def test_the_export_has_every_row(reader, data):
+    reader.type(EXPORT)
+    exported = pq.read_table(reader.folder / "week.parquet").to_pylist()
+    written = [{name: row[name] for name in exported[0]} for row in data.rows]
+    assert Counter(tuple(row.values()) for row in exported) == Counter(
+        tuple(row.values()) for row in written
+    )

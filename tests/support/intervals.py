@@ -180,12 +180,12 @@ def grouped(rows, measures, *, tags=(), by=(), state=None, buckets=None, since=N
     def key(row, time):
         return (*(row.get(name) for name in by), *(buckets.holding(time)[:1] if buckets else ()))
 
+    names = [name for name in ("_site", *tags, *by) if name != state]
     readings = defaultdict(list)
-    for row in rows:
+    for row in _in_the_state_that_holds(rows, state, names) if state else rows:
         if since <= row["time"] < until:
             readings[key(row, row["time"])].append(row)
 
-    names = [name for name in ("_site", *tags, *by) if name != state]
     pieces = {}
     for column, max_gap in {(m.column, m.max_gap) for m in measures if isinstance(m, Between)}:
         reach = max_gap or HOUR
@@ -206,6 +206,15 @@ def grouped(rows, measures, *, tags=(), by=(), state=None, buckets=None, since=N
 
     groups = set(readings).union(*pieces.values()) if by or buckets else {()}
     return {group: [value(measure, group) for measure in measures] for group in groups}
+
+
+def _in_the_state_that_holds(rows, state, names):
+    holds = {}
+    for row in sorted(rows, key=lambda row: (row["time"], row.get(state) is None, row.get(state))):
+        series = tuple(row.get(name) for name in names)
+        if row.get(state) is not None:
+            holds[series] = row[state]
+        yield row | {state: holds.get(series)}
 
 
 def neighbours(rows, column, names):

@@ -134,9 +134,7 @@ class Questions:
                 _LATEST.format(", max(power) AS peak", stream),
                 _latest(readings).append_column("peak", pa.array([*peaks, 0.0])),
             )
-            self._plant.stop()
-            self._plant.restart()
-            self._warm_up()
+            self._restart()
             first, scan_first = self._ask(*latest), self._ask(*scan)
             pairs = [(self._ask(*latest), self._ask(*scan)) for _ in range(_REPEATS)]
             warm, scan_warm = map(statistics.median, zip(*pairs, strict=True))
@@ -175,7 +173,6 @@ class Questions:
         )
 
     def _new_stream(self, machines: int, steps: int, step_s: int = 1) -> tuple[str, _Readings]:
-        """Each has other values, so that the link's compressor cannot have seen its answer."""
         self._streams += 1
         readings = _readings(Plant(machines, seed=self._streams), steps, step_s=step_s)
         self._write(stream := f"hall_{self._streams}", readings)
@@ -191,13 +188,16 @@ class Questions:
         self._plant.append_table(stream, row, ["machine"])
         self._plant.client.flush()
 
-    def _warm_up(self) -> None:
-        """Start both sites' workers, and let the cloud learn of new streams."""
+    def _restart(self) -> None:
+        """Then start both sites' workers, and let the cloud learn of new streams."""
+        self._plant.stop()
+        self._plant.restart()
         self._cloud.client.streams()
         self._cloud.query_table("SELECT machine, avg(power) FROM warm_up GROUP BY ALL")
 
     def _cost(self, sql: str, expected: pa.Table) -> Cost:
-        self._warm_up()
+        """On a new link, whose compressor cannot have seen an earlier question or its answer."""
+        self._restart()
         before = self._run.settled_bytes()
         ms = self._ask(sql, expected)
         return Cost(self._run.settled_bytes() - before, ms)

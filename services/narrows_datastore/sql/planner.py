@@ -157,7 +157,8 @@ class Planner:
         self, query: Node, level: int
     ) -> tuple[tuple[Fragment, ...], str, tuple[str, ...]] | None:
         """The fragments, the final query and its tables, unless the next level does as much."""
-        stepped = any(map(_may_need_a_step, walk(query))) and self._derive(query, level)
+        needs_a_step = _may_be_a_step if level == _WITH_STEPS else is_over_intervals
+        stepped = any(map(needs_a_step, walk(query))) and self._derive(query, level)
         if level == _WITH_STEPS and not stepped:
             return None
         finder = Finder(self._open, inline=level <= _EVERYTHING)
@@ -212,8 +213,8 @@ def _names(tables: Sequence[Node]) -> tuple[str, ...]:
     return tuple(sorted({identifier(table["table_name"]) for table in tables}))
 
 
-def _may_need_a_step(node: Node) -> bool:
-    return is_a(node, "WINDOW") or node.get("ref_type") == "ASOF" or is_over_intervals(node)
+def _may_be_a_step(node: Node) -> bool:
+    return is_a(node, "WINDOW") or node.get("ref_type") == "ASOF"
 
 
 def _without_explain(sql: str) -> str:
