@@ -16,6 +16,7 @@ import pytest
 
 from tests.support import intervals as plain
 from tests.support.intervals import DAY, HOUR, MINUTE, Buckets, assert_answer, at
+from tests.support.live import eventually
 
 PAGE = (Path(__file__).parents[2] / "docs" / "cookbook.md").read_text()
 BLOCKS = [
@@ -63,6 +64,7 @@ class Reader:
 def reader(shared_fleet, tmp_path_factory):
     reader = Reader(shared_fleet, tmp_path_factory.mktemp("cookbook"))
     reader.type(MAKE_DATA)
+    eventually(lambda: ["narrows_links"] in reader.cloud.client.query("SHOW TABLES")["rows"])
     return reader
 
 
@@ -157,14 +159,19 @@ def at_alarms(data, _):
 
 
 def tables(_data, _):
-    return {(name,): [] for name in ("alarms", "assets", "turbines")}
+    return {(name,): [] for name in ("alarms", "assets", "narrows_links", "turbines")}
 
 
 def columns(_data, _):
-    types = {"time": "TIMESTAMP WITH TIME ZONE", "revolutions": "BIGINT"}
-    types |= dict.fromkeys(("turbine", "status", "_site"), "VARCHAR")
-    types |= dict.fromkeys(("power_kw", "temperature"), "DOUBLE")
-    return {(name,): [kind] for name, kind in types.items()}
+    return {
+        ("time",): ["TIMESTAMP WITH TIME ZONE", "time"],
+        ("turbine",): ["VARCHAR", "tag"],
+        ("status",): ["VARCHAR", "field"],
+        ("power_kw",): ["DOUBLE", "field"],
+        ("temperature",): ["DOUBLE", "field"],
+        ("revolutions",): ["BIGINT", "field"],
+        ("_site",): ["VARCHAR", "system"],
+    }
 
 
 CHECKS = {

@@ -83,6 +83,44 @@ def test_refused_at_the_plant(sites, parts):
         sites.worker.do(jobs.CheckFragments((Fragment(stream="events", **parts),)))
 
 
+def steps(text):
+    """A step for each place that takes an expression, with this one in it."""
+    measures = ({"kind": "locf", "value": "v"},)
+    intervals = {"kind": "intervals", "series": ("machine",), "measures": measures}
+    return [
+        {"kind": "windows", "calls": {"x": f"max({text}) OVER ()"}},
+        {"kind": "windows", "calls": {"x": f"max(v) OVER (PARTITION BY {text})"}},
+        {"kind": "windows", "calls": {"x": f"max(v) OVER (ORDER BY {text})"}},
+        {"kind": "windows", "calls": {"x": f"max(v) OVER (ORDER BY v ROWS {text} PRECEDING)"}},
+        {"kind": "asof", "condition": f"time >= theirs AND {text}", "renamed": {"theirs": "time"}},
+        intervals | {"measures": ({"kind": "locf", "value": text},)},
+        intervals | {"cuts": ({"bucket": text, "width_us": 1},)},
+        *(intervals | {place: (text,)} for place in ("series", "ties", "within")),
+    ]
+
+
+def admit(sites, step, source=None):
+    inputs = (source or Fragment(stream="events"),) * (2 if step["kind"] == "asof" else 1)
+    fragment = Fragment(stream="events", keys=("1",), step=step, inputs=inputs)
+    return sites.worker.do(jobs.CheckFragments((fragment,)))
+
+
+@pytest.mark.parametrize("text", ["(SELECT count(*) FROM glob('*'))", "current_setting('threads')"])
+@pytest.mark.parametrize("place", range(len(steps(""))))
+def test_a_step_may_only_compute_on_its_columns(sites, place, text):
+    assert admit(sites, steps("1")[place])
+    with pytest.raises(BadInput, match="only compute on its columns"):
+        admit(sites, steps(text)[place])
+
+
+@pytest.mark.parametrize(
+    "parts", [{"filters": ("EXISTS (FROM glob('*'))",)}, {"keys": ("v",)}, {"limit": 1}]
+)
+def test_a_steps_inputs_are_checked_too(sites, parts):
+    with pytest.raises(BadInput, match="may only"):
+        admit(sites, steps("1")[0], Fragment(stream="events", **parts))
+
+
 def test_a_comment_in_a_fragment_cannot_swallow_what_follows(sites):
     fragment = Fragment(stream="events", keys=("1 -- x",))
     assert sites.worker.do(jobs.CheckFragments((fragment,)))[0].keys == ("1",)
