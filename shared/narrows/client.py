@@ -137,7 +137,11 @@ class Client:
     def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """Any route, for narrows's own commands."""
         with self._reaching():
-            return _checked(self._http.request(method, path, **options))
+            response = self._http.request(method, path, **options)
+        # httpx's spent stream refers back to the response. That cycle would keep each body in
+        # memory until the garbage collector next looks, which is after dozens of them.
+        response.stream = httpx.ByteStream(b"")
+        return _checked(response)
 
     def _download(self, path: str, file: BinaryIO) -> None:
         with self._reaching(), self._http.stream("GET", path) as response:

@@ -1,6 +1,7 @@
 """`narrows export` from three real tiers: cloud, plant, and a line behind a wire."""
 
 import csv
+import gc
 import json
 import os
 import pty
@@ -9,6 +10,7 @@ import signal
 import struct
 import subprocess
 import sys
+import weakref
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -349,3 +351,12 @@ def test_a_mistake_is_named_and_leaves_nothing(tiers, tmp_path, arguments, compl
     result = export(tiers, tmp_path / arguments[0], *arguments[1:])
     assert result.exit_code and complaint in result.output
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_answer_is_freed_without_the_garbage_collector(tiers):
+    gc.disable()
+    try:
+        answer = weakref.ref(tiers.cloud.client._request("GET", "/v1/streams"))
+        assert answer() is None
+    finally:
+        gc.enable()

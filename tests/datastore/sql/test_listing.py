@@ -31,7 +31,7 @@ def test_all_tables_come_with_their_kinds_and_columns(sites, oracle):
     "what",
     [
         *("events", "EVENTS", '"readings"', "codes"),
-        "SELECT model, avg(v) AS \"it's\", count(*) FROM events JOIN assets USING (machine) GROUP BY 1",
+        'SELECT model, avg(v) AS "it\'s", count(*) FROM events JOIN assets USING (machine) GROUP BY 1',
     ],
 )
 def test_columns_are_described_as_one_duckdb_describes_them(sites, oracle, what):
@@ -58,7 +58,7 @@ def test_a_sensor_function_is_described(sites):
         ("FROM reading", "Did you mean 'readings'"),
         ("DESCRIBE EVNTS", "Did you mean 'events'"),
         ("FROM events JOIN asets USING (machine)", "Did you mean 'assets'"),
-        ("FROM CODE", "Did you mean 'Codes'"),
+        ("FROM CODE", "Did you mean 'codes'"),
         ("FROM turbines", "SHOW TABLES lists them"),
         ("SELECT machin FROM events", "(?s)Candidate.*machine"),
         ("SELECT modell FROM events JOIN assets USING (machine)", "(?s)Candidate.*model\\b"),
