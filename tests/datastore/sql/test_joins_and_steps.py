@@ -29,7 +29,8 @@ def check(sites, oracle, sql, shipped):
             "machine IN ('m1', 'm2')",
         ),
         (
-            "SELECT sum(v) FROM events WHERE machine IN (SELECT machine FROM assets WHERE rated > 3)",
+            "SELECT sum(v) FROM events "
+            "WHERE machine IN (SELECT machine FROM assets WHERE rated > 3)",
             "machine",
             "machine = 'pump ''a'''",
         ),

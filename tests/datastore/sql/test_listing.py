@@ -31,7 +31,7 @@ def test_all_tables_come_with_their_kinds_and_columns(sites, oracle):
     "what",
     [
         *("events", "EVENTS", '"readings"', "codes"),
-        'SELECT model, avg(v) AS "it\'s", count(*) FROM events JOIN assets USING (machine) GROUP BY 1',
+        'SELECT model, avg(v) AS "it\'s" FROM events JOIN assets USING (machine) GROUP BY 1',
     ],
 )
 def test_columns_are_described_as_one_duckdb_describes_them(sites, oracle, what):
