@@ -8,7 +8,9 @@ KAFKA_LIBS ?= .ci/kafka/libs
 demo: $(VENV)/.installed
 	$(BIN)/narrows demo
 
+# The tests start hundreds of processes, which may not be allowed to cache bytecode themselves.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q shared services loadgen
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.installed-dev

@@ -249,4 +249,4 @@ def test_the_query_command(cloud):
     assert run("SELECT 1 AS a", "--format", "csv").stdout == "a\n1\n"
     assert json.loads(run("SELECT 1", "--format", "json").stdout)["rows"] == [[1]]
     refused = run("FROM nowhere")
-    assert (refused.returncode, "no stream 'nowhere'" in refused.stderr) == (1, True)
+    assert (refused.returncode, "no stream or table 'nowhere'" in refused.stderr) == (1, True)

@@ -147,6 +147,29 @@ def test_late_rows_and_overwrites_among_rows_that_are_replicated(tiers):
     stream.check_is_cheap()
 
 
+def test_a_window_that_spares_no_row_reads_the_replicas(tiers):
+    cloud, plant, _ = tiers
+    stream = Stream(tiers, "unreduced")
+    sql = """SELECT _site, machine, time,
+                    lag(power) OVER (PARTITION BY _site, machine ORDER BY time)
+             FROM {0} WHERE machine <> 'm2'"""
+
+    def cost():
+        db, answer = duckdb.connect(), stream.ask(sql, cloud)
+        db.execute("SET TimeZone = 'UTC'")
+        db.from_arrow(pa.Table.from_pylist(stream.rows)).create(stream.name)
+        found = as_json(db.sql(sql.format(stream.name)).fetchall())
+        assert_answer(answer["rows"], {tuple(row[:3]): row[3:] for row in found})
+        return answer["up"]
+
+    stream.write(0)
+    shipped = cost()
+    stream.copy_to(plant, cloud)
+    assert cost() < shipped / 4
+    stream.write(1, seal=False)
+    cost()
+
+
 def test_the_replicas_of_a_site_that_is_down_answer_for_it(tiers):
     cloud, plant, line = tiers
     stream = Stream(tiers, "down")

@@ -56,7 +56,7 @@ def _dashboard(since_s: int) -> list[str]:
 
 
 def _analysis(n: int) -> list[str]:
-    """Questions that need the raw rows of all history. No two rounds ask the same."""
+    """Questions about all history, most of which need its raw rows. No two rounds ask the same."""
     fields = ("vibration", "temperature", "pressure", "current", "speed", "flow")
     a, b, c, d = (fields[(n + step) % len(fields)] for step in range(4))
     by_machine = "PARTITION BY _site, machine ORDER BY time"

@@ -2,6 +2,7 @@
 
 It cannot be where the site is not heard, or where some of its rows survive only as replicas. For
 those sites the fragment's scans are asked for as plain rows, and the step runs on them here.
+So it does for all sites if the step would spare no row, since plain rows use and earn replicas.
 """
 
 from collections.abc import Collection, Iterator, Sequence, Set
@@ -12,6 +13,7 @@ from narrows.model.names import TIME, fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import Input
 from narrows_datastore.replication.replica import Held
+from narrows_datastore.steps import Windows
 from narrows_datastore.view import View
 
 
@@ -21,7 +23,9 @@ def computed_here(view: View, sites: Sequence[Site], fragment: Fragment) -> set[
     return archived | {
         site.name
         for site in sites
-        if not site.connected or all(_is_replicated(view, site.name, s) for s in fragment.scans)
+        if not site.connected
+        or _keeps_every_row(fragment)
+        or all(_is_replicated(view, site.name, scan) for scan in fragment.scans)
     }
 
 
@@ -69,6 +73,15 @@ def gathered(inputs: Collection[Input]) -> Iterator[Input]:
     for one in rest:
         scans = one.fragment.scans if one.fragment.step else ()
         yield replace(one, parts=tuple(next(rest) for _ in scans))
+
+
+def _keeps_every_row(fragment: Fragment) -> bool:
+    """Whether its result has a row for each row that its scan gives."""
+    if fragment.step is None:
+        return True
+    reduces = fragment.filters or fragment.grouped or fragment.limit is not None
+    only_adds_columns = isinstance(fragment.step, Windows) and not reduces
+    return only_adds_columns and all(map(_keeps_every_row, fragment.inputs))
 
 
 def _is_replicated(view: View, site: str, scan: Fragment) -> bool:
