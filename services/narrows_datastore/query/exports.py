@@ -109,7 +109,7 @@ class Exports:
         timed = any(TIME in map(fold, one.rows.column_names) for one in job.references.values())
         slicing = await self._coordinator.work(FindSlicing(job.sql, streams.pop(), timed), limits)
         first, *more = plan.fragments
-        combines = more or first.is_whole or first.grouped or first.limit is not None
+        combines = more or _combines_rows(first)
         return "combines rows" if combines and isinstance(slicing, Slicing) else slicing
 
     def _basis(self, planned: Planned) -> Basis:
@@ -201,5 +201,8 @@ def _scans(planned: Planned) -> list[ScanAsk]:
 def _ships_all(fragment: Fragment) -> bool:
     """Whether its result has every row of a range of time."""
     by_time = sum(bound.column == TIME for bound in fragment.bounds)
-    combines = fragment.is_whole or fragment.grouped or fragment.limit is not None
-    return not combines and len(fragment.filters) <= by_time
+    return not _combines_rows(fragment) and len(fragment.filters) <= by_time
+
+
+def _combines_rows(fragment: Fragment) -> bool:
+    return fragment.is_whole or fragment.grouped or fragment.limit is not None

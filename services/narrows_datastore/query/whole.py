@@ -20,11 +20,12 @@ from narrows_datastore.view import View
 def computed_here(view: View, sites: Sequence[Site], fragment: Fragment) -> set[str]:
     """The sites below for which this one runs the fragment's step, as far as is known yet."""
     archived = {site for scan in fragment.scans for site in view.schemas(fold(scan.stream)).kept}
+    spares_none = _keeps_every_row(fragment)
     return archived | {
         site.name
         for site in sites
-        if not site.connected
-        or _keeps_every_row(fragment)
+        if spares_none
+        or not site.connected
         or all(_is_replicated(view, site.name, scan) for scan in fragment.scans)
     }
 
