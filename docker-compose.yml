@@ -94,6 +94,13 @@ services:
       - redis-secrets:/secrets/redis:ro
     depends_on: *after-secrets
 
+  cloud-topk:
+    extends: {file: deploy/roles.yml, service: topk}
+    networks: {cloud: {aliases: [topk]}}
+    environment: {NARROWS_SITE: cloud}
+    volumes: [cloud-topk:/data, cloud-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   kafka:
     extends: {file: deploy/roles.yml, service: confined}
     image: ${KAFKA_IMAGE:-apache/kafka:4.3.2}
@@ -206,6 +213,13 @@ services:
     volumes: [edge-a-manager:/data, edge-a-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  edge-a-topk:
+    extends: {file: deploy/roles.yml, service: topk}
+    networks: {edge-a: {aliases: [topk]}}
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-topk:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   wan-a:
     extends: {file: deploy/roles.yml, service: wan}
     networks: {uplink-a: {aliases: [cloud]}, internet: {}}
@@ -252,6 +266,13 @@ services:
     volumes: [edge-b-manager:/data, edge-b-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  edge-b-topk:
+    extends: {file: deploy/roles.yml, service: topk}
+    networks: {edge-b: {aliases: [topk]}}
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-topk:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   wan-b:
     extends: {file: deploy/roles.yml, service: wan}
     networks: {uplink-b: {aliases: [cloud]}, internet: {}}
@@ -280,14 +301,17 @@ volumes:
   cloud-datastore:
   cloud-broker:
   cloud-manager:
+  cloud-topk:
   edge-a-secrets:
   edge-a-datastore:
   edge-a-broker:
   edge-a-manager:
+  edge-a-topk:
   edge-b-secrets:
   edge-b-datastore:
   edge-b-broker:
   edge-b-manager:
+  edge-b-topk:
   kafka:
   kafka-secrets:
   redis:

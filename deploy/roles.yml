@@ -25,7 +25,7 @@ services:
       dockerfile: deploy/Dockerfile
       args: {PYTHON_IMAGE: "${PYTHON_IMAGE:-python:3.13.11-slim-trixie}"}
 
-  # Each site's network gives these three names to its own containers.
+  # Each site's network gives these names to its own containers.
   service:
     extends: narrows
     environment:
@@ -33,6 +33,7 @@ services:
       NARROWS_DATASTORE_URL: http://datastore:8420
       NARROWS_BROKER_URL: http://broker:8420
       NARROWS_MANAGER_URL: http://manager:8420
+      NARROWS_TOPK_URL: http://topk:8420
       NARROWS_REPORT_INTERVAL_S: 15
       # For the commands that `docker compose exec` runs here.
       NARROWS_URL: https://proxy:8443
@@ -49,6 +50,10 @@ services:
   manager:
     extends: service
     command: [serve, --services, manager]
+
+  topk:
+    extends: service
+    command: [serve, --services, topk]
 
   proxy:
     extends: confined

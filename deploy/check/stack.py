@@ -17,6 +17,7 @@ EDGES = {"edge-a", "edge-b"}
 SITES = ("cloud", "edge-a", "edge-b")
 
 _ONE_SHOTS = ("secrets", "enrol")
+_SERVICES = ("datastore", "broker", "manager", "topk")
 _BATCH_ROWS = 10_000
 _DIAL = """
 import contextlib, socket, sys, threading
@@ -154,7 +155,7 @@ class Stack:
 
     def kill_an_edge(self) -> str:
         self._write("edge-b")
-        self.compose("kill", "edge-b-datastore", "edge-b-broker", "edge-b-manager")
+        self.compose("kill", *(f"edge-b-{name}" for name in _SERVICES))
         self._up()
         return self._compare()
 
@@ -214,8 +215,7 @@ class Stack:
         eventually("The linked sites", self.sites["cloud"].linked, EDGES)
 
     def _await_monitoring(self) -> None:
-        scraped = {f"cloud-{service}:8420" for service in ("datastore", "broker", "manager")}
-        self._await_labels("up == 1", "instance", scraped)
+        self._await_labels("up == 1", "instance", {f"cloud-{name}:8420" for name in _SERVICES})
 
     def _replicated_rows(self) -> int:
         held = self.sites["cloud"].get("/v1/partitions")["partitions"]

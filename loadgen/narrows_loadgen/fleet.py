@@ -7,6 +7,7 @@ with Fleet(folder) as fleet:
 
 import re
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -40,14 +41,15 @@ class Fleet:
         name: str,
         *,
         parent: Site | Wire | str | None = None,
-        split: bool = False,
+        split: bool | Sequence[str] = False,
         wait: bool = True,
         **settings: Any,
     ) -> Site:
         """Start a site in new folders. `settings` are the only NARROWS_* variables that it gets.
 
-        `split` gives each service a process and a folder of its own. With `wait=False`, start
-        several sites and then call `wait`.
+        `split` names the services to run, each in a process and a folder of its own; True means
+        the datastore, the broker and the manager. With `wait=False`, start several sites and then
+        call `wait`.
         """
         self.folder.mkdir(parents=True, exist_ok=True)
         prefix = re.sub(r"[^A-Za-z0-9-]", "_", name)[:40]

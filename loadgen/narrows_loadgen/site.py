@@ -50,7 +50,7 @@ class Site:
         name: str,
         folder: Path,
         parent: "Site | Wire | str | None",
-        split: bool,
+        split: bool | Sequence[str],
         settings: dict[str, Any],
     ) -> None:
         self.name = name
@@ -59,9 +59,10 @@ class Site:
         """The fleet's site behind `parent`, if there is one."""
         self.below: list[Site] = []
         self._settings = settings
+        self._apart = SERVICES if split is True else tuple(split or ())
         self._servers = [
             _Server(part, folder / (part or "data"), folder / f"{part or 'site'}.log", Port())
-            for part in (SERVICES if split else [None])
+            for part in self._apart or [None]
         ]
         self.url = self.url_of("datastore")
         token, ca = settings.get("token"), settings.get("tls_ca")
@@ -170,7 +171,7 @@ class Site:
             server.port.release()
 
     def _server(self, service: str) -> _Server:
-        return self._servers[SERVICES.index(service) % len(self._servers)]
+        return self._servers[self._apart.index(service) if self._apart else 0]
 
     def _post(self, path: str, **options: Any) -> bytes:
         try:
@@ -184,7 +185,7 @@ class Site:
     def _launch(self, server: _Server) -> Process:
         settings = {"parent": parent_url(self.parent)} | self._settings
         if server.services:
-            settings |= {f"{service}_url": self.url_of(service) for service in SERVICES}
+            settings |= {f"{service}_url": self.url_of(service) for service in self._apart}
             settings["services"] = server.services
         env = {k: v for k, v in os.environ.items() if not k.upper().startswith("NARROWS_")}
         env |= {f"NARROWS_{k.upper()}": str(v) for k, v in settings.items() if v is not None}

@@ -8,10 +8,12 @@ from pydantic import BaseModel, NonNegativeInt
 
 from narrows.model.names import TIME, fold, sql_name
 from narrows.model.schema import NUMBERS, ColumnType
+from narrows.model.topk import Opening
 from narrows_datastore.steps import Step
 
 PLAN_VERSION = 2
 MAX_FRAGMENTS = 64
+RANKED_STATES = ("rows", "count", "count_if", "sum")
 
 SqlType = ColumnType | Literal["SMALLINT", "HUGEINT"]
 
@@ -65,6 +67,8 @@ class Fragment(BaseModel, frozen=True):
     """Each stands for all the columns of the rows that its filters keep."""
     latest_by: tuple[str, ...] | None = None
     """If set, only each column's latest value for each combination of these columns matters."""
+    ranking: Opening | None = None
+    """If set, only the k groups with the highest state matter, and a site may hold its result."""
 
     @property
     def is_whole(self) -> bool:
@@ -84,6 +88,9 @@ class Fragment(BaseModel, frozen=True):
 
     def without(self, sites: Iterable[str]) -> "Fragment":
         return self.model_copy(update={"skip": tuple(sorted({*self.skip, *sites}))})
+
+    def unranked(self) -> "Fragment":
+        return self.model_copy(update={"ranking": None})
 
     @cached_property
     def reads(self) -> frozenset[str]:

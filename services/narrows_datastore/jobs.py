@@ -7,9 +7,11 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 
 import pyarrow as pa
 
+from narrows.algorithms.topk.node import RankedList
 from narrows.model.coverage import Ranges
 from narrows.model.errors import BadInput
 from narrows.model.exports import Slicing
+from narrows.model.topk import Opening
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.tables import Integers
@@ -111,6 +113,8 @@ class Partial:
     """The result is past the limit, and the payload is only its beginning."""
     fates: bytes = b""
     """One for each remembered group. The payload leaves out those that are used."""
+    ranked: RankedList | None = None
+    """The result, if it is to be held. The payload is then its first reply."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,8 @@ class MakePlan(Job[Plan]):
     """By folded name."""
     known: tuple[str, ...] = ()
     """Every name that the asker may read, if one that the query has is not among them."""
+    opening: Opening | None = None
+    """For a top-k, with any k. Without one, sites send every group."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +162,11 @@ class CheckFragments(Job[list[Fragment]]):
 
 
 @dataclass(frozen=True)
+class CheckCondition(Job[str]):
+    sql: str
+
+
+@dataclass(frozen=True)
 class RunFragment(Job[Partial]):
     input: Input
     max_bytes: int
@@ -167,6 +178,14 @@ class Appraise(Job[Partial]):
     """What a fragment's result would cost, however large it is."""
 
     input: Input
+
+
+@dataclass(frozen=True)
+class MergeResults(Job[Rendered]):
+    """A fragment's one result over the input, as Arrow."""
+
+    input: Input
+    max_bytes: int
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from narrows.model.errors import BadInput
 from narrows.model.exports import Span
 from narrows.model.names import SiteName, StreamName
 from narrows.model.schema import Identity, StreamSchema
+from narrows.model.topk import ListToken
 from narrows.runtime.http import MAX_WAIT_S, describe_faults
 from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment
 
@@ -233,6 +234,8 @@ class Answer(BaseModel):
     """By fragment and origin."""
     patched: list[int] = []
     """The fragments whose payloads are patches to the groups that the asker remembers."""
+    lists: list[tuple[NonNegativeInt, str, ListToken]] = []
+    """The results held for a top-k: fragment, site and token. Their first replies come last."""
 
 
 class ScanAsk(BaseModel):

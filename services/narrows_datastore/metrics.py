@@ -2,6 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from narrows.model.errors import FAILURES
 from narrows_datastore.replication.stalls import Stalls
 
 
@@ -33,6 +34,8 @@ class Metrics:
         )
         self.unappraised = counter("replica_reads_unappraised", "Reads left out of those savings.")
         self.remembered_bytes = gauge("remembered_bytes", "Memory held by remembered aggregates.")
+        self.topk_lists = counter("topk_lists", "Results that a top-k asked to hold.", "outcome")
+        self.topk_held_bytes = gauge("topk_held_bytes", "Memory held by those.")
         self.transfers = counter("transfers", "Partitions fetched from below.", "outcome")
         self.tables = gauge("tables", "Reference tables at this site.")
         self.table_bytes = gauge("table_bytes", "Their size, as their limits count it.")
@@ -44,8 +47,10 @@ class Metrics:
         # A series that first appears at 1 shows no increase, and so fires no alert.
         for why in ("bad_input", "unavailable"):
             self.writes_refused.labels(why)
-        for outcome in ("whole", "partial", "refused", "too_costly", "unavailable", "failed"):
+        for outcome in ("whole", "partial", *FAILURES):
             self.queries.labels(outcome)
+        for outcome in ("held", "no_room"):
+            self.topk_lists.labels(outcome)
         for outcome in ("done", "failed"):
             self.transfers.labels(outcome)
             self.tables_sent.labels(outcome)

@@ -29,6 +29,10 @@ from narrows_datastore.query.children import Children
 from narrows_datastore.query.coordinator import Coordinator
 from narrows_datastore.query.remembered import Received, Sent
 from narrows_datastore.query.responder import Books, Responder
+from narrows_datastore.ranking.handover import Handover
+from narrows_datastore.ranking.held import HeldLists
+from narrows_datastore.ranking.rounds import Rounds
+from narrows_datastore.ranking.selections import Selections
 from narrows_datastore.references.giver import Giver
 from narrows_datastore.references.shelf import Shelf
 from narrows_datastore.references.taker import Taker
@@ -54,6 +58,7 @@ from narrows_datastore.routes import (
     link,
     listings,
     queries,
+    ranking,
     table_link,
     tables,
     writes,
@@ -106,7 +111,12 @@ def create(context: Context) -> Service:
     context.metrics.register(forwarding := Forwarding(store))
     chores += [forwarding.count]
     maintenance = Maintenance(holdings, metrics, chores)
-    books = Books(ledger, outbox, exposure, Restorer(store, ingest, maintenance.seal_soon), sent)
+    restorer = Restorer(store, ingest, maintenance.seal_soon)
+    lists = HeldLists(settings.max_topk_bytes, metrics.topk_lists)
+    books = Books(ledger, outbox, exposure, restorer, sent, lists)
+    handover = Handover(workers, context.peers, context.health)
+    coordinator = Coordinator(holdings, workers, children, appraiser, handover)
+    rounds = Rounds(settings, lists, directory, remote, journal)
     responder = Responder(holdings, workers, children, appraiser, books, maintenance.seal_soon)
 
     cursors = Cursors(store.catalog, f"{settings.kafka_prefix or ''}:")
@@ -127,6 +137,7 @@ def create(context: Context) -> Service:
     metrics.replica_bytes.set_function(lambda: replicas.size)
     metrics.replica_quota.set(settings.max_replica_bytes)
     metrics.remembered_bytes.set_function(lambda: sent.size + received.size)
+    metrics.topk_held_bytes.set_function(lambda: lists.size)
     metrics.tables.set_function(lambda: len(shelf.tables))
     metrics.table_bytes.set_function(lambda: shelf.size)
     metrics.tables_behind.set_function(giver.count_behind)
@@ -137,9 +148,8 @@ def create(context: Context) -> Service:
     router.include_router(writes.router(store, ingest, maintenance))
     router.include_router(tables.router(holdings, ingest, giver))
     router.include_router(table_link.router(Taker(shelf, ingest, giver), settings))
-    router.include_router(
-        queries.router(Coordinator(holdings, workers, children, appraiser), metrics, settings)
-    )
+    router.include_router(queries.router(coordinator, metrics, settings))
+    router.include_router(ranking.router(Selections(coordinator, handover), rounds, settings))
     router.include_router(listings.router(holdings, ledger, workers, context.keyring, set_aside))
     router.include_router(link.router(holdings, responder, books, archives))
     router.include_router(archive_routes.router(holdings, children, archives))
@@ -149,7 +159,7 @@ def create(context: Context) -> Service:
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         loops = [ingest.run(), maintenance.keep_sealing(), maintenance.keep_tidying()]
-        loops += [workers.keep_trimming(), journal.keep_saving()]
+        loops += [workers.keep_trimming(), journal.keep_saving(), lists.keep_releasing()]
         loops += [records.follow(), *policies.loops(), appraiser.run(), giver.watch()]
         loops += [feed.run() for feed in feeds.values()]
         if context.peers.has("broker"):

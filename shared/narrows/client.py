@@ -122,6 +122,40 @@ class Client:
         }
         return dict(self._request("POST", "/v1/query", json=body).json())
 
+    def topk(
+        self,
+        stream: str,
+        key: str | Sequence[str],
+        *,
+        score: str = "count(*)",
+        k: int = 10,
+        where: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        algorithm: str | None = None,
+        error_budget: float | None = None,
+        allow_partial: bool | None = None,
+        max_link_bytes: int | str | None = None,
+    ) -> dict[str, Any]:
+        """The answer's `items`, `exact`, `rounds`, `missing_sites` and `stats`.
+
+        `score` may also be "sum(COLUMN)". A time may be a span before now, such as "24h".
+        """
+        body = {
+            "stream": stream,
+            "key": key if isinstance(key, str) else list(key),
+            "score": score,
+            "k": k,
+            "where": where,
+            "since": since.isoformat() if isinstance(since, datetime) else since,
+            "until": until.isoformat() if isinstance(until, datetime) else until,
+            "algorithm": algorithm,
+            "error_budget": error_budget,
+            "allow_partial": allow_partial,
+            "max_link_bytes": max_link_bytes,
+        }
+        return dict(self._request("POST", "/v1/topk", json=body).json())
+
     def sites(self) -> list[dict[str, Any]]:
         """Every site below this one."""
         return list(self._request("GET", "/v1/sites").json()["sites"])

@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 
 from narrows.runtime.settings import Settings
-from tests.deploy.tools import DEPLOY, REPOSITORY, SITES, run, succeed, tool
+from tests.deploy.tools import DEPLOY, REPOSITORY, SERVICES, SITES, run, succeed, tool
 
 STACK, BOX = REPOSITORY / "docker-compose.yml", DEPLOY / "edge-box.yml"
 BOX_NEEDS = {"NARROWS_SITE": "box", "NARROWS_TOKEN": "given-by-the-user"}
-SERVICES = ("datastore", "broker", "manager")
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 
 
@@ -133,7 +132,7 @@ def test_a_secret_is_mounted_only_where_it_is_needed(stack):
 
     assert users_of(stack, "authority") == {"secrets"}
     assert readers("redis-secrets") == {"redis", "cloud-manager"}
-    assert readers("kafka-secrets") == {"kafka", *(f"cloud-{name}" for name in SERVICES)}
+    assert readers("kafka-secrets") == {"kafka", *(f"cloud-{name}" for name in SERVICES[:3])}
     for owner in (*SITES, "prometheus", "grafana"):
         assert all(name.startswith(owner) for name in readers(f"{owner}-secrets"))
     for name in stack.keys() - {"secrets", "enrol"}:

@@ -1,4 +1,4 @@
-"""deploy/nginx/nginx.conf in a real nginx, before a site of three processes."""
+"""deploy/nginx/nginx.conf in a real nginx, before a site with a process for each service."""
 
 import re
 import socket
@@ -14,8 +14,7 @@ from narrows.client import Client
 from narrows_loadgen.fleet import Fleet
 from narrows_loadgen.ports import HOST
 from narrows_loadgen.processes import wait_until
-from narrows_loadgen.site import SERVICES
-from tests.deploy.tools import DEPLOY, make_secrets, succeed, tool
+from tests.deploy.tools import DEPLOY, SERVICES, make_secrets, succeed, tool
 from tests.support.servers import Server
 
 ROOT = "the-root-token"
@@ -86,7 +85,7 @@ def fleet(tmp_path_factory):
 @pytest.fixture(scope="module")
 def proxy(fleet):
     tool("nginx")
-    site = fleet.start("cloud", split=True, token=ROOT)
+    site = fleet.start("cloud", split=SERVICES, token=ROOT)
     with closing(Proxy(fleet.folder / "proxy", site)) as proxy, closing(proxy.http):
         yield proxy.start()
 

@@ -37,6 +37,7 @@ ALLOWED = {
     "/v1/streams/{stream}/changes": {"read"},
     "/v1/partitions": {"read"},
     "/v1/query": {"read"},
+    "/v1/topk": {"read"},
     "/v1/export/plan": {"read"},
     "/v1/export/slice": {"read"},
     "/v1/sites": {"read"},

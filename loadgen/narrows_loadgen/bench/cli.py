@@ -251,6 +251,35 @@ def export(millions: int, as_json: bool) -> None:
         click.echo(f"{name:<26}{value:>13.2f}")
 
 
+@command.command()
+@click.option("--sites", type=click.IntRange(1, 50), default=25, show_default=True)
+@click.option(
+    "--keys",
+    type=click.IntRange(1000, 200_000),
+    default=100_000,
+    show_default=True,
+    help="At each site.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def topk(sites: int, keys: int, as_json: bool) -> None:
+    """The time and bytes of a top 100 over live sites. Each takes 400 MB of memory."""
+    from narrows_loadgen.bench.topk import measure
+    from narrows_loadgen.fleet import Fleet
+
+    click.echo(f"Starting {sites} sites, and writing {keys:,} keys to each...", err=True)
+    with scratch_folder("narrows-bench-") as folder, Fleet(folder) as fleet:
+        costs = measure(fleet, sites, keys)
+    if as_json:
+        click.echo(json.dumps({"machine": _machine(), "costs": costs}, indent=2, default=vars))
+        return
+    row = "{:<12}{:>8}{:>14}{:>16}{:>10}".format
+    click.echo(f"{_machine()}\n\n{row('', 'Rounds', 'Link bytes', 'On the sockets', 'Seconds')}")
+    for name, cost in costs.items():
+        sizes = f"{cost.link_bytes:,}", f"{cost.socket_bytes:,}"
+        click.echo(row(name, cost.rounds, *sizes, f"{cost.seconds:.1f}"))
+    click.echo("\nEvery answer equals that of one DuckDB that holds every row.")
+
+
 def _machine() -> str:
     processor = platform.machine()
     with suppress(OSError):

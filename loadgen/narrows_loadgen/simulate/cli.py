@@ -1,7 +1,6 @@
 """`narrows simulate`."""
 
 import json
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,22 +9,20 @@ import click
 from narrows.cli import options, terminal
 from narrows.model.errors import BadInput
 from narrows.model.replication import DEFAULT_THRESHOLD
-from narrows_loadgen.simulate.plots import bar, check_plot_file, save_bars
+from narrows_loadgen.simulate import flags
+from narrows_loadgen.simulate.plots import Panel, bar, check_plot_file, save_bars
+from narrows_loadgen.simulate.topk import cli as topk
 
 if TYPE_CHECKING:
     from narrows_loadgen.simulate.replication import Outcome
 
 
-def _a_number(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
-    """NaN is within every range, as click compares."""
-    if value is not None and math.isnan(value):
-        raise click.BadParameter("nan is not a number.")
-    return value
-
-
 @click.group("simulate")
 def command() -> None:
     """Ask what an algorithm would have cost, without a site."""
+
+
+command.add_command(topk.command)
 
 
 @command.command()
@@ -37,16 +34,14 @@ def command() -> None:
 )
 @click.option(
     "--cost-factor",
-    type=click.FloatRange(0, 1e6, min_open=True),
-    callback=_a_number,
+    type=flags.Number(0, 1e6, min_open=True),
     default=1.0,
     show_default=True,
     help="A copy costs this times partition_bytes.",
 )
 @click.option(
     "--window",
-    type=click.FloatRange(1e-6, 1e12),
-    callback=_a_number,
+    type=flags.Number(1e-6, 1e12),
     metavar="SECONDS",
     help="Learn, and start again with nothing copied, at each multiple of this. "
     "Without it the trace is one window.",
@@ -60,8 +55,7 @@ def command() -> None:
 )
 @click.option(
     "--threshold",
-    type=click.FloatRange(0, 1e6, min_open=True),
-    callback=_a_number,
+    type=flags.Number(0, 1e6, min_open=True),
     default=DEFAULT_THRESHOLD,
     show_default=True,
     help="Of the strategy `threshold`.",
@@ -74,12 +68,8 @@ def command() -> None:
     show_default=True,
     help="The trace's.",
 )
-@click.option(
-    "--plot",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Also draw the plot into this .png or .svg file.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@flags.plot
+@flags.as_json
 def replication(
     trace: Path,
     cost_factor: float,
@@ -110,7 +100,7 @@ def replication(
     reads = sum(map(len, counted))
     title = f"{reads:,} reads in {_windows(len(counted))}, at cost factor {cost_factor:g}"
     if plot:
-        save_bars(plot, _ranked(outcome), axis="Bytes on the link", title=title)
+        save_bars(plot, {title: [Panel("Bytes on the link", _ranked(outcome))]})
     if as_json:
         report = {
             "bytes": {name: _rounded(total) for name, total in outcome.bytes.items()},

@@ -1,12 +1,19 @@
 """Bar plots, in the terminal and in files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from narrows.model.errors import BadInput
 
 _WIDTH = 36
+
+
+class Panel(NamedTuple):
+    axis: str
+    values: Mapping[str, float]
+    log: bool = False
 
 
 def bar(value: float, longest: float, encoding: str) -> str:
@@ -23,18 +30,28 @@ def check_plot_file(path: Path) -> None:
         raise BadInput("A plot file needs matplotlib: pip install 'narrows[plots]'")
 
 
-def save_bars(path: Path, values: Mapping[str, float], *, axis: str, title: str) -> None:
+def save_bars(path: Path, rows: Mapping[str, Sequence[Panel]]) -> None:
+    """By its title, each row has panels with the same labels."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    figure = Figure(figsize=(8, 1.2 + 0.3 * len(values)), layout="constrained")
-    axes = figure.subplots()
-    short = EngFormatter(places=1)
-    axes.bar_label(axes.barh(list(values), list(values.values())), fmt=short, padding=3)
-    axes.xaxis.set_major_formatter(EngFormatter())
-    axes.invert_yaxis()
-    axes.margins(x=0.12)
-    axes.set(xlabel=axis, title=title)
+    first, short = next(iter(rows.values())), EngFormatter(places=1)
+    size = 6 + 2 * len(first), len(rows) * (1.2 + 0.3 * len(first[0].values))
+    figure = Figure(figsize=size, layout="constrained")
+    strips = figure.subfigures(len(rows), squeeze=False)[:, 0]
+    for strip, (title, panels) in zip(strips, rows.items(), strict=True):
+        strip.suptitle(title)
+        every = strip.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+        every[0].invert_yaxis()
+        for axes, (axis, values, log) in zip(every, panels, strict=True):
+            bars = axes.barh(list(values), list(values.values()), log=log)
+            is_large = max(values.values()) >= 1000
+            axes.bar_label(bars, fmt=short if is_large else "{:.3g}", padding=3)
+            if is_large:
+                axes.xaxis.set_major_formatter(EngFormatter())
+            axes.tick_params(which="minor", labelbottom=False)
+            axes.margins(x=0.12 * len(panels))
+            axes.set(xlabel=axis, xlim=(None if log else 0, None))
     try:
         figure.savefig(path, dpi=150)
     except OSError as error:

@@ -28,7 +28,7 @@ from narrows_datastore.messages import (
     SurveyAsk,
 )
 from narrows_datastore.query.remembered import Groups, Received
-from narrows_datastore.query.terms import PastAllowance, Terms, ViewOutdated
+from narrows_datastore.query.terms import FirstReply, PastAllowance, Terms, ViewOutdated
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.replication.fetcher import Fetcher
 from narrows_datastore.replication.outbox import MAX_OUTBOX_BYTES
@@ -60,6 +60,7 @@ class Heard:
     asked_at: float
     answer: Answer
     payloads: list[Payload]
+    firsts: list[tuple[int, FirstReply]]
 
     @property
     def origins(self) -> list[tuple[Origin, OriginAnswer]]:
@@ -129,12 +130,13 @@ class Asking:
                 break
         if answer.needs is not None:
             raise PastAllowance(answer.needs)
-        if len(payloads) != len(question.fragments):
+        if len(payloads) != (count := len(question.fragments)) + len(answer.lists):
             raise NarrowsError(f"Site {child!r} did not answer each fragment.")
-        self._record(view, question, answer, payloads)
-        return Heard(
-            question, asked_at, answer, await self._whole(question, answer, payloads, bases)
-        )
+        payloads, firsts = payloads[:count], _firsts(question, answer, payloads[count:])
+        sent = [*enumerate(payloads), *((number, one.content) for number, one in firsts)]
+        self._record(view, question, answer, sent)
+        whole = await self._whole(question, answer, payloads, bases)
+        return Heard(question, asked_at, answer, whole, firsts)
 
     async def survey(self, child: str, ask: SurveyAsk, terms: Terms) -> Survey:
         body = messages.encode(ask)
@@ -167,11 +169,11 @@ class Asking:
         return whole
 
     def _record(
-        self, view: View, question: Question, answer: Answer, payloads: Sequence[bytes]
+        self, view: View, question: Question, answer: Answer, sent: Sequence[tuple[int, bytes]]
     ) -> None:
         child, sizes = question.child, Counter[str]()
-        for fragment, payload in zip(question.fragments, payloads, strict=True):
-            sizes[fold(fragment.stream)] += len(payload)
+        for number, content in sent:
+            sizes[fold(question.fragments[number].stream)] += len(content)
         for key, size in sizes.items():
             if key in view.below.get(child, {}):
                 self._journal.add(child, key, "result", size)
@@ -233,3 +235,13 @@ class Asking:
         parts = await asyncio.to_thread(lambda: split_parts(b"".join(chunks)))
         tally.drawn_bytes += sum(map(len, parts[1:]))
         return parts
+
+
+def _firsts(
+    question: Question, answer: Answer, contents: Sequence[bytes]
+) -> list[tuple[int, FirstReply]]:
+    ranked = {number for number, fragment in enumerate(question.fragments) if fragment.ranking}
+    if any(number not in ranked for number, _, _ in answer.lists):
+        raise NarrowsError(f"Site {question.child!r} holds a result that was wanted whole.")
+    held = zip(answer.lists, contents, strict=True)
+    return [(number, FirstReply(site, token, content)) for (number, site, token), content in held]

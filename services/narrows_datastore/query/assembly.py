@@ -12,7 +12,7 @@ from narrows_datastore.messages import StandIn
 from narrows_datastore.query.branches import Branch
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.inputs import Sources, replica_sources
-from narrows_datastore.query.terms import Contribution, Terms, ViewOutdated, Vouched
+from narrows_datastore.query.terms import Contribution, FirstReply, Terms, ViewOutdated, Vouched
 from narrows_datastore.replication.appraiser import Spared
 from narrows_datastore.replication.replica import Held, Origin, Replica, cut, holding
 from narrows_datastore.view import View
@@ -27,6 +27,8 @@ class FromBelow:
     """For each fragment, the replicas that no origin has vouched for. These are never offered."""
     stand_ins: list[dict[str, StandIn]]
     """For each fragment and such origin, what those and the payloads cover."""
+    firsts: list[list[FirstReply]]
+    """For each fragment, the results that sites hold for a top-k."""
     vouched: dict[Origin, Vouched] = field(default_factory=dict)
     missing: dict[str, int | None] = field(default_factory=dict)
     as_of: float | None = None
@@ -46,7 +48,12 @@ def assemble(
     terms: Terms,
 ) -> FromBelow:
     """This may block."""
-    below = FromBelow([[] for _ in fragments], [[] for _ in fragments], [{} for _ in fragments])
+    below = FromBelow(
+        payloads=[[] for _ in fragments],
+        sources=[[] for _ in fragments],
+        stand_ins=[{} for _ in fragments],
+        firsts=[[] for _ in fragments],
+    )
     below.as_of = min((one.as_of for one in given.values() if one.as_of), default=None)
     archives: dict[Origin, Sequence[Replica]] = {}
     damaged = False
@@ -58,6 +65,7 @@ def assemble(
         archives |= one.archives
         for index, (number, fragment) in enumerate(branch.fragments.items()):
             below.payloads[number] += [one.payloads[index]] if len(one.payloads[index]) else []
+            below.firsts[number] += [first for of, first in one.firsts if of == index]
             below.stand_ins[number] |= one.stand_ins.get(index, {})
             for site in set(branch.sites).difference(fragment.skip):
                 held = view.held.get(origin := (site, fold(fragment.stream)), Held())

@@ -85,6 +85,7 @@ class Children:
                 archives=archives,
                 missing=heard.answer.missing,
                 stand_ins=heard.answer.stand_ins,
+                firsts=heard.firsts,
             )
 
     async def vouch(

@@ -8,8 +8,10 @@ from functools import partial
 from typing import TypeVar
 
 from narrows.model.errors import NarrowsError, Unavailable
+from narrows.model.limits import Limits
 from narrows.model.link import Site
 from narrows.model.names import fold
+from narrows.runtime.deadline import time_limit
 from narrows.runtime.keyring import Grant
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.holdings import Holdings
@@ -28,12 +30,12 @@ from narrows_datastore.jobs import (
 )
 from narrows_datastore.query.assembly import FromBelow
 from narrows_datastore.query.children import Children
-from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.explain import explain
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_input, replica_sources
-from narrows_datastore.query.terms import Tally, Terms, ViewOutdated
+from narrows_datastore.query.terms import FirstReply, Tally, Terms, ViewOutdated
 from narrows_datastore.query.whole import for_unheard, gathered, joined, spread
+from narrows_datastore.ranking.handover import CannotFinish, FirstRound, Handover
 from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.replica import holding
 from narrows_datastore.view import View
@@ -43,15 +45,6 @@ R = TypeVar("R")
 
 _MAX_PLANS = 8
 _REFRESH_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class Limits:
-    allow_partial: bool
-    timeout_s: float
-    max_result_bytes: int
-    max_link_bytes: int
-    max_staleness_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -74,10 +67,26 @@ class Planned:
     sites: Sequence[Site]
 
 
+@dataclass(frozen=True)
+class Gathered:
+    """For each fragment that was asked for, its input and the results that sites hold."""
+
+    inputs: list[Input]
+    firsts: list[list[FirstReply]]
+    missing: dict[str, int | None]
+    as_of: float | None
+
+
 class Coordinator:
     def __init__(
-        self, holdings: Holdings, workers: Workers, children: Children, appraiser: Appraiser
+        self,
+        holdings: Holdings,
+        workers: Workers,
+        children: Children,
+        appraiser: Appraiser,
+        handover: Handover,
     ) -> None:
+        self._handover = handover
         self.holdings = holdings
         self.children = children
         self._appraiser = appraiser
@@ -92,7 +101,10 @@ class Coordinator:
                 max_staleness_s=limits.max_staleness_s,
             )
             run = partial(self.run, form=form, terms=terms, limits=limits)
-            return await self.planning(sql, datetime.now(UTC), grant, limits, terms, run)
+            opening, now = self._handover.opening(limits), datetime.now(UTC)
+            return await self.planning(
+                sql, now, grant, limits, terms, run, lambda job: replace(job, opening=opening)
+            )
 
     async def planning(
         self,
@@ -144,7 +156,7 @@ class Coordinator:
         plan = planned.plan
         inputs = [Input(one) for one in spread(planned.view, planned.sites, plan.fragments)]
         empty = replace(planned, plan=replace(plan, final=f"FROM ({plan.final}) LIMIT 0"))
-        return await self.work(_final(empty, inputs, form, limits), limits)
+        return await self.final(empty, inputs, form, limits)
 
     async def run(self, planned: Planned, form: Format, terms: Terms, limits: Limits) -> Result:
         plan, view, sites = planned.plan, planned.view, planned.sites
@@ -154,19 +166,41 @@ class Coordinator:
                 explain(plan, view, sites), ("step", "runs_at", "sql"), (), form, max_bytes
             )
             return Result(await self._workers.run(job), {}, terms.tally)
-        asked = spread(view, sites, plan.fragments)
+        got = await self.gather(planned, terms)
+        try:
+            for number, replies in enumerate(got.firsts):
+                if replies:
+                    first = FirstRound(got.inputs[number], replies, got.missing, view, sites)
+                    got.inputs[number], lost = await self._handover.finish(first, terms, limits)
+                    got.missing.update(lost)
+        except CannotFinish:
+            got = await self.gather(unranked(planned), terms)
+        rendered = await self.final(planned, got.inputs, form, limits)
+        return Result(rendered, got.missing, terms.tally, got.as_of)
+
+    async def gather(self, planned: Planned, terms: Terms) -> Gathered:
+        view, sites = planned.view, planned.sites
+        asked = spread(view, sites, planned.plan.fragments)
         inputs, below = await self._inputs(asked, view, sites, terms)
-        missing, as_of, spared = below.missing, below.as_of, below.spared
+        missing, spared = below.missing, below.spared
         if again := for_unheard(view, sites, asked, {*missing, *below.unasked}):
             down = {"connected": False}
             known = [s.model_copy(update=down) if s.name in missing else s for s in sites]
-            more, below = await self._inputs(again, view, known, terms)
+            more, late = await self._inputs(again, view, known, terms)
             inputs = list(map(joined, inputs, more))
-            missing, spared = below.missing | missing, spared + below.spared
-        rendered = await self.work(_final(planned, inputs, form, limits), limits)
+            missing, spared = late.missing | missing, spared + late.spared
         if not terms.bulk:
             self._appraiser.note(spared)
-        return Result(rendered, missing, terms.tally, as_of)
+        return Gathered(inputs, below.firsts, missing, below.as_of)
+
+    async def final(
+        self, planned: Planned, inputs: Sequence[Input], form: Format, limits: Limits
+    ) -> Rendered:
+        plan, held = planned.plan, planned.view.references
+        references = tuple(Reference(name, held[fold(name)].rows) for name in plan.references)
+        whole = tuple(gathered(inputs))
+        job = RunFinal(plan.final, plan.names, whole, form, limits.max_result_bytes, references)
+        return await self.work(job, limits)
 
     async def _inputs(
         self, fragments: Sequence[Fragment], view: View, sites: Sequence[Site], terms: Terms
@@ -187,6 +221,11 @@ class Coordinator:
         return joined(own_input(fragment, view, self.holdings.store), given)
 
 
+def unranked(planned: Planned) -> Planned:
+    fragments = tuple(fragment.unranked() for fragment in planned.plan.fragments)
+    return replace(planned, plan=replace(planned.plan, fragments=fragments))
+
+
 def _planning(
     sql: str, now: datetime, keys: set[str], view: View, sites: Sequence[Site], grant: Grant
 ) -> MakePlan:
@@ -200,13 +239,6 @@ def _planning(
     names = tuple(sorted({view.site, *(site.name for site in sites), *kept}))
     known = tuple(readable) if keys.difference(tables, references) else ()
     return MakePlan(sql, now, tables, names, references, known)
-
-
-def _final(planned: Planned, inputs: Sequence[Input], form: Format, limits: Limits) -> RunFinal:
-    plan, held = planned.plan, planned.view.references
-    references = tuple(Reference(name, held[fold(name)].rows) for name in plan.references)
-    whole = tuple(gathered(inputs))
-    return RunFinal(plan.final, plan.names, whole, form, limits.max_result_bytes, references)
 
 
 def _with_caveat(error: Unbound, sites: Sequence[Site], terms: Terms) -> NarrowsError:

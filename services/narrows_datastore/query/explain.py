@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from narrows.model.batch import MAX_TIME_US, MIN_TIME_US, rfc3339
 from narrows.model.link import Site
 from narrows.model.names import TIME, fold, sql_text
+from narrows.model.topk import Opening
 from narrows_datastore.fragment import Bound, Fragment
 from narrows_datastore.jobs import Plan
 from narrows_datastore.query.inputs import replica_sources
@@ -29,8 +30,17 @@ def explain(plan: Plan, view: View, sites: Sequence[Site]) -> str:
         elif bounds := fragment.scans[0].bounds:
             sql += f"  -- reads only files with {' and '.join(map(_bound, bounds))}"
         steps.append((f"fragment {number}", ", ".join(places) or "no site", sql))
+        if fragment.ranking and any(site.name not in fragment.skip for site in sites):
+            steps.append((f"top-k {number}", view.site, _ranking(fragment.ranking)))
     steps.append(("final", view.site, plan.final))
     return "VALUES " + ", ".join(f"({', '.join(map(sql_text, step))})" for step in steps)
+
+
+def _ranking(opening: Opening) -> str:
+    return (
+        f"-- topk service, {opening.algorithm}, k = {opening.k}: a site with {opening.min_keys} "
+        "groups or more sends only those that may lead"
+    )
 
 
 def _place(site: Site, fragment: Fragment, view: View, *, here: bool) -> str:

@@ -16,13 +16,14 @@ from narrows.model.exports import (
     Slicing,
     Span,
 )
+from narrows.model.limits import Limits
 from narrows.model.names import SEQ, SITE, TIME, fold, sql_name
+from narrows.runtime.deadline import time_limit
 from narrows.runtime.keyring import Grant
 from narrows_datastore.fragment import Bound, Fragment
 from narrows_datastore.jobs import FindSlicing, MakePlan, Table
 from narrows_datastore.messages import ScanAsk
-from narrows_datastore.query.coordinator import Coordinator, Limits, Planned, Result
-from narrows_datastore.query.deadline import time_limit
+from narrows_datastore.query.coordinator import Coordinator, Planned, Result
 from narrows_datastore.query.survey import survey
 from narrows_datastore.query.terms import Terms
 from narrows_datastore.query.whole import spread

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Sequence
 
 from narrows.model.errors import NarrowsError, TooCostly, Unavailable
+from narrows.model.limits import unreachable
 from narrows.model.link import Site
 from narrows_datastore.fragment import Fragment
+from narrows_datastore.query.allowances import share_out
 from narrows_datastore.query.assembly import FromBelow, assemble
 from narrows_datastore.query.branches import (
     Branch,
@@ -42,31 +44,10 @@ async def fan_out(
     for name in down.intersection(concerned).difference(given):
         given[name] = from_replicas(view, concerned[name], concerned[name].sites)
 
-    # Each child may send an equal share of the limit. Those that need more say how much, and are
-    # asked again only if all of that fits.
-    needs = {name: 0 for name in concerned if name not in given}
-    while needs:
-        if (spare := terms.max_link_bytes - terms.tally.drawn_bytes - sum(needs.values())) < 0:
-            raise terms.past_link_limit(terms.max_link_bytes - spare)
-        shares = {name: size + spare // len(needs) for name, size in needs.items()}
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = {
-                    name: group.create_task(
-                        _ask(children, view, concerned[name], down, terms, size)
-                    )
-                    for name, size in shares.items()
-                }
-        except* NarrowsError as failures:
-            raise failures.exceptions[0] from None
-        needs = {}
-        for name, task in tasks.items():
-            if isinstance(outcome := task.result(), ViewOutdated):
-                raise outcome
-            if isinstance(outcome, PastAllowance):
-                needs[name] = max(outcome.needs, shares[name] + 1)
-            else:
-                given[name] = outcome
+    async def ask(name: str, max_bytes: int) -> _Outcome:
+        return await _ask(children, view, concerned[name], down, terms, max_bytes)
+
+    given |= await share_out([name for name in concerned if name not in given], terms, ask)
     return await asyncio.to_thread(
         assemble, children, view, sites, fragments, concerned, given, terms
     )
@@ -92,11 +73,3 @@ async def _ask(
         if "site" in error.facts or lost:
             raise
         raise type(error)(f"At site {name!r}: {error.detail}", **error.facts, site=name) from error
-
-
-def unreachable(sites: Sequence[str], reason: str) -> Unavailable:
-    return Unavailable(
-        f"The query needs sites that are out of reach: {', '.join(sorted(sites))}.{reason} "
-        "Try again later, or set allow_partial.",
-        missing_sites=sorted(sites),
-    )

@@ -50,7 +50,7 @@ def _timeless(fragment: Fragment) -> Fragment:
     step, inputs = fragment.step, tuple(map(_timeless, fragment.inputs))
     if isinstance(step, Intervals):
         step = step.model_copy(update={"since": None, "until": None, "within": ()})
-    changes = {"filters": steady, "bounds": (), "step": step, "inputs": inputs}
+    changes = {"filters": steady, "bounds": (), "step": step, "inputs": inputs, "ranking": None}
     return fragment.model_copy(update=changes)
 
 

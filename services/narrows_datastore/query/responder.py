@@ -12,6 +12,7 @@ from narrows.model.coverage import Coverage, History, Verdict
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.exports import SLICE_WITHIN_S
 from narrows.model.names import fold
+from narrows.runtime.deadline import time_limit
 from narrows_datastore import messages
 from narrows_datastore.fragment import PLAN_VERSION, Fragment
 from narrows_datastore.holdings import Holdings
@@ -30,15 +31,15 @@ from narrows_datastore.messages import (
 from narrows_datastore.query.account import Account, Counter
 from narrows_datastore.query.assembly import FromBelow
 from narrows_datastore.query.children import Children
-from narrows_datastore.query.deadline import time_limit
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_input
 from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
 from narrows_datastore.query.remembered import Sent
 from narrows_datastore.query.results import Results, Task
 from narrows_datastore.query.survey import survey
-from narrows_datastore.query.terms import Terms, ViewOutdated, Vouched
+from narrows_datastore.query.terms import FirstReply, Terms, ViewOutdated, Vouched
 from narrows_datastore.query.whole import joined
+from narrows_datastore.ranking.held import HeldLists
 from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.exposure import Exposure
 from narrows_datastore.replication.ledger import Ledger
@@ -62,6 +63,7 @@ class Books:
     exposure: Exposure
     restorer: Restorer
     memory: Sent
+    lists: HeldLists
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class _Draft:
 
     accounts: dict[str, list[Account]]
     partials: dict[int, Partial]
+    firsts: list[tuple[int, FirstReply]]
+    """From below, each with the number of its fragment."""
 
     @property
     def copied_bytes(self) -> int:
@@ -77,7 +81,8 @@ class _Draft:
 
     @property
     def size(self) -> int:
-        return self.copied_bytes + sum(len(one.payload) for one in self.partials.values())
+        passed_up = sum(len(one.content) for _, one in self.firsts)
+        return self.copied_bytes + passed_up + sum(len(p.payload) for p in self.partials.values())
 
 
 class Responder:
@@ -97,7 +102,7 @@ class Responder:
         self._books = books
         self._seal_soon = seal_soon
         self._appraiser = appraiser
-        self._results = Results(workers, self._settings.max_result_bytes)
+        self._results = Results(workers, books.lists, self._settings.max_result_bytes)
         self._coverages: OrderedDict[str, Coverage] = OrderedDict()
 
     async def answer(self, ask: Ask, *, bulk: bool = False) -> list[bytes]:
@@ -182,7 +187,7 @@ class Responder:
             if draft.size > ask.max_bytes:
                 return Answer(needs=min(needs, draft.size)), []
 
-        answer, payloads = Answer(missing=below.missing), [b""] * len(ask.fragments)
+        answer = Answer(missing=below.missing)
         answer.stand_ins = {number: some for number, some in enumerate(below.stand_ins) if some}
         for key, accounts in draft.accounts.items():
             told = await asyncio.to_thread(self._close, accounts, view, key, ask, terms, below)
@@ -190,17 +195,30 @@ class Responder:
                 answer.streams[key] = told
             if any(isinstance(one, OwnAccount) and one.has_earned_a_seal() for one in accounts):
                 self._seal_soon(key)
-        for number, partial in draft.partials.items():
-            payloads[number] = partial.payload
-            if number in ask.remembered and fragments[number].grouped:
-                change = fragments[number], tasks[number].remembered, partial
-                if patch := await asyncio.to_thread(self._books.memory.patch, *change):
-                    payloads[number] = patch
-                    answer.patched.append(number)
+        payloads = await self._payloads(ask, tasks, draft, answer)
         self._results.pricing.sent(payloads)
         if not terms.bulk:
             self._appraiser.note(below.spared)
         return answer, payloads
+
+    async def _payloads(
+        self, ask: Ask, tasks: Mapping[int, Task], draft: _Draft, answer: Answer
+    ) -> list[bytes]:
+        """Holds and remembers results, and says so in `answer`."""
+        payloads, firsts = [b""] * len(ask.fragments), list(draft.firsts)
+        for number, partial in draft.partials.items():
+            if partial.ranked:
+                token = self._books.lists.hold(partial.ranked)
+                firsts.append((number, FirstReply(self._settings.site, token, partial.payload)))
+                continue
+            payloads[number], fragment = partial.payload, tasks[number].below.fragment
+            if number in ask.remembered and fragment.grouped:
+                change = fragment, tasks[number].remembered, partial
+                if patch := await asyncio.to_thread(self._books.memory.patch, *change):
+                    payloads[number] = patch
+                    answer.patched.append(number)
+        answer.lists = [(number, first.site, first.token) for number, first in firsts]
+        return payloads + [first.content for _, first in firsts]
 
     async def _unaccounted(
         self, fragment: Fragment, view: View, below: FromBelow, number: int
@@ -220,7 +238,8 @@ class Responder:
         tasks: Mapping[int, Task],
         room: int | None,
     ) -> _Draft:
-        store, draft = self._holdings.store, _Draft({}, {})
+        firsts = [(number, one) for number, some in enumerate(below.firsts) for one in some]
+        store, draft = self._holdings.store, _Draft({}, {}, firsts)
         counter = Counter(
             store.files,
             self._books.ledger,

@@ -12,6 +12,7 @@ from narrows_datastore.query.account import Account
 from narrows_datastore.query.inputs import Sources
 from narrows_datastore.query.remembered import Groups
 from narrows_datastore.query.terms import Terms
+from narrows_datastore.ranking.held import HeldLists
 from narrows_datastore.replication.pieces import Fields
 from narrows_datastore.replication.pricing import Pricing
 from narrows_datastore.workers import Workers
@@ -28,9 +29,10 @@ class Task:
 
 
 class Results:
-    def __init__(self, workers: Workers, max_bytes: int) -> None:
+    def __init__(self, workers: Workers, lists: HeldLists, max_bytes: int) -> None:
         self.pricing = Pricing()
         self._workers = workers
+        self._lists = lists
         self._max_bytes = max_bytes
 
     async def of(
@@ -59,7 +61,11 @@ class Results:
         if whole.is_empty:
             return Partial(b"", {})
         remembered = task.remembered.table if task.remembered else None
-        return await self._workers.run(RunFragment(whole, max_bytes, remembered))
+        result = await self._workers.run(RunFragment(whole, max_bytes, remembered))
+        if result.ranked and not self._lists.make_room(result.ranked.size):
+            whole = replace(whole, fragment=whole.fragment.unranked())
+            return await self._workers.run(RunFragment(whole, max_bytes, remembered))
+        return result
 
     def _weigh(
         self,

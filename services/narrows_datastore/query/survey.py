@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from narrows.algorithms.slicing import coarsened
 from narrows.model.coverage import Coverage
 from narrows.model.errors import NarrowsError, Unavailable
+from narrows.model.limits import unreachable
 from narrows.model.link import Site
 from narrows.model.names import fold
 from narrows_datastore.messages import MAX_SPANS, ScanAsk, Survey, SurveyAsk
 from narrows_datastore.query.branches import Branch, branches
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.estimate import estimate
-from narrows_datastore.query.fanout import unreachable
 from narrows_datastore.query.terms import Terms
 from narrows_datastore.view import View
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from narrows.model.coverage import Coverage, History, Verdict
 from narrows.model.errors import TooCostly, Unavailable
+from narrows.model.limits import past_link_limit
 from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import Gaps, StandIn
 from narrows_datastore.replication.replica import Origin, Replica
@@ -34,6 +35,7 @@ class Tally:
         self.drawn_bytes = 0
         """Results and copies, which count towards its limit."""
         self.replicated = 0
+        self.topk_rounds = 0
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,7 @@ class Terms:
         return self.remaining_s() * _WAIT_SHARE
 
     def past_link_limit(self, needed: int) -> TooCostly:
-        return TooCostly(
-            f"The query would draw at least {needed} bytes over the links, and the limit is "
-            f"{self.max_link_bytes} bytes. Filter or aggregate more, or raise max_link_bytes, "
-            "up to the setting max_query_link_bytes.",
-            limit="link",
-            needed_bytes=needed,
-        )
+        return past_link_limit(needed, self.max_link_bytes)
 
 
 @dataclass(frozen=True)
@@ -85,6 +81,15 @@ class Vouched:
 
 
 @dataclass(frozen=True)
+class FirstReply:
+    """Stands in a payload's place, for a result that a site holds for a top-k."""
+
+    site: str
+    token: str
+    content: bytes
+
+
+@dataclass(frozen=True)
 class Contribution:
     """A child's subtree is its payloads, one for each fragment, together with replicas."""
 
@@ -96,3 +101,5 @@ class Contribution:
     stand_ins: Mapping[int, Mapping[str, StandIn]] = field(default_factory=dict)
     as_of: float | None = None
     """If the child was not asked, when its replicas were last complete."""
+    firsts: Sequence[tuple[int, FirstReply]] = ()
+    """Each with the number of its fragment."""

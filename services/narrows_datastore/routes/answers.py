@@ -8,6 +8,7 @@ import orjson
 from fastapi import Request, Response
 
 from narrows.model.batch import rfc3339
+from narrows.model.limits import complete_until
 from narrows.runtime.http import worth_logging
 from narrows_datastore.jobs import Format, Rendered
 from narrows_datastore.query.coordinator import Result
@@ -31,12 +32,9 @@ def accepted_format(request: Request) -> Format:
 
 
 def result_response(request: Request, result: Result, form: Format, elapsed_s: float) -> Response:
-    facts: dict[str, object] = {"missing_sites": sorted(result.missing)}
+    facts: dict[str, Any] = {"missing_sites": sorted(result.missing)}
     if result.missing:
-        facts["complete_until"] = {
-            site: None if until is None else rfc3339(until)
-            for site, until in sorted(result.missing.items())
-        }
+        facts["complete_until"] = complete_until(result.missing)
     if result.as_of is not None:
         facts["as_of"] = rfc3339(int(result.as_of * 1000) * 1000)
     facts["stats"] = {
@@ -44,6 +42,8 @@ def result_response(request: Request, result: Result, form: Format, elapsed_s: f
         "partitions_replicated": result.tally.replicated,
         "elapsed_ms": round(elapsed_s * 1000, 1),
     }
+    if rounds := result.tally.topk_rounds:
+        facts["stats"]["topk_rounds"] = rounds
     worth_logging(request, link_bytes=result.tally.link_bytes, missing=sorted(result.missing))
     return rows_response(result.rendered, form, facts)
 

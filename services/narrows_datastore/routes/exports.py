@@ -8,20 +8,22 @@ from pydantic import Field
 from narrows.model.exports import Basis, ExportPlan, Form, Slice
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import while_connected
+from narrows.runtime.questions import SqlQuestion, described, read_question
 from narrows.runtime.settings import Settings
 from narrows_datastore.query.exports import Exports
 from narrows_datastore.routes.answers import RESPONSES, result_response
-from narrows_datastore.routes.questions import Question, described, read_question
 
 # A basis names up to a thousand columns of each stream.
 _MAX_SLICE_REQUEST_BYTES = 4 * 2**20
 
 
-class PlanQuestion(Question):
+class PlanQuestion(SqlQuestion):
     format: Form = Field("arrow", description="Of the slices.")
 
 
 class SliceQuestion(PlanQuestion):
+    example = '{"sql": "...", "basis": {...}}'
+
     basis: Basis = Field(description="As the plan gave it.")
     slice: Slice | None = Field(None, description="Without one, the whole answer.")
 

@@ -9,22 +9,21 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, field_validator
 
 from narrows.model.durations import typed_duration
-from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
+from narrows.model.errors import NarrowsError, failure_of
+from narrows.model.limits import Limits
 from narrows.model.tokens import Token
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import while_connected
+from narrows.runtime.questions import SqlQuestion, described, read_question
 from narrows.runtime.settings import Settings
 from narrows_datastore.metrics import Metrics
-from narrows_datastore.query.coordinator import Coordinator, Limits
+from narrows_datastore.query.coordinator import Coordinator
 from narrows_datastore.query.exports import Exports
 from narrows_datastore.routes import exports
 from narrows_datastore.routes.answers import RESPONSES, accepted_format, result_response
-from narrows_datastore.routes.questions import Question, described, read_question
-
-_OUTCOMES = ((TooCostly, "too_costly"), (BadInput, "refused"), (Unavailable, "unavailable"))
 
 
-class Query(Question):
+class Query(SqlQuestion):
     max_staleness: float | str | None = Field(
         None, description="Skip a link where replicas were complete this recently: 30, or `5m`."
     )
@@ -62,8 +61,7 @@ def router(coordinator: Coordinator, metrics: Metrics, settings: Settings) -> AP
             )
             result = await while_connected(request, answering)
         except NarrowsError as error:
-            outcome = next((name for kind, name in _OUTCOMES if isinstance(error, kind)), "failed")
-            metrics.queries.labels(outcome).inc()
+            metrics.queries.labels(failure_of(error)).inc()
             raise
         elapsed_s = time.perf_counter() - started
         metrics.queries.labels("partial" if result.missing else "whole").inc()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from narrows.model.errors import BadInput
-from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment, State
+from narrows_datastore.fragment import MAX_FRAGMENTS, RANKED_STATES, Fragment, State
 from narrows_datastore.sql.aggregates import STATES
 from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.functions import Functions
@@ -13,12 +13,33 @@ from narrows_datastore.sql.guard import is_row_wise, is_window_call
 from narrows_datastore.sql.syntax import Node, parse_expression, unparse_expression
 from narrows_datastore.steps import AsOf, Intervals, Step, Windows
 
+_LIKE_THIS = "Write one such as severity >= 3 AND line = 'a'."
+
 
 def checked_fragment(db: Connection, functions: Functions, fragment: Fragment) -> Fragment:
     """The fragment with each expression parsed, checked and written out again."""
     if len(fragment.scans) > MAX_FRAGMENTS:
         raise BadInput(f"A fragment reads streams in over {MAX_FRAGMENTS} ways.")
     return _Check(db, functions).fragment(fragment)
+
+
+def checked_condition(db: Connection, sql: str) -> str:
+    """A user's condition, written out again so that it cannot reach beyond its parentheses."""
+    try:
+        condition = parse_expression(db, sql)
+    except BadInput as error:
+        _, is_syntax, reason = error.detail.partition(": ")
+        fault = reason if is_syntax and "parsed" in error.detail[:30] else "It has other parts."
+        raise BadInput(f"`where` is not one SQL condition: {fault} {_LIKE_THIS}") from None
+    if alias := condition["alias"]:
+        raise BadInput(f"`where` ends in the stray word {alias!r}. {_LIKE_THIS}")
+    return unparse_expression(db, condition)
+
+
+def _can_be_ranked(fragment: Fragment) -> bool:
+    has_a_score = len(fragment.states) == 1 and fragment.states[0].kind in RANKED_STATES
+    is_plain = fragment.limit is None and not fragment.is_whole
+    return fragment.grouped and bool(fragment.keys) and has_a_score and is_plain
 
 
 @dataclass
@@ -41,6 +62,8 @@ class _Check:
             for one in fragment.inputs
         ):
             raise BadInput("A fragment's inputs may only filter rows.")
+        if fragment.ranking and not _can_be_ranked(fragment):
+            raise BadInput("A fragment can only be ranked by its one sum or count for each group.")
         return fragment.model_copy(
             update={
                 "filters": self._all(fragment.filters),

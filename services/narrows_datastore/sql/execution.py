@@ -1,12 +1,19 @@
 """Runs fragments and final steps."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
+from narrows.algorithms.topk.keys import can_name
+from narrows.algorithms.topk.node import RankedList
+from narrows.formats.topk import encode_replies, whole_bytes
 from narrows.formats.wire import decode_table, encode_table
+from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import (
     Appraise,
     Input,
+    MergeResults,
     Partial,
     Rendered,
     RenderRows,
@@ -23,6 +30,7 @@ from narrows_datastore.sql.statements import (
     empty_result,
     over_results,
     over_rows,
+    result_columns,
     stepped_rows,
 )
 
@@ -35,6 +43,8 @@ def run_fragment(db: Connection, job: RunFragment) -> Partial:
     if job.input.payloads:
         query = over_results(fragment, query)
     (traced, overflowed), fates = fetch(db.sql(query), job.max_bytes), b""
+    if not overflowed and (first := _ranked(fragment, traced)):
+        return first
     if job.remembered is not None and len(traced) and not overflowed:
         send, fates = novel(db, fragment, traced.drop_columns(TRACE), job.remembered)
         traced = traced.filter(send)
@@ -45,12 +55,23 @@ def appraise(db: Connection, job: Appraise) -> Partial:
     """Of a large result, the payload is a sample, and the shares add up to more than 1."""
     query = _results(db, job.input, traced=True)
     sample, overflowed = fetch(db.sql(query), _SAMPLE_BYTES)
+    if first := _ranked(job.input.fragment, sample):
+        return replace(first, ranked=None)
     rows, weights = sample, np.ones(1)
     if overflowed:
         counting = f"SELECT {', '.join(TRACE)}, count(*) AS n FROM ({query}) GROUP BY ALL"
         rows = db.sql(counting).to_arrow_table()
         weights = np.asarray(rows["n"])
     return Partial(_payload(sample), _shares(rows, weights / max(1, len(sample))), overflowed)
+
+
+def merge_results(db: Connection, job: MergeResults) -> Rendered:
+    fragment = job.input.fragment
+    names, merged = (
+        result_columns(fragment),
+        over_results(fragment, _results(db, job.input, traced=True)),
+    )
+    return render(db, f"SELECT {', '.join(names)} FROM ({merged})", names, "arrow", job.max_bytes)
 
 
 def run_final(db: Connection, job: RunFinal) -> Rendered:
@@ -81,6 +102,18 @@ def _results(db: Connection, one: Input, *, traced: bool = False) -> str:
     items = [f"CAST(c{number} AS {kind})" for number, kind in enumerate(types)]
     items += ["NULL" for _ in TRACE if traced]
     return f"({local}) UNION ALL SELECT {', '.join(items)} FROM {remote}"
+
+
+def _ranked(fragment: Fragment, traced: pa.Table) -> Partial | None:
+    """The first reply of a top-k, unless the result is better sent whole."""
+    rows, opening = traced.drop_columns(TRACE), fragment.ranking
+    if not opening or len(rows) < max(1, opening.min_keys) or opening.algorithm == "naive":
+        return None
+    if not all(map(can_name, rows.schema.types)):
+        return None
+    if (ranked := RankedList(rows, opening, whole_bytes(rows))).goes_whole:
+        return None
+    return Partial(encode_replies([ranked.first()]), _shares(traced, 1 / len(rows)), ranked=ranked)
 
 
 def _payload(traced: pa.Table) -> bytes:

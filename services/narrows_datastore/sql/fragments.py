@@ -20,6 +20,7 @@ def fragment_of(scan: Scan, sites: Sequence[str]) -> Fragment:
             "order": tuple(scan.order),
             "limit": scan.limit,
             "latest_by": None if rows.step else latest_by(scan),
+            "ranking": None if rows.step else scan.ranking,
         }
     )
 

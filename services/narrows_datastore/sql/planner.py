@@ -29,6 +29,7 @@ from narrows_datastore.sql.rules.grouping import push_grouping
 from narrows_datastore.sql.rules.intervals import check_none_left, is_over_intervals, push_intervals
 from narrows_datastore.sql.rules.limit import push_limit, top_rows
 from narrows_datastore.sql.rules.projection import project
+from narrows_datastore.sql.rules.ranking import push_ranking, top_groups
 from narrows_datastore.sql.rules.spellings import respell
 from narrows_datastore.sql.rules.table_keys import push_table_keys
 from narrows_datastore.sql.rules.windows import push_windows
@@ -172,9 +173,11 @@ class Planner:
             if level > _EVERYTHING:
                 project(scan)
                 continue
-            top = top_rows(scan)
+            top, k, opening = top_rows(scan), top_groups(scan), self._job.opening
             if not push_grouping(scan, is_alone=_is_alone(scan, scans)):
                 project(scan)
+            elif k and opening:
+                push_ranking(scan, opening.model_copy(update={"k": k}))
             if top:
                 push_limit(scan, *top)
             push_table_keys(scan, finder.tables, len(self._job.sites))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
 from narrows.model.errors import TooCostly
-from narrows.model.names import sql_name, sql_text
+from narrows.model.names import FORMULA, PLAIN_NUMBER, sql_name, sql_text
 from narrows_datastore.jobs import Format, Rendered
 from narrows_datastore.sql.engine import Connection, types_of
 
@@ -28,9 +28,7 @@ _NAIVE_TIMES = {"timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"}
 # In Arrow these would wrap around, or lose their offset.
 _TEXT_IN_ARROW = {"uhugeint", "time with time zone"}
 
-# What a spreadsheet would run as a formula, and what it would read as a plain number.
-_FORMULA = sql_text(r"^[=+\-@\t\r]")
-_NUMBER = sql_text(r"[+-]?[0-9.]+([eE][+-]?[0-9]+)?")
+_FORMULA, _NUMBER = sql_text(FORMULA), sql_text(PLAIN_NUMBER)
 _NEEDS_QUOTES = sql_text(r'^$|[",\r\n]')
 
 

@@ -9,6 +9,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from narrows.model.names import sql_name
+from narrows.model.topk import Opening
 from narrows_datastore.fragment import Sort, State
 from narrows_datastore.jobs import Table
 from narrows_datastore.sql import syntax
@@ -48,6 +49,7 @@ class Scan:
     states: list[State] = field(default_factory=list)
     order: list[Sort] = field(default_factory=list)
     limit: int | None = None
+    ranking: Opening | None = None
     exposed: dict[str, str] = field(default_factory=dict)
     """What the rest of the query sees in place of `node`: names, and SQL over the result."""
     reads: set[str] = field(default_factory=set)

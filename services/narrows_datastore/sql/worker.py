@@ -17,9 +17,15 @@ import psutil
 
 from narrows.model.errors import NarrowsError
 from narrows_datastore import jobs
-from narrows_datastore.sql.admission import checked_fragment
+from narrows_datastore.sql.admission import checked_condition, checked_fragment
 from narrows_datastore.sql.engine import connect, translated_errors
-from narrows_datastore.sql.execution import appraise, render_rows, run_final, run_fragment
+from narrows_datastore.sql.execution import (
+    appraise,
+    merge_results,
+    render_rows,
+    run_final,
+    run_fragment,
+)
 from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.planner import Planner, find_streams
 from narrows_datastore.sql.slicing import find_slicing
@@ -28,6 +34,7 @@ from narrows_datastore.storage.partition import PARTITIONS
 # DuckDB parses expressions 1,000 deep, and each level takes several frames here. It writes out
 # only trees of up to 256 JSON levels, about 80 of an expression, so deeper ones are then refused.
 _RECURSION_LIMIT = 8000
+_READING_ROWS = jobs.RunFragment, jobs.Appraise, jobs.MergeResults, jobs.RunFinal
 
 
 class Worker:
@@ -39,8 +46,7 @@ class Worker:
 
     def do(self, job: jobs.Job[Any]) -> Any:
         """Each job has a connection of its own, so its views end with it."""
-        reads_rows = isinstance(job, jobs.RunFragment | jobs.Appraise | jobs.RunFinal)
-        database = self._running if reads_rows else self._planning
+        database = self._running if isinstance(job, _READING_ROWS) else self._planning
         with translated_errors(self._memory_bytes), database.cursor() as db:
             match job:
                 case jobs.FindStreams():
@@ -51,6 +57,10 @@ class Worker:
                     return find_slicing(db, self._functions, job)
                 case jobs.CheckFragments():
                     return [checked_fragment(db, self._functions, one) for one in job.fragments]
+                case jobs.CheckCondition():
+                    return checked_condition(db, job.sql)
+                case jobs.MergeResults():
+                    return merge_results(db, job)
                 case jobs.RunFragment():
                     return run_fragment(db, job)
                 case jobs.Appraise():

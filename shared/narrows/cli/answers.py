@@ -1,30 +1,29 @@
 """Asking one query, and printing its answer. No text of the site's can drive the terminal."""
 
+import csv
+import io
 import json
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
 import click
+import httpx
 from rich.cells import cell_len
 
 from narrows.client import Client
 from narrows.model.errors import NarrowsError
-from narrows.model.names import printable
+from narrows.model.names import FORMULA, PLAIN_NUMBER, printable
 
 
 def ask(client: Client, sql: str, form: str, terms: Mapping[str, Any], *, costs: bool) -> None:
     """`terms` are members of the request. With `costs`, a last line says what the answer took."""
-    body = json.dumps({"sql": sql, **terms})
-    accept = {"accept": "text/csv" if form == "csv" else "application/json"}
-    try:
-        response = client._request("POST", "/v1/query", content=body, headers=accept)
-    except NarrowsError as error:
-        detail = error.detail.replace("set allow_partial", "give --allow-partial")
-        raise type(error)(_printable_lines(detail), **error.facts) from error
+    accept = "text/csv" if form == "csv" else "application/json"
+    response = post(client, "/v1/query", {"sql": sql, **terms}, accept)
     if form == "csv":
-        _print_raw(response.content)
+        print_raw(response.content)
         facts = {
             name: json.loads(response.headers.get(f"narrows-{name.replace('_', '-')}", "null"))
             for name in ("complete_until", "as_of", "stats")
@@ -33,21 +32,31 @@ def ask(client: Client, sql: str, form: str, terms: Mapping[str, Any], *, costs:
         # Parsed as decimals, numbers keep every digit.
         facts = json.loads(response.content, parse_float=Decimal)
         if form == "json":
-            _print_raw(response.content + b"\n")
+            print_raw(response.content + b"\n")
         else:
-            _print_table(facts)
+            print_table([column["name"] for column in facts["columns"]], facts["rows"])
     if costs:
         rows = _csv_rows(response.content) if form == "csv" else len(facts["rows"])
         _tell_costs(rows, facts["stats"])
-    _warn_if_partial(facts.get("complete_until") or {})
+    warn_if_partial(facts.get("complete_until") or {})
     _tell_if_stale(facts.get("as_of"))
+
+
+def post(
+    client: Client, path: str, body: Mapping[str, Any], accept: str = "application/json"
+) -> httpx.Response:
+    try:
+        return client._request("POST", path, content=json.dumps(body), headers={"accept": accept})
+    except NarrowsError as error:
+        detail = error.detail.replace("set allow_partial", "give --allow-partial")
+        raise type(error)(_printable_lines(detail), **error.facts) from error
 
 
 def _printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def _print_raw(content: bytes) -> None:
+def print_raw(content: bytes) -> None:
     """A pipe or a file gets the exact bytes."""
     at_terminal = sys.stdout.isatty()
     click.echo(_printable_lines(content.decode()) if at_terminal else content, nl=False)
@@ -63,12 +72,25 @@ def _tell_costs(rows: int, stats: Mapping[str, Any]) -> None:
     click.echo(printable(f"{rows:,} row{'s' * (rows != 1)} in {took}"), err=True)
 
 
-def _print_table(answer: dict[str, Any]) -> None:
-    rows = answer["rows"]
+def print_csv(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """As a site writes it: text that a spreadsheet would run gets an apostrophe."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, bool):
+            return str(value).lower()
+        runs = isinstance(value, str) and re.match(FORMULA, value)
+        return f"'{value}" if runs and not re.fullmatch(PLAIN_NUMBER, value) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in (names, *rows))
+    print_raw(text.getvalue().encode())
+
+
+def print_table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     columns = []
-    for number, column in enumerate(answer["columns"]):
+    for number, name in enumerate(names):
         values = [row[number] for row in rows]
-        cells = [printable(column["name"]), *map(_cell, values)]
+        cells = [printable(name), *map(_cell, values)]
         width = max(map(cell_len, cells))
         right = any(type(value) in (int, Decimal) for value in values)
         cells.insert(1, "-" * width)
@@ -85,7 +107,7 @@ def _cell(value: Any) -> str:
     return printable(json.dumps(value, default=float, ensure_ascii=False))
 
 
-def _warn_if_partial(complete_until: dict[str, str | None]) -> None:
+def warn_if_partial(complete_until: dict[str, str | None]) -> None:
     for site, until in complete_until.items():
         held = f"Its rows are complete up to {until}." if until else "Its rows may all be missing."
         click.echo(

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from pydantic import ByteSize, TypeAdapter
 from rich.filesize import decimal
 
 from narrows.cli import options as shared
-from narrows.model.durations import typed_duration
+from narrows.model.durations import typed_duration, typed_moment
 from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
 from narrows.model.names import TIME, printable, sql_name
 
@@ -29,15 +29,13 @@ def _moment(_: click.Context, __: click.Parameter, given: str | None) -> datetim
     """A time, or the SQL for one that is relative to the export's start."""
     if given is None:
         return None
-    if (span := typed_duration(given.strip().lower())) is not None:
-        return f"now() - INTERVAL '{span.total_seconds():f} seconds'"
-    with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(given.strip().upper())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    raise click.BadParameter(
-        f"{given!r} is not a time. Give one such as 2025-03-01 or 2025-03-01T06:00+01:00, or a "
-        "span before now, such as 30d."
-    )
+    try:
+        moment = typed_moment(given)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if isinstance(moment, datetime):
+        return moment
+    return f"now() - INTERVAL '{moment.total_seconds():f} seconds'"
 
 
 def _size(_: click.Context, __: click.Parameter, given: str | None) -> int | None:

@@ -40,6 +40,14 @@ ca = click.option(
     metavar="FILE",
     help="The certificate of a private authority to trust. Also NARROWS_TLS_CA.",
 )
+allow_partial = click.option(
+    "--allow-partial/--no-allow-partial",
+    default=None,
+    help="Answer without the sites that are out of reach. Default: as the token says, or not.",
+)
+max_link_bytes = click.option(
+    "--max-link-bytes", metavar="SIZE", help="Refuse a query that would draw more, such as 10MB."
+)
 
 
 def at_a_site(command: Callable[..., None]) -> Callable[..., None]:

@@ -21,19 +21,13 @@ from narrows.model.errors import BadInput, NarrowsError
 @options.token
 @options.ca
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table")
-@click.option(
-    "--allow-partial/--no-allow-partial",
-    default=None,
-    help="Answer without the sites that are out of reach. Default: as the token says, or not.",
-)
+@options.allow_partial
 @click.option(
     "--max-staleness",
     metavar="SPAN",
     help="Skip a link where replicas were complete this recently, such as 30s or 5m.",
 )
-@click.option(
-    "--max-link-bytes", metavar="SIZE", help="Refuse a query that would draw more, such as 10MB."
-)
+@options.max_link_bytes
 def command(
     sql: str | None, url: str, token: str | None, ca: str | None, form: str, **terms: Any
 ) -> None:

@@ -1,7 +1,8 @@
-"""Lengths of time as people type them."""
+"""Times and lengths of time, as people type them."""
 
 import re
-from datetime import timedelta
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 _UNITS = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
@@ -10,3 +11,16 @@ def typed_duration(text: str) -> timedelta | None:
     """Of a number with a unit, such as 30s or 1.5h. None for anything else."""
     found = re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]{1,3})?) ?(ms|s|m|h|d)", text)
     return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else None
+
+
+def typed_moment(text: str) -> datetime | timedelta:
+    """A time, which is UTC unless it has an offset, or a span before now. Raises ValueError."""
+    if (span := typed_duration(text.strip().lower())) is not None:
+        return span
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text.strip().upper())
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    raise ValueError(
+        f"{text[:100]!r} is not a time. Give one such as 2025-03-01 or 2025-03-01T06:00+01:00, "
+        "or a span before now, such as 30d."
+    )

@@ -80,6 +80,15 @@ class SiteUnreachable(Unavailable):
     """No whole answer came from the site that the fact `site` names."""
 
 
+_FAILURES = {TooCostly: "too_costly", BadInput: "refused", Unavailable: "unavailable"}
+FAILURES = (*_FAILURES.values(), "failed")
+
+
+def failure_of(error: NarrowsError) -> str:
+    """One of `FAILURES`, for a metric's label."""
+    return next((name for kind, name in _FAILURES.items() if isinstance(error, kind)), "failed")
+
+
 _KINDS: list[type[NarrowsError]] = [BadInput, *BadInput.__subclasses__(), Unavailable]
 _BY_STATUS = {kind.status: kind for kind in _KINDS}
 

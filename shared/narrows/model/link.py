@@ -31,6 +31,7 @@ class LinkRoute:
 
 CATALOG = LinkRoute("/internal/catalog", "datastore", "control")
 FRAGMENT = LinkRoute("/internal/fragment", "datastore", "query")
+ROUND = LinkRoute("/internal/round", "datastore", "query")
 ESTIMATE = LinkRoute("/internal/estimate", "datastore", "query")
 EXPORT = LinkRoute("/internal/export", "datastore", "replication")
 OFFERS = LinkRoute("/internal/offers", "datastore", "replication")
@@ -46,6 +47,7 @@ LINK_ROUTES = {
     for route in (
         CATALOG,
         FRAGMENT,
+        ROUND,
         ESTIMATE,
         EXPORT,
         OFFERS,

@@ -17,6 +17,10 @@ INTERNAL_PREFIX = "__narrows"
 
 MAX_NAME_BYTES = 255
 
+# Patterns for text that a spreadsheet would run as a formula, and would read as a plain number.
+FORMULA = r"^[=+\-@\t\r]"
+PLAIN_NUMBER = r"[+-]?[0-9.]+([eE][+-]?[0-9]+)?"
+
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, Field, NonNegativeInt, PositiveInt
 
+from narrows.model.limits import Limits
 from narrows.model.names import ColumnName, StreamName
 
 MAX_K = 10_000
@@ -15,6 +16,7 @@ LISTS_PATH = "/internal/lists"
 """The datastore's. It holds the first round."""
 FINISH_PATH = "/internal/topk"
 """The topk service's. It holds the later rounds of a SQL query."""
+LINK_BYTES_HEADER = "narrows-link-bytes"
 
 Algorithm = Literal["certified", "naive", "tput", "xput", "1pa", "2pa", "1pa/wc", "2pa/wc"]
 ListToken = Annotated[str, Field(pattern="^[A-Za-z0-9_-]{8}$")]
@@ -57,8 +59,11 @@ class Progress(BaseModel):
 class Opened(BaseModel):
     """The first round's outcome. The rows known whole follow it, and then each list's reply."""
 
+    stream: str
     opening: Opening
-    lists: list[HeldList]
+    lists: list[HeldList] = []
+    limits: Limits
+    """With the time that is left."""
     progress: Progress
 
 
@@ -73,9 +78,19 @@ class Selection(BaseModel, frozen=True):
     until: AwareDatetime | None = None
 
 
+class ListsAsk(BaseModel):
+    selection: Selection
+    opening: Opening
+    limits: Limits
+    asker: str
+    streams: frozenset[str] | None = None
+    """The only ones that the asker may read, by folded name."""
+
+
 class RoundAsk(BaseModel):
     """Followed by the requests for each list."""
 
+    stream: str
     lists: list[tuple[str, ListToken]]
     """Each one's site and token."""
     timeout_s: float = Field(gt=0)

@@ -40,7 +40,8 @@ class Grant:
     def check(self, stream: str) -> None:
         if not self.covers(stream):
             raise Forbidden(
-                f"The stream {stream!r} is not among those of {self.name}. Use another token."
+                f"The stream {stream!r} is not among those of {self.name}. Use another token.",
+                stream=stream,
             )
 
 

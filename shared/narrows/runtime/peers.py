@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.types import ASGIApp
 
 from narrows.formats.problems import read_problem
-from narrows.model.errors import NarrowsError, Unauthorized, Unavailable
+from narrows.model.errors import Forbidden, NarrowsError, Unauthorized, Unavailable
 from narrows.runtime import request_ids
 from narrows.runtime.inprocess import InProcessTransport
 
@@ -80,7 +80,8 @@ class Peers:
         if response.is_success:
             return response
         problem = read_problem(response.status_code, response.content)
-        if isinstance(problem, Unauthorized) or response.status_code == httpx.codes.FORBIDDEN:
+        # A service may read every stream, so a refusal that names one is meant for its user.
+        if isinstance(problem, Unauthorized | Forbidden) and "stream" not in problem.facts:
             raise NarrowsError(
                 f"This site's {service} refuses its other services. Give all the same token."
             )

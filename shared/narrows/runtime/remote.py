@@ -9,7 +9,7 @@ import httpx
 from narrows.formats.problems import read_problem
 from narrows.model.errors import NarrowsError, SiteUnreachable, TooLarge, Unavailable
 from narrows.model.link import LinkRoute, Sites
-from narrows.runtime.payer import payer
+from narrows.runtime.payer import paying
 from narrows.runtime.peers import Peers, reaching
 from narrows.runtime.relay import RELAY_PATH, Part, Record, read_records
 
@@ -65,7 +65,7 @@ class Remote:
         """
         attempt = _Attempt(site, timeout_s)
         query = {"site": site, "path": route.path, "timeout_s": str(max(timeout_s, 0))}
-        query |= {"payer": name} if (name := payer.get()) else {}
+        query |= paying()
         async with attempt.step():
             broker = self._peers.client("broker")
             request = broker.build_request("POST", RELAY_PATH, params=query, content=body)

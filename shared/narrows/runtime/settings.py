@@ -126,6 +126,9 @@ class Settings(BaseSettings):
     manager_url: AnyHttpUrl | None = Field(
         None, description="Where this site's manager runs, if in another process."
     )
+    topk_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's topk service runs, if in another process."
+    )
 
     # The scaled-out backends.
     kafka_brokers: Annotated[list[Address], NoDecode, BeforeValidator(split_list)] = Field(
@@ -212,6 +215,9 @@ class Settings(BaseSettings):
     )
     max_query_link_bytes: ByteSize = _size(
         512 * MiB, "The most result bytes that one query may draw over this site's links."
+    )
+    max_topk_bytes: ByteSize = _size(
+        256 * MiB, "Memory for the lists that a top-k holds between rounds. Others go whole."
     )
     replication: Strategy = Field(
         "learned", description="What to copy from below, where no policy says otherwise."

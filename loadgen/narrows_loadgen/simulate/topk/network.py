@@ -67,7 +67,9 @@ def simulate(lists: Mapping[str, pa.Table], opening: Opening) -> Outcome:
         replies = {}
         for name, requests in run.requests.items():
             heard = decode_requests(down[name].carry(encode_requests(requests)))
-            replies[name] = decode_replies(up[name].carry(encode_replies(nodes[name].answer(heard))))
+            replies[name] = decode_replies(
+                up[name].carry(encode_replies(nodes[name].answer(heard)))
+            )
         run.take(replies)
     sizes = (sum(way.size for way in ways.values()) for ways in (up, down))
     return Outcome(run.ranking, run.rounds, run.items, *sizes)

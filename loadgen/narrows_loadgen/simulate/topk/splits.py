@@ -12,6 +12,7 @@ from narrows.algorithms.topk.rows import Floats
 KTH_TOTAL = 100_000
 """What the k-th key has. Random splits give whole numbers, as counts are."""
 
+_MAX_WHOLE_TOTAL = 2**62
 # Fillers are this much above the score that they hide, so that they sort before it.
 _EDGE = 1 + 1e-6
 _AREAS = ("north", "south", "annex", "depot", "forge", "wharf", "works", "tower")
@@ -40,19 +41,20 @@ class PowerLaw:
     """Scores of a random split are not rounded."""
 
     def lists(self, seed: int) -> dict[str, pa.Table]:
-        """Each node's `key` and `score`, in order of key."""
+        """Each node's keys and scores, in order of key, and named as a site names them."""
         random, k = np.random.default_rng(seed), min(self.k, self.keys)
         totals = KTH_TOTAL * (k / np.arange(1, self.keys + 1)) ** self.alpha
         if self.split in _DRAWS:
             shares = _DRAWS[self.split](random, (self.keys, self.nodes))
             scores = totals[:, None] * shares / shares.sum(axis=1, keepdims=True)
-            scores = scores if self.fractions else np.ceil(scores).astype(np.int64)
+            if not self.fractions and totals[0] < _MAX_WHOLE_TOTAL:
+                scores = np.ceil(scores).astype(np.int64)
         else:
             hide = _hide_object if self.split == "hide-object" else _hide_difference
             scores = hide(totals, self.nodes, k)
         keys, width = _keys(self.key_form, self.keys, random), len(str(self.nodes))
-        tables = (pa.table({"key": keys, "score": one}).filter(one > 0) for one in scores.T)
-        return {f"node-{n:0{width}}": table.sort_by("key") for n, table in enumerate(tables, 1)}
+        tables = (pa.table({"k0": keys, "s0": one}).filter(one > 0) for one in scores.T)
+        return {f"node-{n:0{width}}": table.sort_by("k0") for n, table in enumerate(tables, 1)}
 
 
 def _hide_object(totals: Floats, nodes: int, k: int) -> Floats:

@@ -17,25 +17,33 @@ def top_rows(scan: Scan) -> tuple[Order, int] | None:
     query = scan.sole_query
     if query is None or query["qualify"] or aggregates(scan, query):
         return None
-    items, limit = query["select_list"], syntax.modifier(query, "LIMIT")
-    if limit is None or limit["limit_type"] != "ROW_COUNT":
+    if (rows := rows_needed(query)) is None:
         return None
-    rows = syntax.integer(limit["limit"])
-    skipped = syntax.integer(limit["offset"]) if limit["offset"] else 0
-    if rows is None or skipped is None or min(rows, skipped) < 0 or rows + skipped > _MAX_LIMIT:
-        return None
+    items = query["select_list"]
     # Anything else, such as a window or an unnest, could need rows past the limit.
     if not all(is_plain_star(item) or is_row_wise(item, scan.functions) for item in items):
         return None
 
     order, clause = [], syntax.modifier(query, "ORDER")
     for sort in clause["orders"] if clause else ():
-        expression = _sorted_by(items, sort["expression"])
+        expression = sorted_by(items, sort["expression"])
         pushed = expression and scan.pushed(expression)
         if not pushed or not references(pushed) or not scan.can_ship(pushed):
             return None
         order.append((pushed, sort["type"] == "DESCENDING", "FIRST" in sort["null_order"]))
-    return order, rows + skipped
+    return order, rows
+
+
+def rows_needed(query: Node) -> int | None:
+    """LIMIT plus OFFSET, if they are plain numbers."""
+    limit = syntax.modifier(query, "LIMIT")
+    if limit is None or limit["limit_type"] != "ROW_COUNT":
+        return None
+    rows = syntax.integer(limit["limit"])
+    skipped = syntax.integer(limit["offset"]) if limit["offset"] else 0
+    if rows is None or skipped is None or min(rows, skipped) < 0 or rows + skipped > _MAX_LIMIT:
+        return None
+    return rows + skipped
 
 
 def push_limit(scan: Scan, order: Order, rows: int) -> None:
@@ -48,7 +56,7 @@ def push_limit(scan: Scan, order: Order, rows: int) -> None:
     scan.order = [Sort(key=scan.key(k), descending=d, nulls_first=n) for k, d, n in order]
 
 
-def _sorted_by(items: list[Node], sort: Node) -> Node | None:
+def sorted_by(items: list[Node], sort: Node) -> Node | None:
     """In ORDER BY, a number is a position, and a bare name is an alias before it is a column."""
     if (position := syntax.integer(sort)) is not None:
         return None if any(is_a(i, "STAR") for i in items[:position]) else items[position - 1]

@@ -14,8 +14,14 @@ Hashes = npt.NDArray[np.int64]
 DIGEST_BYTES = 16
 
 _BYTES = pa.large_binary()
+_TEXTS = pa.string(), pa.binary()
 _NOTHING, _NULL, _PRESENT = (pa.scalar(mark, _BYTES) for mark in (b"", b"\0", b"\1"))
 _HASHED_AT_ONCE = 2**18
+
+
+def can_name(kind: pa.DataType) -> bool:
+    of_fixed_width = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+    return bool(of_fixed_width and kind != pa.null()) or kind in _TEXTS
 
 
 def names_of(keys: pa.Table) -> pa.Array:
@@ -50,7 +56,7 @@ def _name(values: pa.Array) -> pa.Array:
     elif pa.types.is_floating(values.type):
         nan, zero = (pa.scalar(number, values.type) for number in (float("nan"), 0.0))
         values = pc.if_else(pc.is_nan(values), nan, pc.add(values, zero))  # -0.0 + 0.0 is 0.0.
-    if values.type in (pa.string(), pa.binary()):
+    if values.type in _TEXTS:
         parts = [_raw(pc.binary_length(values)), values.cast(_BYTES)]
     else:
         parts = [_raw(values)]

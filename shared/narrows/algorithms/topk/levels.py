@@ -36,11 +36,11 @@ def with_remainders(levels: Indices, remainders: bytes) -> Indices:
     least, used = _spans(levels)
     bits, count = np.zeros(used.shape, np.uint8), np.count_nonzero(used)
     bits[used] = np.unpackbits(np.frombuffer(remainders, np.uint8), bitorder="little")[:count]
-    return least + np.packbits(bits, bitorder="little").view("<i8")
+    return np.asarray(least + np.packbits(bits, bitorder="little").view("<i8"))
 
 
 def _edge(levels: Indices) -> Floats:
-    return np.ldexp(_EDGES[levels % _STEPS], levels // _STEPS + 1)
+    return np.asarray(np.ldexp(_EDGES[levels % _STEPS], levels // _STEPS + 1))
 
 
 def _spans(levels: Indices) -> tuple[Indices, np.ndarray]:

@@ -62,7 +62,8 @@ class RankedList:
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         """Raises ValueError for a request that does not fit the list."""
         replies = [self._answer(request) for request in requests]
-        return [reply for reply in replies if isinstance(reply, Whole)][:1] or replies
+        whole = next((reply for reply in replies if isinstance(reply, Whole)), None)
+        return [whole] if whole else replies
 
     @property
     def _has_bounds(self) -> bool:
@@ -107,7 +108,11 @@ class RankedList:
         found = found[np.argsort(self._hashes[found], kind="stable")]
         rows, places = self._rows.take(found), np.searchsorted(wanted, self._hashes[found])
         named = keys_of(rows).filter(request.named[places])
-        counts, scores, remainders = np.bincount(places, minlength=len(wanted)), scores_of(rows), None
+        counts, scores, remainders = (
+            np.bincount(places, minlength=len(wanted)),
+            scores_of(rows),
+            None,
+        )
         if is_whole(scores.type) and self._scores[0] < MAX_WHOLE_SCORE:
             has_level = (found < request.sent) & (counts[places] == 1)
             exact, scores = self._scores[found[has_level]], scores.filter(~has_level)

@@ -73,7 +73,7 @@ def leading(totals: pa.Table, k: int) -> Indices:
     columns = [is_nan[near], scores.take(near), *keys_of(totals).take(near).columns]
     names = list(map(str, range(len(columns))))
     ways = [(name, "descending" if n < 2 else "ascending") for n, name in enumerate(names)]
-    order = near[np.asarray(pc.sort_indices(pa.table(columns, names), ways))]
+    order: Indices = near[np.asarray(pc.sort_indices(pa.table(columns, names), ways))]
     if len(order) <= k:
         return order
     alike = names_of(pa.table([scores.take(order[k - 1 :])], ["score"]))

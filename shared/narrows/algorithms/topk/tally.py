@@ -77,7 +77,9 @@ class Tally:
     def _recount(self) -> None:
         self.totals, places = summed([*self.rows.values(), *self._wholes])
         sizes, count = [len(rows) for rows in self.rows.values()], len(self.totals)
-        self._seen = dict(zip(self.rows, np.split(places, np.cumsum(sizes, dtype=int)), strict=False))
+        self._seen = dict(
+            zip(self.rows, np.split(places, np.cumsum(sizes, dtype=int)), strict=False)
+        )
         places, highs = places[: sum(sizes)], np.array(list(self.highs.values()))
         self.lower = floats_of(self.totals)
         self.bottom = kth_largest(self.lower, self.k)

@@ -3,6 +3,6 @@
 docs/formats/rows.md gives the layout.
 """
 
-from narrows.formats.wire.table import decode_table, encode_table
+from narrows.formats.wire.table import count_rows, decode_table, encode_table
 
-__all__ = ["decode_table", "encode_table"]
+__all__ = ["count_rows", "decode_table", "encode_table"]

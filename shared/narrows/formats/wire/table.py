@@ -1,5 +1,8 @@
 """A table: its fields, its length, perhaps a column to group its rows by, and its columns."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import pyarrow as pa
 
@@ -27,18 +30,33 @@ def encode_table(table: pa.Table) -> bytes:
 
 def decode_table(payload: bytes, max_cells: int | None = None) -> pa.Table:
     """Raises NarrowsError if the payload is damaged, or before it exceeds `max_cells`."""
-    try:
+    with _reading():
         return _read_table(Reader(payload, _DEFAULT_MAX_CELLS if max_cells is None else max_cells))
+
+
+def count_rows(payload: bytes) -> int:
+    with _reading():
+        return _read_head(Reader(payload, _DEFAULT_MAX_CELLS))[1]
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
     except MemoryError:
         raise
     except (ValueError, TypeError, IndexError, RuntimeError, OSError, pa.ArrowException) as error:
         raise NarrowsError(f"A site sent rows that cannot be read: {error}") from error
 
 
-def _read_table(reader: Reader) -> pa.Table:
+def _read_head(reader: Reader) -> tuple[list[pa.Field], int]:
     if (version := reader.byte()) != _VERSION:
         raise ValueError(f"their encoding is version {version}, and this site reads {_VERSION}")
-    fields, rows = read_fields(reader), reader.varint()
+    return read_fields(reader), reader.varint()
+
+
+def _read_table(reader: Reader) -> pa.Table:
+    fields, rows = _read_head(reader)
     key = reader.varint(len(fields)) - 1
     columns = [read_column(reader, rows, field.type) for field in fields]
     if len(reader.rest):

@@ -1,15 +1,15 @@
-"""The body of a request that runs SQL."""
+"""The body of a request that runs a query, and the limits that it may set."""
 
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from fastapi import Request
 from pydantic import BaseModel, ByteSize, Field, ValidationError
 
 from narrows.model.errors import BadInput
+from narrows.model.limits import Limits
 from narrows.model.tokens import Token
 from narrows.runtime.http import describe_faults, read_body
 from narrows.runtime.settings import Settings
-from narrows_datastore.query.coordinator import Limits
 
 Q = TypeVar("Q", bound="Question")
 
@@ -17,7 +17,9 @@ _MAX_QUERY_BYTES = 256 * 1024
 
 
 class Question(BaseModel, extra="forbid"):
-    sql: str = Field(pattern="^[^\\x00]*$", description="One SELECT, in DuckDB's dialect.")
+    example: ClassVar[str]
+    """The least that a request holds."""
+
     allow_partial: bool | None = Field(
         None, description="Answer without the sites that are out of reach."
     )
@@ -40,13 +42,20 @@ class Question(BaseModel, extra="forbid"):
         )
 
 
+class SqlQuestion(Question):
+    example = '{"sql": "..."}'
+
+    sql: str = Field(pattern="^[^\\x00]*$", description="One SELECT, in DuckDB's dialect.")
+
+
 async def read_question(request: Request, kind: type[Q], max_bytes: int = _MAX_QUERY_BYTES) -> Q:
     try:
         return kind.model_validate_json(await read_body(request, max_bytes))
     except ValidationError as error:
         faults = error.errors()
-        has_sql = all(fault["loc"][:1] not in ((), ("sql",)) for fault in faults)
-        remedy = "Correct it." if has_sql else 'Send {"sql": "..."}.'
+        needed = {(), *((name,) for name, one in kind.model_fields.items() if one.is_required())}
+        is_near = all(fault["loc"][:1] not in needed for fault in faults)
+        remedy = "Correct it." if is_near else f"Send {kind.example}."
         raise BadInput(f"The request is not valid. {describe_faults(faults)}. {remedy}") from None
 
 

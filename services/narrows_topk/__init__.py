@@ -1,0 +1,1 @@
+"""The topk service: coordinates a distributed top-k. See docs/topk.md."""

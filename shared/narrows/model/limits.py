@@ -1,0 +1,39 @@
+"""What one query may take, and what it says when it cannot have that or lacks a site."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from narrows.model.batch import rfc3339
+from narrows.model.errors import TooCostly, Unavailable
+
+
+@dataclass(frozen=True)
+class Limits:
+    allow_partial: bool
+    timeout_s: float
+    max_result_bytes: int
+    max_link_bytes: int
+    max_staleness_s: float = 0
+
+
+def past_link_limit(needed: int, max_link_bytes: int) -> TooCostly:
+    return TooCostly(
+        f"The query would draw at least {needed} bytes over the links, and the limit is "
+        f"{max_link_bytes} bytes. Filter or aggregate more, or raise max_link_bytes, "
+        "up to the setting max_query_link_bytes.",
+        limit="link",
+        needed_bytes=needed,
+    )
+
+
+def unreachable(sites: list[str], reason: str) -> Unavailable:
+    return Unavailable(
+        f"The query needs sites that are out of reach: {', '.join(sorted(sites))}.{reason} "
+        "Try again later, or set allow_partial.",
+        missing_sites=sorted(sites),
+    )
+
+
+def complete_until(missing: Mapping[str, int | None]) -> dict[str, str | None]:
+    """For an answer: up to when replicas have stood in for each missing site."""
+    return {site: None if us is None else rfc3339(us) for site, us in sorted(missing.items())}
