@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+import pyarrow as pa
 from prometheus_client.parser import text_string_to_metric_families
 
 from deploy.check.compose import Project
@@ -48,6 +49,7 @@ class Stack:
             self.start,
             self.keep_sites_apart,
             self.query,
+            self.rank,
             self.cut_off_an_edge,
             self.bring_it_back,
             self.replicate,
@@ -103,6 +105,17 @@ class Stack:
         wan = json.loads(self.compose.inside("wan-a", "narrows", "wan", "status"))
         expect("The rows crossed the WAN", wan["up_bytes"] > _BATCH_ROWS, True)
         return f"{len(QUERIES)} answers over {self.readings.count:,} rows equal one DuckDB's"
+
+    def rank(self) -> str:
+        codes = range(1, 5001)
+        faults = pa.table({"code": [f"E{n}" for n in codes], "n": [10**6 // n for n in codes]})
+        for site in SITES:
+            self.sites[site].append("faults", faults)
+        body = {"stream": "faults", "key": "code", "score": "sum(n)", "k": 3}
+        answer = self.sites["cloud"].call("POST", "/v1/topk", json=body).json()
+        leading = [{"key": f"E{n}", "score": len(SITES) * (10**6 // n)} for n in codes[:3]]
+        expect("The top 3 and their rounds", (answer["items"], answer["rounds"]), (leading, 2))
+        return f"a top-k took {answer['stats']['link_bytes']:,} bytes"
 
     def cut_off_an_edge(self) -> str:
         cloud = self.sites["cloud"]

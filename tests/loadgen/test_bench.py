@@ -57,3 +57,12 @@ def test_usage_includes_a_child_that_has_ended():
         server.stdout.readline()
     assert usage.cpu_s > 0.45
     assert usage.peak_bytes > 10**8
+
+
+def test_the_topk_benchmark_checks_each_way_and_counts_its_bytes():
+    run = CliRunner().invoke(main, ["bench", "topk", "--sites", "2", "--keys", "5000", "--json"])
+    assert run.exit_code == 0, run.output
+    costs = json.loads(run.stdout)["costs"]
+    assert [cost["rounds"] for cost in costs.values()] == [2, 3, 1, 2]
+    assert 10 * costs["certified"]["socket_bytes"] < costs["naive"]["link_bytes"]
+    assert all(cost["link_bytes"] <= cost["socket_bytes"] for cost in costs.values())

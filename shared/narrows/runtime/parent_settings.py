@@ -36,6 +36,7 @@ FROM_PARENT = (
     "query_workers",
     "max_result_bytes",
     "max_query_link_bytes",
+    "max_topk_bytes",
     "replication",
     "replication_window_s",
     "steering_interval_s",
