@@ -28,7 +28,7 @@ class _Worker:
     def __init__(self, folder: Path, memory_bytes: int) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            module = ("-m", "narrows_datastore.sql.worker")
+            module = ("-m", "narrows_datastore.sql")
             self.process = subprocess.Popen(
                 [sys.executable, "-P", *module, str(theirs.fileno()), str(memory_bytes)],
                 cwd=folder,

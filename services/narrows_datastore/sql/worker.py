@@ -1,4 +1,4 @@
-"""A query worker's process: `python -m narrows_datastore.sql.worker SOCKET_FD MEMORY_BYTES`.
+"""A query worker.
 
 It runs in the datastore's folder, one job at a time, and dies with the datastore.
 """
@@ -100,7 +100,3 @@ def main() -> None:
                 channel.send(worker.do(channel.recv()))
             except NarrowsError as error:
                 channel.send(error)
-
-
-if __name__ == "__main__":
-    main()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from narrows.model.replication import Strategy
+from narrows.runtime.heap import lasting
 
 if TYPE_CHECKING:
     from narrows.runtime.launch import Launch
@@ -44,10 +45,11 @@ def command(config: Path | None, **flags: Any) -> None:
     # are slow to fail, such as those of stopped containers, hold up every other.
     os.environ.setdefault("UV_THREADPOOL_SIZE", "64")
 
-    from narrows.runtime.launch import Launch
-    from narrows.runtime.logs import start_logging
-    from narrows.runtime.restarts import start_again
-    from narrows.runtime.settings_sources import load_settings
+    with lasting():
+        from narrows.runtime.launch import Launch
+        from narrows.runtime.logs import start_logging
+        from narrows.runtime.restarts import start_again
+        from narrows.runtime.settings_sources import load_settings
 
     launch = Launch(lambda: load_settings(flags, config))
     start_logging(launch.settings)
@@ -83,9 +85,10 @@ def _warn_of_slips(launch: "Launch") -> None:
 
 def _serve(launch: "Launch") -> bool:
     """Returns whether to start again."""
-    from narrows.runtime.app import open_app
-    from narrows.runtime.server import Server, listen
-    from narrows.runtime.tls import serving
+    with lasting():
+        from narrows.runtime.app import open_app
+        from narrows.runtime.server import Server, listen
+        from narrows.runtime.tls import serving
 
     settings = launch.settings
     cert, key = settings.tls_cert, settings.tls_key

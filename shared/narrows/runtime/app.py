@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, nullcontext
 from importlib.metadata import entry_points
 
 from fastapi import FastAPI
@@ -17,6 +17,7 @@ from narrows.runtime.disks import DiskMetrics
 from narrows.runtime.drain import Drain
 from narrows.runtime.folder import claim_folder
 from narrows.runtime.health import Health
+from narrows.runtime.heap import lasting
 from narrows.runtime.http import answer_errors_as_problems
 from narrows.runtime.keyring import Keyring, service_secret
 from narrows.runtime.launch import Launch
@@ -85,11 +86,14 @@ def open_app(settings: Settings, launch: Launch | None = None) -> Iterator[FastA
         if restarts:
             app.state.restarts = restarts
             app.include_router(restarts.router())
+        # Only a launched site has the process to itself.
+        with lasting() if launch else nullcontext():
+            creators = {name: known[name].load() for name in chosen}
         for name, folder in folders.items():
             context = Context(
                 (name,), settings, folder, peers, bus, metrics, backlog, health, keyring, drain
             )
-            services.append(known[name].load()(context))
+            services.append(creators[name](context))
             app.include_router(services[-1].router)
             app.state.error_forms |= services[-1].error_forms
         app.include_router(status.router(site, health, drain, metrics))
