@@ -1,5 +1,6 @@
 """The `narrows` command. Subcommands come from entry points, and load only when used."""
 
+import os
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -15,6 +16,8 @@ class _Commands(click.Group):
         return sorted(entry_points(group=_GROUP).names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # Importing numpy starts a spinning thread for each core, for linear algebra that is unused.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         return next((point.load() for point in entry_points(group=_GROUP, name=cmd_name)), None)
 
     def invoke(self, ctx: click.Context) -> Any:
