@@ -9,6 +9,7 @@ from prometheus_client import Gauge
 from narrows.model.errors import Unavailable
 from narrows.model.replication import LESSONS, STEERING, Lessons, Steering
 from narrows.runtime.remote import Remote
+from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
 from narrows_manager.accesses import Follower
 from narrows_manager.announcer import Announcer
@@ -57,11 +58,12 @@ def create(context: Context) -> Service:
     follower = Follower(context, [usage, learning])
 
     router = APIRouter()
-    router.include_router(
-        resources.router(by_kind, fleet.resources.check_local_change, guarded=guarded)
+    mount(
+        router,
+        resources.router(by_kind, fleet.resources.check_local_change, guarded=guarded),
+        fleet_routes.router(fleet),
+        figures.router(settings.site, usage, reports, source),
     )
-    router.include_router(fleet_routes.router(fleet))
-    router.include_router(figures.router(settings.site, usage, reports, source))
 
     async def set_gauges() -> None:
         with suppress(Unavailable):

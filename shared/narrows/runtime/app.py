@@ -25,6 +25,7 @@ from narrows.runtime.peers import Peers
 from narrows.runtime.requests import Requests
 from narrows.runtime.resources import Consumer
 from narrows.runtime.restarts import Restarts
+from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
 from narrows.runtime.settings import Settings
 from narrows.runtime.tls import trusting
@@ -85,7 +86,7 @@ def open_app(settings: Settings, launch: Launch | None = None) -> Iterator[FastA
         restarts = Restarts(launch, process, list(folders.values()), health) if launch else None
         if restarts:
             app.state.restarts = restarts
-            app.include_router(restarts.router())
+            mount(app.router, restarts.router())
         # Only a launched site has the process to itself.
         with lasting() if launch else nullcontext():
             creators = {name: known[name].load() for name in chosen}
@@ -94,14 +95,14 @@ def open_app(settings: Settings, launch: Launch | None = None) -> Iterator[FastA
                 (name,), settings, folder, peers, bus, metrics, backlog, health, keyring, drain
             )
             services.append(creators[name](context))
-            app.include_router(services[-1].router)
+            mount(app.router, services[-1].router)
             app.state.error_forms |= services[-1].error_forms
-        app.include_router(status.router(site, health, drain, metrics))
-        app.include_router(recent_logs.router(chosen))
-        app.include_router(join_route.router(peers))
-        app.include_router(openapi.router(app, peers))
+        mount(app.router, status.router(site, health, drain, metrics))
+        mount(app.router, recent_logs.router(chosen))
+        mount(app.router, join_route.router(peers))
+        mount(app.router, openapi.router(app, peers))
         snapshots = {n: (s.snapshot, folders[n]) for n, s in zip(chosen, services, strict=True)}
-        app.include_router(backup.router(site, peers, snapshots))
+        mount(app.router, backup.router(site, peers, snapshots))
         app.add_middleware(Authenticate, keyring=keyring)
         app.add_middleware(Requests, drain=drain, metrics=metrics, secret=service_secret(settings))
         ProcessCollector(registry=metrics)
