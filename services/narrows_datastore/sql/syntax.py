@@ -14,6 +14,11 @@ ONE_QUERY = "Send one read-only SELECT over streams."
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
+# Planning converts the same few expressions many times, at a millisecond for each call of DuckDB.
+_MAX_CONVERSIONS = 512
+_MAX_CONVERSION_CHARS = 4096
+_conversions: dict[tuple[str, str], str] = {}
+
 
 def identifier(name: str) -> str:
     """The key under which DuckDB takes two names as one. It folds ASCII letters only."""
@@ -22,7 +27,7 @@ def identifier(name: str) -> str:
 
 def parse(db: Connection, sql: str) -> Node:
     """The query node of one SELECT."""
-    text = db.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0]
+    text = _converted(db, "json_serialize_sql", sql)
     tree = json.loads(text, object_hook=_without_location)
     if tree.get("error_type") == "parser":
         place = f" at character {int(tree['position']) + 1}" if "position" in tree else ""
@@ -47,7 +52,7 @@ def parse_expression(db: Connection, sql: str) -> Node:
 
 def unparse(db: Connection, query: Node) -> str:
     tree = json.dumps({"error": False, "statements": [{"node": query}]})
-    return str(db.execute("SELECT json_deserialize_sql(?)", [tree]).fetchall()[0][0])
+    return _converted(db, "json_deserialize_sql", tree)
 
 
 def unparse_expression(db: Connection, expression: Node) -> str:
@@ -187,6 +192,17 @@ def conjunction(parts: list[Node]) -> Node | None:
 def modifier(query: Node, kind: str) -> Node | None:
     """The query's DISTINCT, ORDER or LIMIT clause."""
     return next((m for m in query["modifiers"] if m["type"] == f"{kind}_MODIFIER"), None)
+
+
+def _converted(db: Connection, function: str, text: str) -> str:
+    """Between SQL and its tree. Neither way reads the catalog, so any connection gives the same."""
+    if (result := _conversions.get((function, text))) is None:
+        result = str(db.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
+        if len(text) + len(result) <= _MAX_CONVERSION_CHARS:
+            if len(_conversions) >= _MAX_CONVERSIONS:
+                _conversions.clear()
+            _conversions[function, text] = result
+    return result
 
 
 def _without_location(node: Node) -> Node:
