@@ -15,6 +15,8 @@ _BASE_BITS = 3
 _SHIFTS = np.arange(0, 64, 7, dtype=np.uint64)
 # Runs are tried from the first of these mean lengths, and from the second nothing else is.
 _SHORT_RUN, _LONG_RUN = 3, 32
+# Up to this many numbers, a loop takes less time than numpy's calls do.
+_FEW = 32
 
 
 class _Method(IntEnum):
@@ -47,7 +49,7 @@ def pack_integers(numbers: Integers, depth: int = 0) -> bytes:
         if depth < _MAX_DEPTH - 1:
             ways.append(_steps(numbers, depth + 1))
         # A walk stays in whole bytes, so that the link finds it again after a window has slid.
-        if not depth and _span(np.diff(numbers)) >= _span(numbers):
+        if not depth and _span(numbers[1:] - numbers[:-1]) >= _span(numbers):
             ways.append(_bits(numbers))
     return min(ways, key=len)
 
@@ -87,14 +89,14 @@ def read_below(reader: Reader, count: int, limit: int, depth: int = 0) -> Intege
 
 
 def _runs(numbers: Integers, changes: npt.NDArray[np.bool_], depth: int) -> bytes:
-    starts = np.append(0, np.flatnonzero(changes) + 1)
-    values, lengths = numbers[starts], np.diff(starts, append=len(numbers))
-    head = bytes([_Method.RUNS]) + varint(len(starts))
+    edges = np.concatenate(([True], changes, [True])).nonzero()[0]
+    values, lengths = numbers[edges[:-1]], edges[1:] - edges[:-1]
+    head = bytes([_Method.RUNS]) + varint(len(values))
     return head + pack_integers(values, depth) + pack_integers(lengths, depth)
 
 
 def _steps(numbers: Integers, depth: int) -> bytes:
-    steps = np.diff(numbers)
+    steps = numbers[1:] - numbers[:-1]
     unit = max(1, int(np.gcd.reduce(steps)))
     head = bytes([_Method.STEPS]) + _varints(np.array([numbers[0], unit]))
     return head + pack_integers(steps // unit, depth)
@@ -125,6 +127,8 @@ def _read_bits(reader: Reader, count: int) -> Integers:
 
 
 def _varints(numbers: Integers) -> bytes:
+    if len(numbers) <= _FEW:
+        return b"".join([varint((number << 1) ^ (number >> 63)) for number in numbers.tolist()])
     zigzag = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)
     rests = zigzag[:, None] >> _SHIFTS
     digits = (rests & 0x7F).astype(np.uint8)
