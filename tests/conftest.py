@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -13,6 +14,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail any test that would skip.")
+
+
+def pytest_collection_finish():
+    """Spares each later garbage collection a search of every module."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,7 +41,8 @@ def public_data():
     return folder
 
 
-@pytest.fixture(scope="session")
+# An idle broker costs more over a session than starting one for each module does.
+@pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
     """Shared, so a test takes a topic prefix of its own, and starts again what it has stopped."""
     Kafka.require()
