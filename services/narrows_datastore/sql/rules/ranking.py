@@ -22,8 +22,9 @@ def top_groups(scan: Scan) -> int | None:
     first, items = order["orders"][0], query["select_list"]
     if first["type"] != "DESCENDING" or "FIRST" in first["null_order"]:
         return None
-    score = sorted_by(items, first["expression"])
-    if score is None or not syntax.is_call(score, *_SCORES):
+    # In `sum(x) AS x ... ORDER BY sum(x)`, the second x is no alias, as aggregates do not nest.
+    meanings = first["expression"], sorted_by(items, first["expression"])
+    if not any(score and syntax.is_call(score, *_SCORES) for score in meanings):
         return None
     outputs = [*items, *(sort["expression"] for sort in order["orders"])]
     return rows if all(_is_of_one_group(scan, output) for output in outputs) else None
