@@ -114,7 +114,7 @@ def create(context: Context) -> Service:
     restorer = Restorer(store, ingest, maintenance.seal_soon)
     lists = HeldLists(settings.max_topk_bytes, metrics.topk_lists)
     books = Books(ledger, outbox, exposure, restorer, sent, lists)
-    handover = Handover(workers, context.peers, context.health)
+    handover = Handover(settings, workers, context.peers, context.health)
     coordinator = Coordinator(holdings, workers, children, appraiser, handover)
     rounds = Rounds(settings, lists, directory, remote, journal)
     responder = Responder(holdings, workers, children, appraiser, books, maintenance.seal_soon)

@@ -33,11 +33,10 @@ class Metrics:
             self._runs.labels(failure_of(error)).inc()
             raise
 
-    def count(self, outcome: Outcome, started: float) -> float:
-        """Returns the seconds since `started`, on the performance counter."""
+    def count(self, outcome: Outcome, started: float) -> None:
+        """`started` is on the performance counter."""
         proof = "exact" if outcome.ranking.highs is None else "approximate"
         self._runs.labels("partial" if outcome.progress.missing else proof).inc()
         self._link_bytes.inc(outcome.progress.link_bytes)
         self._rounds.observe(outcome.progress.rounds)
-        self._seconds.observe(elapsed_s := time.perf_counter() - started)
-        return elapsed_s
+        self._seconds.observe(time.perf_counter() - started)

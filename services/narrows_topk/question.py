@@ -14,6 +14,7 @@ from narrows.runtime.questions import Question
 
 _COUNT = re.compile(r"count\s*\(\s*\*\s*\)", re.I)
 _SUM = re.compile(r"sum\s*\((.*)\)", re.I | re.S)
+_WHERE = re.compile(r"^\s*where\s", re.I)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -65,7 +66,7 @@ class TopkQuestion(Question):
     @model_validator(mode="after")
     def _budget_has_a_use(self) -> Self:
         if self.error_budget is not None and self.algorithm not in ("1pa", "2pa"):
-            raise ValueError("error_budget is only for the algorithms 1pa and 2pa")
+            raise ValueError("`error_budget` is only for the algorithms 1pa and 2pa")
         return self
 
     def selection(self, now: datetime) -> Selection:
@@ -76,7 +77,7 @@ class TopkQuestion(Question):
             stream=self.stream,
             keys=(self.key,) if isinstance(self.key, str) else tuple(self.key),
             summed=_summed(self.score.strip()),
-            where=(self.where or "").strip() or None,
+            where=_WHERE.sub("", self.where or "").strip() or None,
             since=since,
             until=until,
         )

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from narrows.formats.parts import join_parts
 from narrows.formats.wire import encode_table
+from narrows.model.limits import past_result_limit
 from narrows.model.topk import FINISH_PATH, MAX_HOLD_S, SALTS, ListsAsk, Opening
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.deadline import time_limit
@@ -52,10 +53,13 @@ def router(coordinator: Coordinator, metrics: Metrics, settings: Settings) -> AP
             )
             with coordinator.admitted():
                 outcome = await while_connected(request, run(ask))
-        progress, elapsed_s = outcome.progress, metrics.count(outcome, started)
-        worth_logging(request, link_bytes=progress.link_bytes, missing=sorted(progress.missing))
-        several = isinstance(asked.key, list)
-        body = await asyncio.to_thread(answer, outcome, asked.k, elapsed_s, keys_as_lists=several)
+            progress, several = outcome.progress, isinstance(asked.key, list)
+            worth_logging(request, link_bytes=progress.link_bytes, missing=sorted(progress.missing))
+            spent_s = time.perf_counter() - started
+            body = await asyncio.to_thread(answer, outcome, asked.k, spent_s, keys_as_lists=several)
+            if len(body) > limits.max_result_bytes:
+                raise past_result_limit(limits.max_result_bytes, "Lower k")
+        metrics.count(outcome, started)
         return Response(body, media_type="application/json")
 
     @routes.post(FINISH_PATH, include_in_schema=False)

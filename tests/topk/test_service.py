@@ -241,6 +241,14 @@ def test_the_limit_on_link_bytes_covers_every_round(tree):
     assert tree.topk(**question, max_link_bytes=10 * first_round)["rounds"] == 3
 
 
+def test_the_limit_on_the_result_is_on_the_answer_and_not_on_the_askers_list(tree):
+    assert tree.topk(key="path", max_result_bytes=5000)["items"] == tree.expected("path")
+    in_sql = ask(tree.cloud, SQL.format("flows"), max_result_bytes=5000).json()
+    assert in_sql["stats"]["topk_rounds"] == 2
+    refusal = tree.post(key="path", k=200, max_result_bytes=5000)
+    assert (refusal.status_code, refusal.json()["limit"]) == (422, "result")
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
@@ -251,13 +259,15 @@ def test_the_limit_on_link_bytes_covers_every_round(tree):
         ({"key": 5}, "a column's name"),
         ({"key": ["path", "PATH"]}, "twice"),
         ({"key": ""}, "empty"),
-        ({"key": "nope"}, '"nope"'),
-        ({"key": "flows"}, '"flows"'),
-        ({"key": 'path", 1 FROM flows --'}, "does not have a column"),
+        ({"key": "nope"}, "'flows' has no column 'nope'. DESCRIBE lists them."),
+        ({"key": ["port", "PAHT"]}, "Did you mean 'path'?"),
+        ({"key": "flows"}, "no column 'flows'"),
+        ({"key": 'path", 1 FROM flows --'}, "has no column"),
         ({"score": "avg(bytes)"}, "neither sum(COLUMN) nor count(*)"),
         ({"score": "sum()"}, "empty"),
-        ({"score": "sum(bytes) + sum(kwh)"}, "does not have a column"),
-        ({"score": "sum(proto)"}, "sum(VARCHAR)"),
+        ({"score": "sum(bytes) + sum(kwh)"}, "has no column"),
+        ({"score": "sum(proto)"}, "'proto' does not hold numbers"),
+        ({"score": "sum(time)"}, "'time' does not hold numbers"),
         ({"stream": "flowz"}, "Did you mean 'flows'?"),
         ({"where": "bytes >"}, "`where` is not one SQL condition"),
         ({"where": "true) GROUP BY 1 --"}, "`where` is not one SQL condition"),
@@ -277,6 +287,20 @@ def test_the_limit_on_link_bytes_covers_every_round(tree):
 def test_bad_input_is_refused_by_name(tree, body, words):
     refusal = tree.post(**{"key": "path", **body})
     assert (refusal.status_code, words in refusal.json()["detail"]) == (400, True), refusal.text
+
+
+def test_a_condition_may_begin_with_its_keyword(tree):
+    answer = tree.topk(key="path", where="WHERE proto = 'udp'")
+    assert answer["items"] == tree.expected("path", where="proto = 'udp'")
+
+
+def test_a_reference_table_is_ranked_or_refused_as_a_stream_is(tree):
+    csv_body = {"content": "model,kw\na,1\nb,2\na,4\n", "headers": {"content-type": "text/csv"}}
+    tree.line.http.put(f"{tree.line.url_of('datastore')}/v1/tables/models", **csv_body)
+    question = {"site": tree.line, "stream": "models", "key": "model"}
+    assert tree.topk(**question, score="sum(kw)", k=1)["items"] == [{"key": "a", "score": 5}]
+    assert "no column 'time'" in tree.post(**question, since="1h").text
+    assert "does not hold numbers" in tree.post(**question, score="sum(model)").text
 
 
 def test_a_token_reads_only_its_streams(tree):

@@ -15,6 +15,7 @@ from narrows.model.topk import FINISH_PATH, MAX_HOLD_S, SALTS, HeldList, Opened,
 from narrows.runtime.health import Health
 from narrows.runtime.payer import paying
 from narrows.runtime.peers import Peers
+from narrows.runtime.settings import Settings
 from narrows_datastore import messages
 from narrows_datastore.jobs import Input, MergeResults
 from narrows_datastore.query.terms import FirstReply, Terms
@@ -43,7 +44,8 @@ class FirstRound:
 
 
 class Handover:
-    def __init__(self, workers: Workers, peers: Peers, health: Health) -> None:
+    def __init__(self, settings: Settings, workers: Workers, peers: Peers, health: Health) -> None:
+        self._settings = settings
         self._workers = workers
         self._peers = peers
         self._health = health
@@ -62,7 +64,8 @@ class Handover:
     ) -> bytes:
         fragment = first.known.fragment
         assert fragment.ranking is not None
-        known = await self._workers.run(MergeResults(first.known, limits.max_result_bytes))
+        # The asker's own limit is on the answer. This is a site's result, as the lists below are.
+        known = await self._workers.run(MergeResults(first.known, self._settings.max_result_bytes))
         opened = Opened(
             stream=fold(fragment.stream),
             opening=fragment.ranking,

@@ -1,5 +1,6 @@
 """The first round of a top-k that was asked of the topk service. It runs as a query does."""
 
+import difflib
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +16,7 @@ from narrows.model.topk import ListsAsk, Opened, Progress, Selection
 from narrows.runtime.deadline import time_limit
 from narrows.runtime.keyring import Grant
 from narrows_datastore import messages
-from narrows_datastore.jobs import CheckCondition, Input, Unbound
+from narrows_datastore.jobs import CheckCondition, Input, MakePlan, Unbound
 from narrows_datastore.query.coordinator import Coordinator, Planned, unranked
 from narrows_datastore.query.terms import Terms
 from narrows_datastore.ranking.handover import FirstRound, Handover
@@ -40,7 +41,7 @@ class Selections:
                     limits,
                     terms,
                     partial(self._open, ask, terms, limits),
-                    lambda job: replace(job, opening=ask.opening),
+                    partial(_checked, ask),
                 )
             except Unbound as error:  # The line that it may point to is not the user's.
                 raise BadInput(error.detail.partition("\n\nLINE ")[0], **error.facts) from None
@@ -64,6 +65,37 @@ class Selections:
         stream = fold(ask.selection.stream)
         opened = Opened(stream=stream, opening=ask.opening, limits=limits, progress=progress)
         return b"".join(join_parts([messages.encode(opened), leading.body]))
+
+
+def _checked(ask: ListsAsk, job: MakePlan) -> MakePlan:
+    """DuckDB would refuse these too, but in terms of SQL that the asker has not written."""
+    selection, key = ask.selection, fold(ask.selection.stream)
+    if table := job.tables.get(key):
+        names, unsettled = list(table.columns), table.conflicts
+        no_numbers = {name for name in names if table.columns[name] in ("VARCHAR", "TIMESTAMPTZ")}
+        no_numbers -= unsettled.keys()  # The planner names the sites that disagree.
+    elif reference := job.references.get(key):
+        names = reference.rows.column_names
+        no_numbers = {one.name for one in reference.rows.schema if _is_no_number(one.type)}
+    else:
+        return job  # The planner names the nearest stream.
+    spelled = {fold(name): name for name in names}
+    time = TIME if selection.since or selection.until else None
+    for name in filter(None, (*selection.keys, selection.summed, time)):
+        if fold(name) not in spelled:
+            nearest = difflib.get_close_matches(fold(name), spelled, 1)
+            hint = f"Did you mean {spelled[nearest[0]]!r}?" if nearest else "DESCRIBE lists them."
+            raise Unbound(f"{selection.stream!r} has no column {name!r}. {hint}")
+    if selection.summed and spelled[fold(selection.summed)] in no_numbers:
+        raise Unbound(
+            f"The column {selection.summed!r} does not hold numbers. Sum one that does, or take "
+            "count(*)."
+        )
+    return replace(job, opening=ask.opening)
+
+
+def _is_no_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_temporal(kind))
 
 
 def _sql(selection: Selection, condition: str | None, k: int) -> str:

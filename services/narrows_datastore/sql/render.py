@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
-from narrows.model.errors import TooCostly
+from narrows.model.limits import past_result_limit
 from narrows.model.names import FORMULA, PLAIN_NUMBER, sql_name, sql_text
 from narrows_datastore.jobs import Format, Rendered
 from narrows_datastore.sql.engine import Connection, types_of
@@ -58,11 +58,7 @@ def render(
         sql = f"SELECT {values} FROM ({sql}) t({', '.join(columns)})"
     table, overflowed = fetch(db.sql(sql), max_bytes)
     if overflowed:
-        raise TooCostly(
-            f"The answer is larger than the limit of {max_bytes} bytes. Add a filter or a LIMIT, "
-            "or raise max_result_bytes.",
-            limit="result",
-        )
+        raise past_result_limit(max_bytes, "Add a filter or a LIMIT")
 
     if form == "json":
         body = _joined(table[0], ",")

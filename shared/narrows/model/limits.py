@@ -26,6 +26,14 @@ def past_link_limit(needed: int, max_link_bytes: int) -> TooCostly:
     )
 
 
+def past_result_limit(max_result_bytes: int, remedy: str) -> TooCostly:
+    return TooCostly(
+        f"The answer is larger than the limit of {max_result_bytes} bytes. {remedy}, or raise "
+        "max_result_bytes.",
+        limit="result",
+    )
+
+
 def unreachable(sites: list[str], reason: str) -> Unavailable:
     return Unavailable(
         f"The query needs sites that are out of reach: {', '.join(sorted(sites))}.{reason} "
