@@ -111,6 +111,21 @@ def test_files_as_people_save_them_give_the_same_list(tmp_path):
     assert {name: len(rows) for name, rows in lists.items()} == {"empty.csv": 0, "header.csv": 0}
 
 
+@pytest.mark.parametrize(("mark", "first"), [(".", ("x", 1200)), (",", ("y", 7))])
+def test_a_doubtful_mark_is_settled_by_the_flag_that_the_refusal_names(tmp_path, mark, first):
+    folder = folder_with(tmp_path, {"a.csv": 'k,n\nx,"1,200"\ny,7\n'})
+    assert "Give --decimal" in run("simulate", "topk", "--folder", folder).stderr
+    assert simulated("--folder", folder, "--decimal", mark)
+    assert rows_of(true_top(NodeFiles(decimal=mark).lists(folder), 1)) == [first]
+
+
+def test_a_row_of_totals_is_pointed_out(tmp_path):
+    files = {"a.csv": CLEAN, "b.csv": CLEAN + "Summe,1248\n", "c.csv": "k,n\nx,5\ny,5\n"}
+    shown = run("simulate", "topk", "--folder", folder_with(tmp_path, files), "--json")
+    (warning,) = shown.stderr.splitlines()
+    assert warning.startswith("Warning: b.csv: Line 6 has the sum of the scores above it")
+
+
 def test_columns_are_chosen_by_name_and_rows_can_be_counted(tmp_path):
     files = {"a.csv": "Line,code,kWh\n1,x,2\n1,x,3\n", "b.csv": "kwh;CODE;line\n0,5;x;1\n-1;;2\n"}
     folder = folder_with(tmp_path, files)
@@ -129,6 +144,7 @@ def test_columns_are_chosen_by_name_and_rows_can_be_counted(tmp_path):
         ({"a.csv": CLEAN}, ["--score", "count"], "--score needs --key"),
         ({"a.csv": CLEAN + "E2,many\n"}, [], "a.csv: Line 6"),
         ({"a.csv": b"k,n\n\xe9,1\n"}, [], "--encoding"),
+        ({"a.csv": "count,code\n5,E1\n"}, [], "not the score, give --key and --score"),
         ({"a.json": "[]"}, [], "Save it as CSV"),
         ({"a.csv": CLEAN}, ["--nodes", 3], "--nodes does not go with --folder"),
         (None, ["--key", "a"], "--key needs --folder"),

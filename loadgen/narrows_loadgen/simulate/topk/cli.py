@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SPLITS = ("uniform", "exponential", "pareto", "hide-object", "hide-difference")
 MAX_CASES = 30
 
-_OF_FILES = ("key", "score", "encoding")
+_OF_FILES = ("key", "score", "encoding", "decimal")
 _OF_SPLITS = ("split", "alpha", "nodes", "keys", "key_form", "fractions")
 
 _Runs = Iterator[Mapping[str, "pa.Table"]]
@@ -68,6 +68,7 @@ def _one_of(*names: str) -> click.Choice[str]:
 )
 @click.option("--score", metavar="COLUMN", help="The one to add up. Without it, rows are counted.")
 @click.option("--encoding", callback=options.an_encoding, default="utf-8", help="The files'.")
+@click.option("--decimal", type=click.Choice(".,"), help="Their decimal mark, if it is in doubt.")
 @click.option("-k", "--k", type=click.IntRange(1, MAX_K), default=100)
 @click.option(
     "--algorithm",
@@ -135,7 +136,10 @@ def _from_files(
 ) -> Iterator[tuple[dict[str, Any], str, _Runs]]:
     from narrows_loadgen.simulate.topk.node_files import NodeFiles
 
-    lists = NodeFiles(key, score, encoding).lists(folder)
+    files = NodeFiles(key, score, encoding, given["decimal"])
+    lists = files.lists(folder)
+    for warning in files.warnings:
+        click.echo(f"Warning: {warning}", err=True)
     scores = sum(map(len, lists.values()))
     title = f"The top {given['k']:,} of {scores:,} scores on {len(lists):,} nodes"
     yield {"nodes": len(lists), "scores": scores}, title, iter([lists] * given["runs"])

@@ -1,18 +1,19 @@
 """A folder with a CSV file for each node."""
 
+import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from narrows.algorithms.topk.rows import summed
+from narrows.algorithms.topk.rows import are_finite, floats_of, summed
 from narrows.formats.rows.cells import Cells, Notes, show, show_all
 from narrows.formats.rows.csv_reader import CsvReader
 from narrows.formats.rows.layout import Layout, Row
-from narrows.formats.rows.options import ReadOptions
+from narrows.formats.rows.options import DecimalMark, ReadOptions
 from narrows.formats.rows.table_columns import read_columns
 from narrows.formats.rows.table_layout import find_table_layout
 from narrows.importer.files import InputFile
@@ -31,7 +32,7 @@ _WHOLE = pa.decimal128(38, 0)
 class _Options(ReadOptions):
     def remedy(self, *, file: str, body: str) -> str:
         """Of the importer's flags, the simulator has these."""
-        return file if "--encoding" in file else body
+        return file if "--encoding" in file or "--decimal" in file else body
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class NodeFiles:
     score: str | None = None
     """Without one, rows are counted. With neither, a file must be a key and then a score."""
     encoding: str = "utf-8"
+    decimal: DecimalMark | None = None
+    warnings: list[str] = field(default_factory=list)
+    """What looks wrong with the files that have been read."""
 
     def lists(self, folder: Path) -> dict[str, pa.Table]:
         """Each file's total for each key, in order of key."""
@@ -50,9 +54,10 @@ class NodeFiles:
         found, scores = dict[str, pa.Table | None](), 0
         for path in _files(folder):
             try:
-                found[path.name] = rows = self._read(path)
+                found[path.name] = rows = self._read(path, notes := Notes())
             except BadInput as error:
                 raise type(error)(f"{path.name}: {error.detail}") from None
+            self.warnings.extend(f"{path.name}: {warning}" for warning in notes.warnings)
             if (scores := scores + len(rows or ())) > MAX_SCORES:
                 raise TooLarge(f"The files have over {MAX_SCORES:,} keys together. Take fewer.")
         filled = [rows for rows in found.values() if rows]
@@ -62,16 +67,14 @@ class NodeFiles:
         schema = next((one for one in schemas if one.types[-1] != _WHOLE), schemas[0])
         return {name: (rows or schema.empty_table()).cast(schema) for name, rows in found.items()}
 
-    def _read(self, path: Path) -> pa.Table | None:
+    def _read(self, path: Path, notes: Notes) -> pa.Table | None:
         options = _Options(encoding=self.encoding, last_line="keep")
         with closing(InputFile(path)) as file:
             if not file.from_start().read(1):
                 return None
             if (kind := file.detect_format()) not in ("csv", "tsv"):
                 raise BadInput(f"It is {kind}. Save it as CSV.")
-            reader = CsvReader(
-                file.from_start(), options, Notes(), tabs=kind == "tsv", find=_layout
-            )
+            reader = CsvReader(file.from_start(), options, notes, tabs=kind == "tsv", find=_layout)
             if not reader.names:
                 return None
             keys, score = self._chosen([name for name in reader.names if name])
@@ -80,12 +83,29 @@ class NodeFiles:
             return None
         columns = [pa.chunked_array(c.columns[key] for c in chunks).cast("string") for key in keys]
         if score:
-            columns.append(_scores(chunks, score, assume_point=reader.separator == ","))
+            columns.append(self._scores(chunks, score, notes, reader.separator))
+            if _ends_in_a_total(columns[-1]):
+                notes.warn(
+                    f"Line {chunks[-1].lines[-1]} has the sum of the scores above it, and counts "
+                    "as a key. If it is a row of totals, delete it."
+                )
         else:
             columns.append(pa.array(np.ones(len(columns[0]), np.int64)).cast(_WHOLE))
         names = [f"k{number}" for number in range(len(keys))]
         totals, _ = summed([pa.table(columns, [*names, "s0"])])
         return totals.sort_by([(name, "ascending") for name in names])
+
+    def _scores(
+        self, chunks: Sequence[Cells], name: str, notes: Notes, separator: str
+    ) -> pa.ChunkedArray:
+        alone = [Cells({name: cells.columns[name]}, cells.lines, untyped=True) for cells in chunks]
+        options = _Options(number_columns=(name,), decimal=self.decimal)
+        try:
+            read = read_columns(alone, options, notes, assume_point=separator == ",", before={})
+        except BadInput as error:
+            other = "" if self.score else " If it is not the score, give --key and --score."
+            raise BadInput(error.detail + other) from None
+        return read[0] if pa.types.is_floating(read[0].type) else read[0].cast(_WHOLE)
 
     def _chosen(self, names: Sequence[str]) -> tuple[list[str], str | None]:
         if not self.keys:
@@ -135,8 +155,8 @@ def _cells(reader: CsvReader, names: Sequence[str]) -> list[Cells]:
     return chunks
 
 
-def _scores(chunks: Sequence[Cells], name: str, *, assume_point: bool) -> pa.ChunkedArray:
-    alone = [Cells({name: cells.columns[name]}, cells.lines, untyped=True) for cells in chunks]
-    options = _Options(number_columns=(name,))
-    scores = read_columns(alone, options, Notes(), assume_point=assume_point, before={})[0]
-    return scores if pa.types.is_floating(scores.type) else scores.cast(_WHOLE)
+def _ends_in_a_total(scores: pa.ChunkedArray) -> bool:
+    numbers = floats_of(pa.table([scores], ["score"]))
+    if np.count_nonzero(numbers[:-1]) < 2 or not numbers[-1] or not are_finite(numbers):
+        return False
+    return math.isclose(numbers[-1], numbers[:-1].sum(), rel_tol=1e-6)
