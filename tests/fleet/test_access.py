@@ -15,7 +15,7 @@ from narrows.model.errors import Forbidden, NarrowsError, Unauthorized
 from narrows.model.link import LINK_ROUTES
 from narrows.runtime.app import open_app
 from narrows.runtime.settings import Settings
-from narrows_loadgen.site import SERVICES
+from tests.deploy.tools import SERVICES
 from tests.serving import events
 from tests.support.live import ask, degraded, eventually, run
 
@@ -65,7 +65,7 @@ ALLOWED = {
 
 @pytest.fixture(scope="module", params=["together", "apart"])
 def site(request, shared_fleet):
-    return shared_fleet.start("cloud", token=ROOT, split=request.param == "apart")
+    return shared_fleet.start("cloud", token=ROOT, split=request.param == "apart" and SERVICES)
 
 
 @pytest.fixture(scope="module")
