@@ -57,6 +57,7 @@ _LEAST = {
     "query_memory_bytes": "256MiB",
     "max_result_bytes": "64KiB",
     "max_query_link_bytes": "64KiB",
+    "max_topk_bytes": "1MiB",
     "max_replica_bytes": "1MiB",
     "max_remembered_bytes": "1MiB",
 }
