@@ -231,7 +231,7 @@ class Stack:
         self._await_labels("up == 1", "instance", {f"cloud-{name}:8420" for name in _SERVICES})
 
     def _replicated_rows(self) -> int:
-        held = self.sites["cloud"].get("/v1/partitions")["partitions"]
+        held = self.sites["cloud"].get(f"/v1/partitions?stream={STREAM}")["partitions"]
         return sum(partition["rows"] for partition in held if partition["site"] in EDGES)
 
     def _queries_answered(self) -> float:
