@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from narrows.algorithms.topk.keys import can_name
+from narrows.algorithms.keys import can_name
 from narrows.algorithms.topk.node import RankedList
 from narrows.formats.topk import encode_replies, whole_bytes
 from narrows.formats.wire import decode_table, encode_table

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from narrows.algorithms.topk.keys import DIGEST_BYTES, Hashes
+from narrows.algorithms.keys import DIGEST_BYTES, Hashes
 from narrows.algorithms.topk.messages import (
     ByHash,
     ByObject,

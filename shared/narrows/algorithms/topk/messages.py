@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from narrows.algorithms.topk.keys import Hashes
+from narrows.algorithms.keys import Hashes
 from narrows.algorithms.topk.rows import Floats, Indices, Mask
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from narrows.algorithms.keys import digest_of, names_of
 from narrows.algorithms.topk.depths import first_depth
-from narrows.algorithms.topk.keys import digest_of, hashes_of, names_of
 from narrows.algorithms.topk.levels import MAX_WHOLE_SCORE, levels_of, pack_remainders
 from narrows.algorithms.topk.messages import (
     ByHash,
@@ -22,7 +22,14 @@ from narrows.algorithms.topk.messages import (
     Sketch,
     Whole,
 )
-from narrows.algorithms.topk.rows import are_finite, floats_of, is_whole, keys_of, scores_of
+from narrows.algorithms.topk.rows import (
+    are_finite,
+    floats_of,
+    hashed_keys,
+    is_whole,
+    keys_of,
+    scores_of,
+)
 from narrows.model.topk import Opening
 
 # About what these take on a link.
@@ -39,7 +46,7 @@ class RankedList:
         self._depth = first_depth(opening, self._scores) if self._has_bounds else len(rows)
         self._hashes = None
         if opening.algorithm == "certified":
-            self._hashes = hashes_of(names_of(keys_of(self._rows)), opening)
+            self._hashes = hashed_keys(self._rows, opening)
 
     @property
     def size(self) -> int:

@@ -7,7 +7,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from narrows.algorithms.topk.keys import names_of
+from narrows.algorithms.keys import Hashes, hashes_of, names_of
+from narrows.model.topk import Opening
 
 Floats = npt.NDArray[np.float64]
 Indices = npt.NDArray[np.int64]
@@ -22,6 +23,10 @@ _MAX_SCORE = 1e300
 
 def keys_of(rows: pa.Table) -> pa.Table:
     return rows.remove_column(rows.num_columns - 1)
+
+
+def hashed_keys(rows: pa.Table, opening: Opening) -> Hashes:
+    return hashes_of(names_of(keys_of(rows)), opening.salt, opening.hash_bits)
 
 
 def scores_of(rows: pa.Table) -> pa.Array:

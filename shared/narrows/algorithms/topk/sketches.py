@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from narrows.algorithms.topk.keys import Hashes, digest_of, hashes_of, names_of
+from narrows.algorithms.keys import Hashes, digest_of, names_of
 from narrows.algorithms.topk.levels import bounds_of, with_remainders
 from narrows.algorithms.topk.messages import (
     ByHash,
@@ -31,6 +31,7 @@ from narrows.algorithms.topk.rows import (
     Floats,
     Indices,
     floats_of,
+    hashed_keys,
     keys_of,
     kth_largest,
     summed,
@@ -136,7 +137,7 @@ class Sketches:
     def _know(self, wholes: Sequence[pa.Table]) -> None:
         self.whole = wholes[0] if len(wholes) == 1 else summed(wholes)[0]
         """The totals over the lists that are known whole."""
-        self._hashes = hashes_of(names_of(keys_of(self.whole)), self._opening)
+        self._hashes = hashed_keys(self.whole, self._opening)
 
     def _lookups(self, wanted: Hashes) -> dict[str, ByHash]:
         """The first node that has sent a hash names it. Names compress best together."""

@@ -6,9 +6,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
+from narrows.algorithms.keys import digest_of, hashes_of, names_of
 from narrows.algorithms.topk import levels
-from narrows.algorithms.topk.keys import digest_of, hashes_of, names_of
-from narrows.model.topk import Opening
 
 
 def mixed(number):
@@ -31,7 +30,7 @@ def test_names_hashes_and_digests_are_as_the_format_says():
     assert digest_of(names[1:]) == hashlib.blake2b(b"".join(expected[1:]), digest_size=16).digest()
     factors = [mixed(9 << 32 | place) for place in range(max(map(len, expected)))]
     sums = (sum(map(int.__mul__, factors, name)) % 2**64 for name in expected)
-    assert hashes_of(names, Opening(k=1, salt=9)).tolist() == [mixed(s) >> 32 for s in sums]
+    assert hashes_of(names, 9, 32).tolist() == [mixed(s) >> 32 for s in sums]
 
 
 def test_what_sql_groups_together_has_one_name():
@@ -47,7 +46,7 @@ def test_columns_do_not_run_into_each_other():
 
 def test_keys_in_sequence_collide_no_more_than_by_chance():
     for keys in (np.arange(200_000), [f"10.0.{n >> 8}.{n & 255}" for n in range(200_000)]):
-        hashes = hashes_of(names_of(pa.table({"k": keys})), Opening(k=1, salt=1))
+        hashes = hashes_of(names_of(pa.table({"k": keys})), 1, 32)
         assert len(hashes) - len(np.unique(hashes)) < 15  # 4.7 are expected.
 
 

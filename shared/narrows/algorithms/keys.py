@@ -7,8 +7,6 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from narrows.model.topk import Opening
-
 Hashes = npt.NDArray[np.int64]
 
 DIGEST_BYTES = 16
@@ -30,19 +28,19 @@ def names_of(keys: pa.Table) -> pa.Array:
     return pc.binary_join_element_wise(*columns, _NOTHING)
 
 
-def hashes_of(names: pa.Array, opening: Opening) -> Hashes:
+def hashes_of(names: pa.Array, salt: int = 0, bits: int = 64) -> Hashes:
     """Multilinear hashing (Carter and Wegman): each place in a name has its own random factor."""
     content, ends = _laid_out(names)
     lengths = np.diff(ends)
     places = np.arange(lengths.max(initial=0), dtype=np.uint64)
-    factors = _mixed(places + np.uint64(opening.salt << 32))
+    factors = _mixed(places + np.uint64(salt << 32))
     sums, first = np.empty(len(names), np.uint64), 0
     while first < len(names):
         last = int(np.searchsorted(ends[:-1], ends[first] + _HASHED_AT_ONCE))
         starts, some = ends[first:last] - ends[first], content[ends[first] : ends[last]]
         terms = factors[np.arange(len(some)) - np.repeat(starts, lengths[first:last])] * some
         sums[first:last], first = np.add.reduceat(terms, starts), last
-    return (_mixed(sums) >> np.uint64(64 - opening.hash_bits)).astype(np.int64)
+    return (_mixed(sums) >> np.uint64(64 - bits)).astype(np.int64)
 
 
 def digest_of(names: pa.Array) -> bytes:

@@ -1,0 +1,1 @@
+"""Summaries that merge. docs/summaries.md gives each one's error."""

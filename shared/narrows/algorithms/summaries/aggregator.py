@@ -1,0 +1,104 @@
+"""The interface of every aggregator, and finding them by name."""
+
+import struct
+import zlib
+from abc import ABC, abstractmethod
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, ClassVar, Self
+
+import orjson
+import pyarrow as pa
+
+from narrows.model.errors import BadInput, NarrowsError
+
+ENTRY_POINTS = "narrows.aggregators"
+
+_FRAME = struct.Struct("<IH")
+
+
+class DamagedSummary(NarrowsError):
+    pass
+
+
+class Aggregator(ABC):
+    """A summary of rows, whose size does not follow their number.
+
+    Its constructor takes its `settings` as keywords, and raises ValueError for ones out of range.
+    However the rows are divided and in whatever order the parts merge, answers keep to `error`.
+    """
+
+    kind: ClassVar[str]
+    """The name of its entry point."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """JSON, for an empty one of its present precision."""
+
+    @property
+    @abstractmethod
+    def error(self) -> float:
+        """How far an answer may be off, in the kind's own terms. 0 is exact."""
+
+    @abstractmethod
+    def add(self, rows: pa.Table) -> None:
+        """Columns go by position. Raises BadInput, having added nothing, if they do not fit."""
+
+    @abstractmethod
+    def merge(self, other: Self) -> None:
+        """Take in another's rows, at the coarser of the two precisions. The other is unchanged."""
+
+    @abstractmethod
+    def coarsen(self) -> bool:
+        """Give up one step of precision for size. False if there is none left to give."""
+
+    @abstractmethod
+    def query(self) -> pa.Table:
+        """Each kind adds keywords of its own, with defaults."""
+
+    @abstractmethod
+    def content(self) -> bytes:
+        """All of its state but the settings."""
+
+    @abstractmethod
+    def restore(self, content: bytes) -> None:
+        """The inverse of `content`, for one that is empty and has the same settings."""
+
+    def serialise(self) -> bytes:
+        header = orjson.dumps([self.kind, self.settings])
+        body = header + self.content()
+        return _FRAME.pack(zlib.crc32(body), len(header)) + body
+
+
+def create(kind: str, /, **settings: Any) -> Aggregator:
+    try:
+        return _kind(kind)(**settings)
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"The settings of {kind!r} are not valid: {error}.") from None
+
+
+def deserialise(serialised: bytes) -> Aggregator:
+    """Raises DamagedSummary, or BadInput for a kind that is not installed."""
+    try:
+        (checksum, header_bytes), body = _FRAME.unpack_from(serialised), serialised[_FRAME.size :]
+        if zlib.crc32(body) != checksum:
+            raise ValueError("its checksum is wrong")
+        kind, settings = orjson.loads(body[:header_bytes])
+        aggregator = _kind(kind)(**settings)
+        aggregator.restore(body[header_bytes:])
+    except (struct.error, TypeError, ValueError, LookupError, RuntimeError, OSError) as error:
+        raise DamagedSummary(f"A summary cannot be read: {error}.") from error
+    return aggregator
+
+
+def kinds() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINTS).names)
+
+
+@cache
+def _kind(name: str) -> type[Aggregator]:
+    for point in entry_points(group=ENTRY_POINTS, name=name):
+        found: type[Aggregator] = point.load()
+        return found
+    raise BadInput(f"There is no aggregator {name!r}. Choose from {', '.join(kinds())}.")
