@@ -22,8 +22,10 @@ from narrows.model.replication import (
     Steering,
 )
 from narrows.model.resources import TOKEN
+from narrows.model.retention import PRIVACY, RETENTION, Privacy, Retention
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
+from narrows.model.summaries import AGGREGATOR, Installed
 from narrows.model.tokens import Token
 
 
@@ -46,6 +48,10 @@ def _stream_and_site(spec: dict[str, Any]) -> Hashable:
     return fold(spec["stream"] or ""), fold(spec["site"] or "")
 
 
+def _stream(spec: dict[str, Any]) -> Hashable:
+    return fold(spec["stream"])
+
+
 KINDS = {
     kind.name: kind
     for kind in [
@@ -57,6 +63,9 @@ KINDS = {
             ("datastore",),
         ),
         Kind(PIN, Pin, lambda _: object(), "rows", ("datastore",)),
+        Kind(RETENTION, Retention, _stream, "stream", ("datastore",)),
+        Kind(PRIVACY, Privacy, _stream, "stream", ("datastore",), from_parent=False),
+        Kind(AGGREGATOR, Installed, lambda _: object(), "rows", ("datastore",)),
         Kind(LESSONS, Lessons, lambda _: None, "site", ("datastore",), False, "the manager"),
         Kind(STEERING, Steering, lambda _: None, "site", ("datastore",), False, "the manager"),
         Kind(TOKEN, Token, itemgetter("sha256"), "secret", from_parent=False),

@@ -10,8 +10,7 @@ from narrows.formats.rows.cells import Budget, check_distinct
 from narrows.formats.table_bodies import table_bytes
 from narrows.formats.wire import decode_table
 from narrows.model.errors import BadInput, Conflict, NarrowsError
-from narrows.model.names import check_name, fold
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS, check_name, fold
 from narrows_datastore.ingest import Ingest
 from narrows_datastore.references.giver import Giver
 from narrows_datastore.references.messages import (

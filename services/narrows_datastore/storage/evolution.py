@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from narrows.model.batch import ARROW_TYPES, column_type
 from narrows.model.errors import BadInput, Conflict, TooLarge
-from narrows.model.names import NANOS, TIME, check_column_name, fold
-from narrows.model.schema import MAX_COLUMNS, NUMBERS, Column, ColumnType, Role, StreamSchema
+from narrows.model.names import MAX_COLUMNS, NANOS, TIME, check_column_name, fold
+from narrows.model.schema import NUMBERS, Column, ColumnType, Role, StreamSchema
 
 Mask = npt.NDArray[np.bool_]
 

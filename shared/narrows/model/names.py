@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from narrows.model.errors import BadInput
 
@@ -16,6 +16,7 @@ RESERVED = frozenset({TIME, SITE, NANOS, SEQ})
 INTERNAL_PREFIX = "__narrows"
 
 MAX_NAME_BYTES = 255
+MAX_COLUMNS = 1000
 
 # Patterns for text that a spreadsheet would run as a formula, and would read as a plain number.
 FORMULA = r"^[=+\-@\t\r]"
@@ -54,6 +55,11 @@ def _validated(kind: str, name: str) -> str:
 SiteName = Annotated[str, AfterValidator(partial(_validated, "site"))]
 StreamName = Annotated[str, AfterValidator(partial(_validated, "stream"))]
 ColumnName = Annotated[str, AfterValidator(partial(_validated, "column"))]
+Columns = Annotated[
+    tuple[ColumnName, ...],
+    Field(max_length=MAX_COLUMNS),
+    BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+]
 
 
 def check_column_name(name: str) -> str:

@@ -6,8 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
-from narrows.model.names import ColumnName, SiteName, StreamName, fold
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import Columns, SiteName, StreamName, fold
 
 REPLICATION_POLICY = "replication-policy"
 PIN = "pin"
@@ -46,11 +45,6 @@ _Moment = Annotated[
     BeforeValidator(_not_a_number),
     AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC)),
 ]
-_Columns = Annotated[
-    tuple[ColumnName, ...],
-    Field(max_length=MAX_COLUMNS),
-    BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
-]
 
 
 class Scoped(BaseModel, frozen=True, extra="forbid"):
@@ -82,7 +76,7 @@ class Pin(Scoped, frozen=True):
     """Rows to copy as soon as they are sealed, and never to evict."""
 
     stream: StreamName
-    columns: _Columns | None = None
+    columns: Columns | None = None
     """Time and tags come with them. All, if absent."""
     since: _Moment | None = None
     until: _Moment | None = None

@@ -12,7 +12,6 @@ Role = Literal["tag", "field"]
 ColumnType = Literal["BOOLEAN", "BIGINT", "UBIGINT", "DOUBLE", "VARCHAR", "TIMESTAMPTZ"]
 
 NUMBERS = frozenset({"BIGINT", "UBIGINT", "DOUBLE"})
-MAX_COLUMNS = 1000
 
 
 class Column(BaseModel, frozen=True):

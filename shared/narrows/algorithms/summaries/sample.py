@@ -14,7 +14,7 @@ from narrows.algorithms.keys import can_name, digest_of, names_of
 from narrows.algorithms.summaries.aggregator import Aggregator
 from narrows.algorithms.summaries.columns import expect, restored, stored, within
 from narrows.model.errors import BadInput
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS
 
 _LEAST_SIZE = 16
 _SEEN = struct.Struct("<Q")

@@ -23,7 +23,7 @@ from narrows.algorithms.summaries.columns import (
 )
 from narrows.model.batch import TIME_TYPE
 from narrows.model.errors import BadInput
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS
 
 MAX_RUNS_A_BIN = 8
 """On average."""

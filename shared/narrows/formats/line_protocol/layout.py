@@ -22,7 +22,7 @@ from narrows.formats.line_protocol.block import (
     Block,
 )
 from narrows.formats.line_protocol.cells import Indices, Mask
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS
 
 Bytes = NDArray[np.uint8]
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from narrows.formats.line_protocol.cells import Cells, Kind, Names, Points, Reading, arrow_type
 from narrows.formats.line_protocol.clock import Clock
 from narrows.formats.line_protocol.refusals import Refusals
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS
 
 FLOAT = r"-?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 TRUE = (b"t", b"T", b"true", b"True", b"TRUE")

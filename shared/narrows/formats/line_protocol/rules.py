@@ -8,8 +8,8 @@ from narrows.formats.line_protocol.cells import Cells, Kind, Mask
 from narrows.formats.line_protocol.measurements import Measurement, Use
 from narrows.formats.line_protocol.refusals import Refusals
 from narrows.model.errors import BadInput
-from narrows.model.names import check_column_name
-from narrows.model.schema import MAX_COLUMNS, NUMBERS, StreamSchema
+from narrows.model.names import MAX_COLUMNS, check_column_name
+from narrows.model.schema import NUMBERS, StreamSchema
 
 Settled = dict[str, tuple[str, Kind]]
 """The spelling and kind of each column, by folded name."""

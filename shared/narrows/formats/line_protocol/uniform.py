@@ -20,7 +20,7 @@ from narrows.formats.line_protocol.block import (
 )
 from narrows.formats.line_protocol.cells import Cells, Indices, Kind, Names, Points, Reading
 from narrows.formats.line_protocol.clock import Clock
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS
 
 # Names without escapes, and values without an equals sign or an unescaped comma or space.
 _NAME = rb'[^, =\\"\n]++'

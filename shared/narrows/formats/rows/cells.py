@@ -9,8 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from narrows.model.errors import BadInput, TooLarge
-from narrows.model.names import fold
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS, fold
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]

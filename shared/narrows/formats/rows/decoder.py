@@ -22,8 +22,8 @@ from narrows.formats.rows.options import ReadOptions
 from narrows.formats.rows.times import TimeReader
 from narrows.model.batch import NANOS_TYPE, TIME_TYPE, Batch
 from narrows.model.errors import BadInput
-from narrows.model.names import NANOS, TIME, check_column_name, fold
-from narrows.model.schema import MAX_COLUMNS, StreamSchema
+from narrows.model.names import MAX_COLUMNS, NANOS, TIME, check_column_name, fold
+from narrows.model.schema import StreamSchema
 
 
 class Decoder:

@@ -11,8 +11,7 @@ from narrows.formats.rows.options import ReadOptions
 from narrows.formats.rows.time_text import looks_like
 from narrows.formats.rows.values import MISSING_WORDS
 from narrows.model.errors import BadInput
-from narrows.model.names import TIME, fold
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS, TIME, fold
 
 SAMPLE_ROWS = 100
 # In a header, counting those without a name.

@@ -25,8 +25,7 @@ from narrows.formats.rows.values import without_missing
 from narrows.formats.rows.zones import find_zone
 from narrows.model.batch import TIME_TYPE
 from narrows.model.errors import BadInput
-from narrows.model.names import check_name, fold
-from narrows.model.schema import MAX_COLUMNS
+from narrows.model.names import MAX_COLUMNS, check_name, fold
 
 _LEADING_ZERO = r"^0\d+$"
 # A version such as 1.2.10 or a shelf such as 01-02-03 has the form of a date too.

@@ -3,7 +3,8 @@
 import pytest
 
 from narrows.model.errors import TooLarge
-from narrows.model.schema import MAX_COLUMNS, Column, StreamSchema
+from narrows.model.names import MAX_COLUMNS
+from narrows.model.schema import Column, StreamSchema
 
 TAG = "dictionary<values=string, indices=int32, ordered=0>"
 

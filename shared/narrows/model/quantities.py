@@ -1,0 +1,46 @@
+"""Lengths of time in a resource: typed as `90d` or as seconds, and stored as text."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema
+
+from narrows.model.durations import typed_duration
+
+DAY_S = 86_400
+
+_MAX_S = 1000 * 366 * DAY_S
+
+
+def in_words(seconds: int) -> str:
+    """
+    >>> in_words(5400)
+    '90m'
+    """
+    units = (("d", DAY_S), ("h", 3600), ("m", 60), ("s", 1))
+    return next(f"{seconds // size}{unit}" for unit, size in units if not seconds % size)
+
+
+def _seconds(given: object) -> int:
+    span = typed_duration(text := str(given).strip().lower())
+    with suppress(ValueError):
+        seconds = float(text) if span is None else span.total_seconds()
+        if 1 <= seconds <= _MAX_S and seconds.is_integer():
+            return int(seconds)
+    raise ValueError("give whole seconds, or a span such as 30s, 15m, 12h or 90d")
+
+
+def _divides_a_day(seconds: int) -> int:
+    if DAY_S % seconds:
+        raise ValueError("give a span that divides a day, such as 10s, 15m, 1h or 1d")
+    return seconds
+
+
+Seconds = Annotated[
+    int,
+    BeforeValidator(_seconds),
+    PlainSerializer(in_words, when_used="json"),
+    WithJsonSchema({"type": ["string", "integer"], "examples": ["15m"]}),
+]
+Width = Annotated[Seconds, AfterValidator(_divides_a_day)]
+"""Of buckets of time, which start at midnight UTC."""
