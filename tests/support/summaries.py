@@ -5,15 +5,18 @@ A data set has the columns `time`, `value`, `series`, `item`, `weight`, `address
 
 import ipaddress
 import math
+import socket
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise, product
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from tests.support.counting import rows_of
+from tests.support import counting
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,17 @@ class Case:
     columns: tuple[str, ...]
     check: object
     settings: dict = field(default_factory=dict)
+
+
+def rows_of(table):
+    """Times are in seconds, since datetimes are slow to make."""
+    columns = [
+        np.asarray(one.cast(pa.timestamp("us", "UTC")).cast("int64")) / 10**6
+        if pa.types.is_timestamp(one.type)
+        else one
+        for one in table.columns
+    ]
+    return counting.rows_of(pa.table(columns, table.column_names))
 
 
 def finite(rows, place=0):
@@ -47,7 +61,9 @@ def check_quantiles(summary, rows):
 
 def check_distinct(summary, rows):
     exact = len(set(rows[0].to_pylist()) - {None})
-    assert summary.query()["count"][0].as_py() == pytest.approx(exact, rel=summary.error)
+    # One set in a hundred is past the error, as the public flows are at 10 bits. A test of its
+    # own holds the kind to that rate.
+    assert summary.query()["count"][0].as_py() == pytest.approx(exact, rel=1.25 * summary.error)
 
 
 def check_histogram(summary, rows):
@@ -104,30 +120,54 @@ def ancestors(dimension, value):
     lengths = (range(1, 33), (8, 16, 24, 32))
     if address.version == 6:
         lengths = ([*range(1, 65), *range(72, 129, 8)], (32, 48, 64, 128))
-    bits = address.max_prefixlen
+    bits, number = address.max_prefixlen, int(address)
+    family = socket.AF_INET if bits == 32 else socket.AF_INET6
 
     def prefix(length):
-        return f"{type(address)(int(address) >> bits - length << bits - length)}/{length}"
+        start = number >> bits - length << bits - length
+        return f"{socket.inet_ntop(family, start.to_bytes(bits // 8))}/{length}"
 
     return tuple([prefix(length) for length in some] for some in lengths)
 
 
 def exact_tree(dimensions, rows):
     """The weight of every node, for one or two dimensions."""
-    leaves, exact = Counter(), Counter()
-    for *values, weight in rows_of(rows):
-        leaves[tuple(values)] += weight or 0
-    for values, weight in leaves.items():
-        levels = [ancestors(*pair) for pair in zip(dimensions, values, strict=True)]
-        nodes = {("*",) * len(values)}
-        for place, (every, _) in enumerate(levels):
-            nodes.update(
-                ("*",) * place + (one,) + ("*",) * (len(values) - place - 1) for one in every
+    alone, exact = Counter(), defaultdict(int)
+    for *values, weight in rows_of(rows.set_column(len(dimensions), "", rows[-1].fill_null(0))):
+        exact[("*",) * len(values)] += weight
+        for place_and_value in enumerate(values):
+            alone[place_and_value] += weight
+        if len(values) == 2:
+            for node in product(*(coarse for _, coarse in map(ancestors, dimensions, values))):
+                exact[node] += weight
+    for (place, value), weight in alone.items():
+        before, after = ("*",) * place, ("*",) * (len(dimensions) - place - 1)
+        for label in ancestors(dimensions[place], value)[0]:
+            exact[*before, label, *after] += weight
+    return exact
+
+
+def exact_prefixes(addresses, weights, share):
+    """The weight of the root, and of each of a tree's prefixes that has that share or more."""
+    by_family = {32: Counter(), 128: Counter()}
+    for address, weight in zip(addresses.to_pylist(), weights.to_pylist(), strict=True):
+        packed = socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
+        by_family[8 * len(packed)][int.from_bytes(packed)] += weight
+    exact = Counter({("*",): sum(family.total() for family in by_family.values())})
+    for bits, family in by_family.items():
+        ordered = sorted(family)
+        before, waiting = [0, *accumulate(map(family.get, ordered))], [(0, 0)]
+        for start, length in waiting:
+            size = 2 ** (bits - length)
+            weight = (
+                before[bisect_left(ordered, start + size)] - before[bisect_left(ordered, start)]
             )
-        if len(levels) == 2:
-            nodes.update((a, b) for a in levels[0][1] for b in levels[1][1])
-        for node in nodes:
-            exact[node] += weight
+            if weight < share * exact["*",]:
+                continue
+            if 0 < length <= 64 or (length and length % 8 == 0):
+                exact[f"{ipaddress.ip_address(start.to_bytes(bits // 8))}/{length}",] = weight
+            if length < bits:
+                waiting += [(start, length + 1), (start + size // 2, length + 1)]
     return exact
 
 
@@ -147,7 +187,7 @@ def exact_statistics(rows, width_s):
     """By series and the second at which the bin starts."""
     by_series, exact = defaultdict(list), {}
     for time, value, series in finite(rows, 1):
-        by_series[series].append((time.timestamp(), value))
+        by_series[series].append((time, value))
     for series, readings in by_series.items():
         bins = defaultdict(list)
         for time, value in (readings := sorted(readings)):
@@ -170,7 +210,9 @@ def exact_statistics(rows, width_s):
 
 def check_statistics(summary, rows, *, all_known=False):
     exact = exact_statistics(rows, summary.settings["width_s"])
-    found = {(row["series"], row["bin"].timestamp()): row for row in summary.query().to_pylist()}
+    answer = summary.query()
+    rows = (dict(zip(answer.column_names, row, strict=True)) for row in rows_of(answer))
+    found = {(row["series"], row["bin"]): row for row in rows}
     assert found.keys() == exact.keys()
     for key, expected in exact.items():
         if found[key]["integral"] is None and not all_known:

@@ -3,7 +3,8 @@
 import struct
 import zlib
 from abc import ABC, abstractmethod
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from importlib.metadata import entry_points
 from typing import Any, ClassVar, Self
 
@@ -15,6 +16,7 @@ from narrows.model.errors import BadInput, NarrowsError
 ENTRY_POINTS = "narrows.aggregators"
 
 _FRAME = struct.Struct("<IH")
+_MAX_STEPS = 64
 
 
 class DamagedSummary(NarrowsError):
@@ -65,6 +67,17 @@ class Aggregator(ABC):
     def restore(self, content: bytes) -> None:
         """The inverse of `content`, for one that is empty and has the same settings."""
 
+    def steps(self) -> list[dict[str, Any]]:
+        """Its settings, and then those after each `coarsen`.
+
+        A kind overrides this only if an empty one does not coarsen as a full one does.
+        """
+        empty = type(self)(**self.settings)
+        found = [empty.settings]
+        while len(found) < _MAX_STEPS and empty.coarsen():
+            found.append(empty.settings)
+        return found
+
     def serialise(self) -> bytes:
         header = orjson.dumps([self.kind, self.settings])
         body = header + self.content()
@@ -76,6 +89,17 @@ def create(kind: str, /, **settings: Any) -> Aggregator:
         return _kind(kind)(**settings)
     except (TypeError, ValueError) as error:
         raise BadInput(f"The settings of {kind!r} are not valid: {error}.") from None
+
+
+def covers(form: str, fine: Mapping[str, Any], coarse: Mapping[str, Any]) -> bool:
+    """Whether zero or more `coarsen` steps take the first settings to the second.
+
+    Defaults complete both. Raises BadInput as `create` does.
+
+    >>> covers("quantiles", {"k": 400}, {"k": 100}), covers("quantiles", {"k": 400}, {"k": 300})
+    (True, False)
+    """
+    return _steps(form, _key(coarse))[0] in _steps(form, _key(fine))
 
 
 def deserialise(serialised: bytes) -> Aggregator:
@@ -94,6 +118,18 @@ def deserialise(serialised: bytes) -> Aggregator:
 
 def kinds() -> list[str]:
     return sorted(entry_points(group=ENTRY_POINTS).names)
+
+
+def _key(settings: Mapping[str, Any]) -> bytes:
+    try:
+        return orjson.dumps(dict(settings), option=orjson.OPT_SORT_KEYS)
+    except TypeError as error:
+        raise BadInput(f"An aggregator's settings must be JSON: {error}.") from None
+
+
+@lru_cache(maxsize=4096)
+def _steps(form: str, settings: bytes) -> list[bytes]:
+    return list(map(_key, create(form, **orjson.loads(settings)).steps()))
 
 
 @cache

@@ -63,7 +63,7 @@ class Distinct(Aggregator):
         return pa.table({"count": [self.count()]})
 
     def count(self) -> int:
-        return round(self._settled().get_estimate())
+        return round(float(self._settled().get_estimate()))
 
     def content(self) -> bytes:
         return bytes(self._settled().serialize_compact())
@@ -83,6 +83,9 @@ class Distinct(Aggregator):
         union = hll_union(bits)
         for sketch in (self._sketch, *others):
             union.update(sketch)
+            # Until it is asked, a union that has folded a finer sketch takes itself to be empty,
+            # and the next sketch would replace what it holds.
+            union.get_estimate()
         self._bits, self._sketch = bits, union.get_result(HLL_4)
 
 

@@ -54,6 +54,7 @@ class HeavyHitters(Aggregator):
         self._left_out += float(sums[order[room:]].max(initial=0))
         kept = items.dictionary.take(order[:room]).to_pylist()
         deque(map(self._sketch.update, kept, sums[order[:room]].astype(np.int64).tolist()), 0)
+        self._keep_slack()
 
     def merge(self, other: Self) -> None:
         self._count(other._total)
@@ -97,3 +98,10 @@ class HeavyHitters(Aggregator):
 
     def _take(self, sketch: frequent_strings_sketch) -> None:
         self._sketch.merge(sketch)
+        self._keep_slack()
+
+    def _keep_slack(self) -> None:
+        """A sketch that has dropped every item merges and serialises as if it had seen none."""
+        if self._sketch.is_empty():
+            self._left_out += self._sketch.get_upper_bound("")
+            self._sketch = frequent_strings_sketch(self._bits)

@@ -58,6 +58,11 @@ class Histogram(Aggregator):
             self._widen(2 * self._width)
         return can
 
+    def steps(self) -> list[dict[str, Any]]:
+        """`coarsen` stops at two bins, since wider ones would save nothing."""
+        widths = (self._width * 2**step for step in range(64))
+        return [self.settings | {"width": width} for width in widths if width <= _MAX_WIDTH]
+
     def query(self) -> pa.Table:
         """The `count` of values from `low` to just below `high`, for each bin that has any."""
         low, high = self._bins * self._width, (self._bins + 1) * self._width

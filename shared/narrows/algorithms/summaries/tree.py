@@ -144,7 +144,7 @@ class Tree(Aggregator):
         encoded = [one.fill_null("").dictionary_encode() for one in values]
         codes = [d.codes(e.dictionary) for d, e in zip(self._dimensions, encoded, strict=True)]
         leaves, total = [np.asarray(one.indices, np.int64) for one in encoded], float(weight.sum())
-        by_leaf = [np.bincount(one, weight) for one in leaves]
+        by_leaf = [np.bincount(one, weight).astype(np.float64) for one in leaves]
 
         @cache
         def level(place: int, number: int) -> tuple[pa.Array, Integers]:

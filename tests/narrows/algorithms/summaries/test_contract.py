@@ -1,6 +1,7 @@
 """What every aggregator owes, on generated and on public data."""
 
 import random
+from functools import cache
 from itertools import pairwise
 
 import duckdb
@@ -31,6 +32,7 @@ PUBLIC = {
 }
 
 
+@cache
 def generated():
     """Flows with real prefixes, readings with a long tail, and every kind of gap."""
     count, draw = 20_000, np.random.default_rng(1)

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from narrows.algorithms.keys import hashes_of, names_of
-from narrows.algorithms.summaries.aggregator import create, deserialise, kinds
+from narrows.algorithms.summaries.aggregator import covers, create, deserialise, kinds
 from narrows.model.errors import BadInput
 from narrows_loadgen.traffic.workloads.flows import Flows
 from tests.support.counting import rows_of
-from tests.support.summaries import check_heavy, check_statistics, exact_tree
+from tests.support.summaries import check_heavy, check_statistics, exact_prefixes
 
 PLUGIN = """
 import pyarrow as pa
@@ -39,7 +39,7 @@ def fed(kind, *columns, **settings):
 
 
 def test_another_package_can_add_a_kind(tmp_path, monkeypatch):
-    with pytest.raises(BadInput, match="no aggregator 'rows'. Choose from distinct"):
+    with pytest.raises(BadInput, match=r"no aggregator 'rows'\. Choose from distinct"):
         create("rows")
     (tmp_path / "row_counter.py").write_text(PLUGIN)
     (about := tmp_path / "row_counter-1.dist-info").mkdir()
@@ -67,6 +67,61 @@ def test_distinct_counts_of_every_size(count):
     assert len(summary.serialise()) < min(8500, 100 + 4 * count)
     summary.merge(fed("distinct", np.arange(count // 2).astype(str)))
     assert summary.count() == fed("distinct", np.arange(count)).count()
+
+
+def test_a_distinct_count_is_within_its_error_nearly_always():
+    summaries = [fed("distinct", np.arange(3000) + 3000 * n, bits=8) for n in range(300)]
+    errors = np.array([summary.count() / 3000 - 1 for summary in summaries])
+    assert (np.abs(errors) > summaries[0].error).mean() <= 0.02
+    assert abs(errors.mean()) < 0.01
+
+
+def test_the_defaults_cost_under_19_kb_for_a_million_rows():
+    values = np.random.default_rng(1).normal(size=10**6)
+    for kind, some in (("quantiles", values), ("distinct", np.arange(10**6))):
+        assert len(pa.compress(fed(kind, some).serialise(), "zstd")) < 19_000
+
+
+@pytest.mark.parametrize("count", [300, 20_000])
+def test_a_distinct_count_survives_coarsening_and_merging_across_precisions(count):
+    summary = fed("distinct", np.arange(count))
+    while summary.coarsen():
+        assert summary.count() == pytest.approx(count, rel=summary.error)
+    for ours, theirs in ((14, 11), (11, 14)):
+        summary = fed("distinct", np.arange(count), bits=ours)
+        summary.merge(fed("distinct", np.arange(count, 2 * count), bits=theirs))
+        assert summary.count() == pytest.approx(2 * count, rel=summary.error)
+
+
+@pytest.mark.parametrize(
+    ("form", "fine", "coarse", "expected"),
+    [
+        ("distinct", {}, {"bits": 14}, True),
+        ("distinct", {}, {"bits": 9}, True),
+        ("distinct", {"bits": 9}, {}, False),
+        ("quantiles", {"k": 60}, {"k": 25}, True),
+        ("quantiles", {"k": 60}, {"k": 40}, False),
+        ("histogram", {"width": 0.25}, {"width": 2}, True),
+        ("histogram", {"width": 0.25}, {"width": 0.75}, False),
+        ("sample", {}, {"size": 256, "seed": 1}, False),
+        ("statistics", {"width_s": 5}, {"width_s": 3600}, True),
+        ("tree", {}, {"dimensions": ("address",), "error": 0.016}, True),
+        ("tree", {}, {"dimensions": ["port"]}, False),
+    ],
+)
+def test_which_settings_cover_which(form, fine, coarse, expected):
+    assert covers(form, fine, coarse) == expected
+
+
+def test_weight_is_not_forgotten_when_every_item_is_dropped_at_once():
+    summary, exact = create("heavy-hitters", bits=6), Counter()
+    for items, weight in (([str(n) for n in range(49)], 5), (["0"], 1000)):
+        summary.merge(
+            deserialise(fed("heavy-hitters", items, [weight] * len(items), bits=6).serialise())
+        )
+        exact.update(dict.fromkeys(items, weight))
+    ((item, low, high),) = rows_of(summary.query(0.5))
+    assert low <= exact[item] <= high
 
 
 def test_an_item_that_is_never_first_in_a_batch_is_still_a_heavy_hitter():
@@ -141,7 +196,7 @@ def test_a_tree_is_small_and_has_every_prefix_with_a_hundredth_of_the_traffic(fl
     assert len(tree.serialise()) <= 0.05 * raw.tell()
     answer = rows_of(tree.query(0.01))
     for place, end in enumerate(["src_addr", "dst_addr"]):
-        exact = exact_tree(["address"], flows.select([end, "bytes"]))
+        exact = exact_prefixes(flows[end], flows["bytes"], 0.001)
         alone = (row for row in answer if row[0][:place] + row[0][place + 1 :] == ["*", "*"])
         found = {(node[place],): bounds for node, *bounds in alone}
         check_heavy(found, exact, exact["*",], 0.01, 0.005)
@@ -165,6 +220,7 @@ def test_drilling_down_and_condensing():
     assert [node for node, *_ in rows_of(tree.query(0.25, condensed=True))] == [
         ["10.1.0.1/32", "443"],
         ["10.2.0.0/24", "443"],
+        ["10.2.0.0/30", "*"],  # Neither of the two is within the other.
         ["11.0.0.1/32", "443"],
     ]
     assert len(tree.query(0.25, ["*", "256-511"])) > 10
