@@ -28,6 +28,7 @@ _PERMITS: dict[Permit, str] = {
     "resources": "set its policies, though never its tokens",
     "settings": "change some settings, and restart it for them",
     "rotate": "have it replace its link secret",
+    "retention": "set how long rows are kept here, and delete them",
     "below": "do likewise at the sites below, as far as each permits",
 }
 

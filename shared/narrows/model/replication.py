@@ -117,6 +117,8 @@ class Steer(BaseModel, frozen=True):
     factor: _Multiple = 1
     reasons: tuple[str, ...] = ()
     """Each is a clause, such as "the link is unmetered and idle"."""
+    congested: bool = False
+    """The link is near its rate limit or low on budget, so coarser sketches should cross it."""
 
 
 class Steering(BaseModel, frozen=True):

@@ -76,7 +76,9 @@ def _checked_redis(url: RedisDsn) -> RedisDsn:
     return url
 
 
-Permit = Literal["restore", "status", "logs", "resources", "settings", "rotate", "below"]
+Permit = Literal[
+    "restore", "status", "logs", "resources", "settings", "rotate", "retention", "below"
+]
 Permits = Annotated[list[Permit | Literal["tables"]], NoDecode, BeforeValidator(_permits)]
 Address = Annotated[str, AfterValidator(_checked_listen)]
 Secret = Annotated[SecretStr, AfterValidator(_checked_secret)]
