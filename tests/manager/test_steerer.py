@@ -90,6 +90,7 @@ async def test_a_low_budget_and_a_full_quota_hold_back(pair):
         await reply.read(2**30)
     await pair.put(monthly_budget="1MB")
     await pair.steered(2, "budget is running low")
+    assert (await pair.published())[0]["spec"]["children"]["plant"]["congested"]
     await pair.put(monthly_budget="5GB")
     await pair.steered(1)
 

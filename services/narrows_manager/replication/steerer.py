@@ -65,7 +65,11 @@ class Steerer:
         self._factors.clear()
         for child, each in steers.items():
             self._factors.labels(child).set(each.factor)
-            if each not in (_BLIND, before.get(fold(child), Steer())):
+            was = before.get(fold(child), Steer())
+            if each.congested != was.congested:
+                state = "congested" if each.congested else "no longer congested"
+                log.info("A link is %s", state, extra={"child": child})
+            if each != _BLIND and (each.factor, each.reasons) != (was.factor, was.reasons):
                 facts = {"child": child, "factor": each.factor, "reason": "; ".join(each.reasons)}
                 log.info("Replication thresholds have moved", extra=facts)
 

@@ -70,3 +70,14 @@ def test_a_factor_is_bounded_explained_and_settled_at_once(readings):
         assert before.factor in (0.25, 1, 2, 4)
         assert bool(before.reasons) == (before.factor != 1)
         assert steer(link, storage, before) == before
+
+
+def test_a_link_is_congested_near_its_rate_limit_or_low_on_budget():
+    def congested(*links):
+        before = Steer()
+        return [(before := steer(link, ROOMY, before)).congested for link in links]
+
+    rates = (Link(bytes_per_s=rate, limit_bytes_per_s=100) for rate in (70, 85, 60, 45, 60, None))
+    assert congested(*rates) == [False, True, True, False, False, False]
+    spent = (Link(budgets=(Budget(used, False),)) for used in (0.6, 0.7, 0.4, 0.1))
+    assert congested(Link(bytes_per_s=1e9), *spent) == [False, False, True, True, False]

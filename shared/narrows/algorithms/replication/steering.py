@@ -6,7 +6,7 @@ moves nothing. A factor is between 1/4 and 4.
 >>> idle = Link(unmetered=True, bytes_per_s=40)
 >>> roomy = Storage(spare_bytes=50e9, disk_bytes=900e9)
 >>> steer(idle, roomy, Steer())
-Steer(factor=0.25, reasons=('the link is unmetered and idle',))
+Steer(factor=0.25, reasons=('the link is unmetered and idle',), congested=False)
 >>> steer(idle, roomy._replace(quota_used=0.95), Steer()).factor
 2.0
 """
@@ -62,7 +62,11 @@ def steer(link: Link, storage: Storage, before: Steer) -> Steer:
     reasons = [reason for reason, holds in causes.items() if holds]
     if not reasons and _is_idle(link, _IDLE in held):
         reasons = [_IDLE]
-    return Steer(factor=max((_FACTORS[each] for each in reasons), default=1), reasons=reasons)
+    return Steer(
+        factor=max((_FACTORS[each] for each in reasons), default=1),
+        reasons=reasons,
+        congested=causes[_BUDGET_LOW] or _is_crowded(link, before.congested),
+    )
 
 
 def _disk_is_short(storage: Storage, was: bool) -> bool:
@@ -78,6 +82,12 @@ def _is_low(budget: Budget, was: bool) -> bool:
     forecast rests on too little, and a later one wavers, so once low it is until it is refilled.
     """
     return budget.used >= (0.3 if was or budget.runs_out else 0.7)
+
+
+def _is_crowded(link: Link, was: bool) -> bool:
+    if not (link.limit_bytes_per_s and link.bytes_per_s):
+        return False
+    return link.bytes_per_s >= (0.5 if was else 0.8) * link.limit_bytes_per_s
 
 
 def _is_idle(link: Link, was: bool) -> bool:
