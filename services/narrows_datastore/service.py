@@ -53,6 +53,7 @@ from narrows_datastore.replication.restorer import Restorer
 from narrows_datastore.replication.set_aside import SetAside
 from narrows_datastore.routes import (
     accesses,
+    capacity,
     decisions,
     influx,
     link,
@@ -155,6 +156,7 @@ def create(context: Context) -> Service:
     router.include_router(archive_routes.router(holdings, children, archives))
     router.include_router(decisions.router(holdings, policies, copies))
     router.include_router(accesses.router(journal))
+    router.include_router(capacity.router(holdings))
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from narrows.model.errors import NotFound
+from narrows.algorithms.summaries.precision import completed
+from narrows.model.errors import Conflict, NotFound
 from narrows.model.fleet import FLEET_PLAN, Plan
 from narrows.model.link_policy import ALLOWANCE, LINK_POLICY, Allowance, LinkPolicy
 from narrows.model.names import fold
@@ -21,12 +22,16 @@ from narrows.model.replication import (
     ReplicationPolicy,
     Steering,
 )
+from narrows.model.requirements import REQUIREMENT, Requirement
 from narrows.model.resources import TOKEN
 from narrows.model.retention import PRIVACY, RETENTION, Privacy, Retention
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.model.summaries import AGGREGATOR, Installed
 from narrows.model.tokens import Token
+
+REQUIRED = "required:"
+"""Begins the name of each aggregator that the manager has installed for requirements."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class Kind:
     """Whether a parent's plan may hold it."""
     set_by: str | None = None
     """What alone writes it, in words."""
+    check: Callable[[Any], object] = lambda _: None
+    """Raises BadInput for a spec that its model cannot tell is wrong. It may block."""
 
 
 def _stream_and_site(spec: dict[str, Any]) -> Hashable:
@@ -65,7 +72,8 @@ KINDS = {
         Kind(PIN, Pin, lambda _: object(), "rows", ("datastore",)),
         Kind(RETENTION, Retention, _stream, "stream", ("datastore",)),
         Kind(PRIVACY, Privacy, _stream, "stream", ("datastore",), from_parent=False),
-        Kind(AGGREGATOR, Installed, lambda _: object(), "rows", ("datastore",)),
+        Kind(AGGREGATOR, Installed, lambda _: object(), "rows", ("datastore",), check=completed),
+        Kind(REQUIREMENT, Requirement, lambda _: object(), "rows", (), False, check=completed),
         Kind(LESSONS, Lessons, lambda _: None, "site", ("datastore",), False, "the manager"),
         Kind(STEERING, Steering, lambda _: None, "site", ("datastore",), False, "the manager"),
         Kind(TOKEN, Token, itemgetter("sha256"), "secret", from_parent=False),
@@ -85,6 +93,14 @@ KINDS = {
         Kind(SITE_SETTINGS, SiteSettings, lambda _: None, "site", None, False, "the site's parent"),
     ]
 }
+
+
+def check_unreserved(kind: str, name: str) -> None:
+    if kind == AGGREGATOR and fold(name).startswith(REQUIRED):
+        raise Conflict(
+            f"Aggregators named {REQUIRED}... are the manager's. Change the requirements that "
+            "they meet, or choose another name."
+        )
 
 
 def find_kind(name: str) -> Kind:

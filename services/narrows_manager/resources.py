@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 import orjson
 from prometheus_client import Gauge
+from pydantic import SerializeAsAny
 
 from narrows.backends.state import StateStore
 from narrows.model.errors import Conflict, NotFound, StaleVersion, TooLarge, Unavailable
@@ -24,7 +25,7 @@ APPLY_WAIT_S = 2
 
 
 class ResourceView(Resource):
-    status: Status
+    status: SerializeAsAny[Status]
 
 
 @dataclass(frozen=True)

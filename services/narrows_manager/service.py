@@ -60,7 +60,9 @@ def create(context: Context) -> Service:
     router = APIRouter()
     mount(
         router,
-        resources.router(by_kind, fleet.resources.check_local_change, guarded=guarded),
+        resources.router(
+            by_kind, fleet.resources.check_local_change, fleet.registry, guarded=guarded
+        ),
         fleet_routes.router(fleet),
         figures.router(settings.site, usage, reports, source),
     )
@@ -74,6 +76,7 @@ def create(context: Context) -> Service:
     async def running() -> AsyncIterator[None]:
         loops = [set_gauges(), announcer.run(), fleet.settings.run()]
         loops += [follower.run(), usage.keep_saving(), learning.run()]
+        loops += [fleet.installer.run()] if peers.has("datastore") else []
         if peers.has("broker"):
             loops += [reports.keep_in(context.folder / "reports.json"), reports.run()]
             loops += [fleet.reconciler.run()]

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar
 import orjson
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from narrows.model.errors import BadInput
 from narrows.runtime.http import describe_faults
@@ -67,10 +68,15 @@ def valid_spec(kind: Kind, document: object, what: str) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise BadInput(f"A {kind.name} is a JSON or YAML object. Its fields are {fields}.")
     try:
-        return kind.spec.model_validate(document).model_dump(mode="json")
+        kind.check(spec := kind.spec.model_validate(document))
+        return spec.model_dump(mode="json")
     except ValidationError as error:
         faults = describe_faults(error.errors())
         raise BadInput(f"The {what} is wrong. {faults}. Its fields are {fields}.") from None
+    except PydanticSerializationError:
+        raise BadInput(f"The {what} has a value that JSON cannot hold. Correct it.") from None
+    except BadInput as error:
+        raise BadInput(f"The {what} is wrong. {error.detail}") from None
 
 
 def _parse(body: bytes, content_type: str, loader: type[_Loader]) -> object:

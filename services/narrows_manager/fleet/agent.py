@@ -1,7 +1,7 @@
 """Answers the parent's manager, as far as this site permits."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import assert_never
 
 from pydantic import BaseModel
@@ -10,6 +10,7 @@ from narrows.model.errors import BadInput, Forbidden, Unavailable
 from narrows.model.fleet import Orders, SiteState, SiteStates, Standing
 from narrows.model.logs import LogLines
 from narrows.model.names import fold
+from narrows.model.requirements import Verdicts
 from narrows.model.status import Status
 from narrows.model.tokens import SecretHash
 from narrows.runtime import recent_logs
@@ -23,6 +24,7 @@ from narrows_manager.fleet.given_settings import GivenSettings
 from narrows_manager.fleet.obedience import Obedience
 from narrows_manager.fleet.planning import Planning
 from narrows_manager.fleet.reconciler import standing_after
+from narrows_manager.requirements.inquiry import Inquiry
 
 _OWN_SERVICE_WITHIN_S = 10
 # What is still under way comes first, since the parent asks again only after that.
@@ -38,7 +40,9 @@ class Agent:
         settings: GivenSettings,
         planning: Planning,
         desk: Desk,
+        inquiry: Inquiry,
     ) -> None:
+        self.needs_changed: Callable[[], None] = lambda: None
         self._site = context.settings.site
         self._peers = context.peers
         self._obedience = obedience
@@ -46,6 +50,7 @@ class Agent:
         self._settings = settings
         self._planning = planning
         self._desk = desk
+        self._inquiry = inquiry
         self._following = asyncio.Lock()
 
     async def answer(self, ask: messages.Ask) -> BaseModel:
@@ -54,6 +59,11 @@ class Agent:
                 return messages.Followed(standing=await self._follow(ask))
             case messages.Preview():
                 return SiteStates(sites=await self._preview(ask))
+            case messages.Require():
+                return messages.Required(has_them=await self._take_needs(ask))
+            case messages.Judge():
+                verdicts = await self._inquiry.verdicts(ask.need, ask.onward_s, from_above=True)
+                return Verdicts(sites=verdicts)
             case messages.NextSecret() | messages.SwitchSecret():
                 self._obedience.require("rotate")
                 return await self._rotate(ask)
@@ -90,6 +100,15 @@ class Agent:
             return await _together(
                 self._resources.follow(orders.resources), self._settings.follow(orders)
             )
+
+    async def _take_needs(self, ask: messages.Require) -> bool:
+        """Whatever the permits, which count when the needs are used."""
+        if ask.needs is not None:
+            try:
+                await self._obedience.update(needs=ask.needs, needs_digest=ask.digest)
+            finally:
+                self.needs_changed()
+        return (await self._obedience.read()).needs_digest == ask.digest
 
     async def _preview(self, ask: messages.Preview) -> list[SiteState]:
         orders = ask.orders

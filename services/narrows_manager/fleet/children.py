@@ -1,12 +1,13 @@
 """This site's direct children, each with its labels and what the plan wants of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from narrows.model.fleet import Orders, Plan, SiteState, Standing
+from narrows.model.fleet import Orders, Plan, SiteState, Standing, digest_of
 from narrows.model.link import Site, Sites
 from narrows.model.names import fold
+from narrows.model.requirements import Need
 from narrows.model.sites import Labels, SiteRecord
 from narrows_manager.fleet.plans import orders_for
 
@@ -17,6 +18,8 @@ class Child:
     labels: Labels
     below: list[Site]
     orders: Orders
+    needs: list[Need]
+    needs_digest: str
 
     def state(self, standing: Standing, **more: Any) -> SiteState:
         facts = {"site": self.site.name, "connected": self.site.connected, "labels": self.labels}
@@ -24,7 +27,7 @@ class Child:
 
 
 def children_of(
-    tree: Sites, records: Mapping[str, Mapping[str, Any]], plan: Plan
+    tree: Sites, records: Mapping[str, Mapping[str, Any]], plan: Plan, needs: Sequence[Need]
 ) -> dict[str, Child]:
     """By folded name. One that has joined and has yet to connect counts, and a retired one not."""
     known = {fold(name): SiteRecord(**spec) for name, spec in records.items()}
@@ -37,5 +40,20 @@ def children_of(
         if site.via == site.name and not record.retired:
             below = [other for other in tree.sites if other.via == site.name != other.name]
             orders = orders_for(plan, site.name, record.labels, [each.name for each in below])
-            children[key] = Child(site, record.labels, below, orders)
+            theirs = needs_for(needs, site.name, record.labels, below)
+            digest = digest_of([need.model_dump_json(exclude_defaults=True) for need in theirs])
+            children[key] = Child(site, record.labels, below, orders, theirs, digest)
     return children
+
+
+def needs_for(
+    needs: Sequence[Need], site: str, labels: Labels, below: Sequence[Site]
+) -> list[Need]:
+    """Those that may be for a child's branch, as it gets them."""
+    theirs = []
+    for need in needs:
+        select = need.requirement.select
+        here, onward = select.selects(site, labels), any(select.may_select(s.name) for s in below)
+        if here or onward:
+            theirs.append(need.model_copy(update={"here": here, "onward": onward}))
+    return theirs

@@ -1,5 +1,6 @@
 """The resources that a parent wants at this site, kept apart from the site's own."""
 
+import asyncio
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,14 +10,17 @@ import yaml
 from pydantic import ByteSize
 from rich.filesize import decimal
 
-from narrows.model.errors import BadInput, Conflict, NotFound
+from narrows.model.errors import BadInput, Conflict, Forbidden, NotFound
 from narrows.model.fleet import Specs, Standing
 from narrows.model.link_policy import LINK_POLICY, LinkPolicy
 from narrows.model.names import fold
+from narrows.model.retention import RETENTION
 from narrows.runtime.peers import Peers
+from narrows.runtime.settings import Permit
 from narrows_manager.fleet.lockouts import check_uplink_policy
 from narrows_manager.fleet.obedience import Obedience
 from narrows_manager.fleet.plans import kind_from_parent
+from narrows_manager.kinds import check_unreserved
 from narrows_manager.resources import Conditions, Resources
 from narrows_manager.specs import valid_spec
 
@@ -40,6 +44,12 @@ class _Step(NamedTuple):
         return f"{what} {values.strip()}"
 
 
+def _after(faults: list[BadInput], changes: list[str]) -> Standing:
+    refused = all(isinstance(fault, Forbidden) for fault in faults)
+    reason = " ".join(fault.detail for fault in faults)
+    return Standing(state="refused" if refused else "failed", reason=reason, changes=changes)
+
+
 class GivenResources:
     def __init__(
         self, peers: Peers, obedience: Obedience, by_kind: Mapping[str, Resources]
@@ -50,11 +60,13 @@ class GivenResources:
 
     async def check_local_change(self, kind: str, name: str) -> None:
         """Raises Conflict for one of the parent's. Without the permit, it becomes the site's."""
+        check_unreserved(kind, name)
         if (kind, fold(name)) in (await self._obedience.read()).claimed:
-            if self._obedience.permits("resources"):
+            permit: Permit = "retention" if kind == RETENTION else "resources"
+            if self._obedience.permits("resources") and self._obedience.permits(permit):
                 raise Conflict(
                     f"The {kind} {name!r} comes from this site's parent. Change it there, or take "
-                    "`resources` out of parent_may."
+                    f"`{permit}` out of parent_may."
                 )
             await self._claim(kind, name, held=False)
 
@@ -62,7 +74,7 @@ class GivenResources:
         steps, faults = await self._steps(wanted)
         changes = [step.in_words() for step in steps]
         if faults:
-            return Standing(state="failed", reason=" ".join(faults), changes=changes)
+            return _after(faults, changes)
         return Standing(state="pending" if changes else "applied", changes=changes)
 
     async def follow(self, wanted: Specs) -> Standing:
@@ -72,40 +84,50 @@ class GivenResources:
             try:
                 await self._take(step, steps)
             except BadInput as error:
-                faults.append(error.detail)
+                faults.append(error)
         waiting = False
         for kind, specs in wanted.items():
             for held in await self._by_kind[kind].all() if kind in self._by_kind else ():
                 if held.name in specs and held.status.error:
-                    faults.append(f"The {kind} {held.name!r} failed: {held.status.error}.")
+                    faults.append(
+                        BadInput(f"The {kind} {held.name!r} failed: {held.status.error}.")
+                    )
                 waiting |= held.name in specs and held.status.state == "pending"
         if faults:
-            return Standing(state="failed", reason=" ".join(faults))
+            return _after(faults, [])
         if waiting:
             return Standing(state="pending", reason="A service there has yet to apply it.")
         return Standing(state="applied")
 
-    async def _steps(self, wanted: Specs) -> tuple[list[_Step], list[str]]:
+    async def _steps(self, wanted: Specs) -> tuple[list[_Step], list[BadInput]]:
         """Removals come first, since they make room."""
         claimed = (await self._obedience.read()).claimed
         keys = {(kind, fold(name)) for kind, specs in wanted.items() for name in specs}
         steps = [_Step("remove", *key, {}) for key in claimed if key not in keys]
         if keys or steps:
             self._obedience.require("resources")
-        faults = []
+        faults: list[BadInput] = []
+        try:
+            if any(kind == RETENTION for kind, _ in (*keys, *claimed)):
+                self._obedience.require("retention")
+        except Forbidden as error:
+            faults.append(error)
+            steps = [step for step in steps if step.kind != RETENTION]
+            wanted = {kind: specs for kind, specs in wanted.items() if kind != RETENTION}
         for kind, specs in wanted.items():
             for name, spec in specs.items():
                 try:
                     steps += await self._step_to(kind, name, spec, claimed)
                 except BadInput as error:
-                    faults.append(error.detail)
+                    faults.append(error)
         return steps, faults
 
     async def _step_to(
         self, kind_name: str, name: str, given: dict[str, Any], claimed: list[tuple[str, str]]
     ) -> list[_Step]:
         kind = kind_from_parent(kind_name)
-        spec = valid_spec(kind, given, f"{kind.name} {name!r}")
+        check_unreserved(kind.name, name)
+        spec = await asyncio.to_thread(valid_spec, kind, given, f"{kind.name} {name!r}")
         for other, held in (await self._by_kind[kind.name].specs()).items():
             own, same_name = (kind.name, fold(other)) not in claimed, fold(other) == fold(name)
             if same_name and held == spec:

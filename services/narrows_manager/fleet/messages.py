@@ -9,6 +9,7 @@ from narrows.model.errors import NarrowsError
 from narrows.model.fleet import Orders, Selector, Standing
 from narrows.model.link import MANAGE
 from narrows.model.logs import LogFilter
+from narrows.model.requirements import Need
 from narrows.model.tokens import Sha256
 from narrows.runtime import request_ids
 from narrows.runtime.remote import Remote
@@ -47,6 +48,26 @@ class Preview(_Ask):
     orders: Orders
 
 
+class Require(_Ask):
+    """All the requirements for the child's branch. They travel as orders do, but apart from them.
+
+    So a child of an older release still follows the plan, and they never change how it stands.
+    """
+
+    ask: Literal["require"] = "require"
+    digest: str
+    needs: list[Need] | None = None
+
+
+class Required(BaseModel):
+    has_them: bool = False
+
+
+class Judge(_Ask):
+    ask: Literal["judge"] = "judge"
+    need: Need
+
+
 class NextSecret(_Ask):
     ask: Literal["next-secret"] = "next-secret"
 
@@ -76,7 +97,18 @@ class LogsOf(_Ask):
     wanted: LogFilter
 
 
-Ask = Follow | Preview | NextSecret | SwitchSecret | StatesBelow | RotateBelow | StatusOf | LogsOf
+Ask = (
+    Follow
+    | Preview
+    | Require
+    | Judge
+    | NextSecret
+    | SwitchSecret
+    | StatesBelow
+    | RotateBelow
+    | StatusOf
+    | LogsOf
+)
 ASK = TypeAdapter[Ask](Annotated[Ask, Field(discriminator="ask")])
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from narrows.backends.state import StateStore
 from narrows.model.errors import Forbidden
 from narrows.model.fleet import Orders
+from narrows.model.requirements import Need
 from narrows.runtime.settings import Permit, Settings
 from narrows_manager.fleet.records import OBEDIENCE, Records
 
@@ -23,6 +24,8 @@ class Remembered(BaseModel, frozen=True):
     rejected: str | None = None
     """The digest of the settings that were last rolled back."""
     why_rejected: str | None = None
+    needs: list[Need] = []
+    needs_digest: str = ""
 
 
 class Obedience:

@@ -11,7 +11,7 @@ from narrows.model.site_settings import Values
 from narrows.model.sites import Labels
 from narrows.runtime.http import describe_faults
 from narrows.runtime.parent_settings import workable
-from narrows_manager.kinds import KINDS, Kind
+from narrows_manager.kinds import KINDS, Kind, check_unreserved
 from narrows_manager.specs import parse_as_typed, valid_spec
 
 _FORM = "An entry has `select`, and `resources` or `settings`."
@@ -88,6 +88,7 @@ def _valid(given: object) -> Entry:
     for kind_name, specs in entry.resources.items():
         kind, valid = kind_from_parent(kind_name), resources.setdefault(kind_name, {})
         for name, written in specs.items():
+            check_unreserved(kind.name, name)
             spec = valid_spec(kind, written, f"{kind.name} {check_name(kind.name, name)!r}")
             for other, theirs in valid.items():
                 if fold(other) == fold(name) or kind.subject(theirs) == kind.subject(spec):

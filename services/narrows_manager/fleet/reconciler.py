@@ -1,6 +1,6 @@
-"""Brings each connected child to its orders, and completes its rotation.
+"""Brings each connected child to its orders, hands it its needs, and completes its rotation.
 
-A child is asked when it connects, when its orders change, and while it is on its way to them.
+A child is asked when it connects, when those change, and while it is on its way to its orders.
 """
 
 import asyncio
@@ -16,10 +16,11 @@ from narrows.model.errors import BadInput, Forbidden, NarrowsError, Unavailable
 from narrows.model.fleet import Plan, SiteState, Standing
 from narrows.model.link import Sites
 from narrows.model.names import fold
+from narrows.model.requirements import Need
 from narrows.runtime.remote import Remote
 from narrows_manager.fleet.children import Child, children_of
-from narrows_manager.fleet.messages import Follow, Followed, ask_child
-from narrows_manager.fleet.records import PROGRESS, Records
+from narrows_manager.fleet.messages import Follow, Followed, Require, Required, ask_child
+from narrows_manager.fleet.records import HANDED_NEEDS, PROGRESS, Records
 from narrows_manager.fleet.rotation import Rotations
 from narrows_manager.resources import Resources
 
@@ -42,6 +43,12 @@ class Progress(BaseModel):
         return cls(digest=digest, standing=Standing(state="pending"))
 
 
+class _Handed(BaseModel):
+    """Kept from before a child first gets needs until it has none left."""
+
+    digest: str
+
+
 class Reconciler:
     def __init__(
         self,
@@ -50,12 +57,15 @@ class Reconciler:
         records: Resources,
         rotations: Rotations,
         plan: Callable[[], Awaitable[Plan]],
+        needs: Callable[[], Awaitable[list[Need]]],
     ) -> None:
         self._remote = remote
         self._progress = Records(store, PROGRESS, Progress)
         self._records = records
         self._rotations = rotations
         self._plan = plan
+        self._needs = needs
+        self._handed = Records(store, HANDED_NEEDS, _Handed)
         self._tree: Sites | None = None
         self._changed = asyncio.Event()
         # By child: the link and orders that its task works for, and what holds that task up.
@@ -90,10 +100,12 @@ class Reconciler:
     async def has_had_orders(self, child: Child) -> bool:
         return await self._progress.get(child.site.name) is not None
 
-    async def children(self, plan: Plan | None = None, tree: Sites | None = None) -> list[Child]:
+    async def children(
+        self, plan: Plan | None = None, tree: Sites | None = None, *, with_needs: bool = False
+    ) -> list[Child]:
         tree, plan = tree or await self._remote.sites(), plan or await self._plan()
-        records = await self._records.specs()
-        return list((await asyncio.to_thread(children_of, tree, records, plan)).values())
+        records, needs = await self._records.specs(), await self._needs() if with_needs else []
+        return list((await asyncio.to_thread(children_of, tree, records, plan, needs)).values())
 
     async def states(self, children: list[Child]) -> list[SiteState]:
         """From what is known here."""
@@ -113,7 +125,7 @@ class Reconciler:
                 self._changed.clear()
                 try:
                     if self._tree:
-                        self._assign(group, await self.children(tree=self._tree))
+                        self._assign(group, await self.children(tree=self._tree, with_needs=True))
                 except Unavailable:
                     await asyncio.sleep(_RETRY_S)
                     self._changed.set()
@@ -129,7 +141,10 @@ class Reconciler:
 
     def _assign(self, group: asyncio.TaskGroup, children: list[Child]) -> None:
         wanted = {
-            fold(child.site.name): (child, (child.site.token, child.orders.digest))
+            fold(child.site.name): (
+                child,
+                (child.site.token, child.orders.digest, child.needs_digest),
+            )
             for child in children
             if child.site.connected
         }
@@ -143,6 +158,7 @@ class Reconciler:
     async def _converge(self, child: Child) -> None:
         key, began = fold(child.site.name), time.monotonic()
         steps = [(self._hand_orders, self._order_faults), (self._rotate, self._rotation_faults)]
+        steps.append((self._hand_needs, {}))  # Whoever wants their state asks the child.
         while True:
             for step, faults in list(steps):
                 try:
@@ -179,6 +195,24 @@ class Reconciler:
             level = logging.INFO if standing.state in ("applied", "pending") else logging.WARNING
             log.log(level, "Plan at site %r: %s. %s", name, standing.state, standing.reason or "")
         return standing.state != "pending"
+
+    async def _hand_needs(self, child: Child) -> bool:
+        name, digest = child.site.name, child.needs_digest
+        before = await self._handed.get(name)
+        if before is None and not child.needs:
+            return True
+        if before and before.digest == digest:
+            has_them = await self._require(name, Require(digest=digest))
+        else:
+            await self._handed.put(name, _Handed(digest=digest))
+            has_them = False
+        has_them = has_them or await self._require(name, Require(digest=digest, needs=child.needs))
+        if has_them and not child.needs:
+            await self._handed.delete(name)
+        return has_them
+
+    async def _require(self, name: str, ask: Require) -> bool:
+        return (await ask_child(self._remote, name, ask, Required)).has_them
 
     async def _follow(self, name: str, ask: Follow) -> Standing | None:
         return (await ask_child(self._remote, name, ask, Followed)).standing

@@ -8,11 +8,13 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from pydantic import ValidationError
 
 from narrows.model.errors import BadInput, Conflict
+from narrows.model.requirements import REQUIREMENT
 from narrows.model.resources import PENDING_HEADER, TOKEN, Report, ResourceSet
 from narrows.runtime.auth import needs
 from narrows.runtime.feeds import Lag
 from narrows.runtime.http import MAX_WAIT_S, describe_faults, long_poll, read_body, worth_logging
 from narrows_manager.kinds import KINDS, find_kind
+from narrows_manager.requirements.registry import Registry
 from narrows_manager.resources import Conditions, Resources, ResourceView
 from narrows_manager.specs import MAX_SPEC_BYTES, read_spec
 
@@ -43,6 +45,7 @@ Given = Annotated[Conditions, Depends(_conditions)]
 def router(
     by_kind: Mapping[str, Resources],
     check_change: Callable[[str, str], Awaitable[None]],
+    registry: Registry,
     *,
     guarded: bool,
 ) -> APIRouter:
@@ -57,15 +60,18 @@ def router(
         await check_change(kind, name)
         return of(kind)
 
+    async def shown(view: ResourceView) -> ResourceView:
+        return await registry.with_sites(view) if view.kind == REQUIREMENT else view
+
     @routes.get("/v1/resources/{kind}", dependencies=admin)
     async def list_resources(kind: str) -> dict[str, list[ResourceView]]:
         """Every resource of a kind, with its version and status."""
-        return {"resources": await of(kind).all()}
+        return {"resources": await asyncio.gather(*map(shown, await of(kind).all()))}
 
     @routes.get(_ONE, dependencies=admin)
     async def get_resource(kind: str, name: str, response: Response) -> ResourceView:
         """One resource. Its version is also its ETag."""
-        return _tagged(await of(kind).get(name), response)
+        return _tagged(await shown(await of(kind).get(name)), response)
 
     @routes.put(_ONE, dependencies=admin, openapi_extra=_SPEC_BODY)
     async def put_resource(
@@ -81,7 +87,9 @@ def router(
         body = await read_body(request, MAX_SPEC_BYTES)
         content_type = request.headers.get("content-type", "")
         spec = await asyncio.to_thread(read_spec, resources.kind, body, content_type)
+        status = await registry.admit(name, spec) if kind == REQUIREMENT else None
         resource, behind = await resources.put(name, spec, conditions)
+        resource.status = status or resource.status
         _changed(request, response, behind)
         return _tagged(resource, response)
 

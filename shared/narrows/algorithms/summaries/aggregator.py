@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from importlib.metadata import entry_points
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import orjson
-import pyarrow as pa
 
 from narrows.model.errors import BadInput, NarrowsError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 ENTRY_POINTS = "narrows.aggregators"
 
@@ -32,6 +34,8 @@ class Aggregator(ABC):
 
     kind: ClassVar[str]
     """The name of its entry point."""
+    finest: ClassVar[dict[str, Any]] = {}
+    """The settings that decide its error, at their finest. Coarsening them passes the defaults."""
 
     @property
     @abstractmethod
@@ -44,7 +48,7 @@ class Aggregator(ABC):
         """How far an answer may be off, in the kind's own terms. 0 is exact."""
 
     @abstractmethod
-    def add(self, rows: pa.Table) -> None:
+    def add(self, rows: "pa.Table") -> None:
         """Columns go by position. Raises BadInput, having added nothing, if they do not fit."""
 
     @abstractmethod
@@ -56,7 +60,7 @@ class Aggregator(ABC):
         """Give up one step of precision for size. False if there is none left to give."""
 
     @abstractmethod
-    def query(self) -> pa.Table:
+    def query(self) -> "pa.Table":
         """Each kind adds keywords of its own, with defaults."""
 
     @abstractmethod
@@ -66,6 +70,15 @@ class Aggregator(ABC):
     @abstractmethod
     def restore(self, content: bytes) -> None:
         """The inverse of `content`, for one that is empty and has the same settings."""
+
+    @property
+    def bound(self) -> float:
+        """The `error` to expect of these settings once it has many rows."""
+        return self.error
+
+    def estimate_bytes(self, rows: float) -> float:
+        """About what it would take on disk with so many rows, all different."""
+        return min(8 * rows, 2**14)
 
     def steps(self) -> list[dict[str, Any]]:
         """Its settings, and then those after each `coarsen`.
@@ -99,7 +112,7 @@ def covers(form: str, fine: Mapping[str, Any], coarse: Mapping[str, Any]) -> boo
     >>> covers("quantiles", {"k": 400}, {"k": 100}), covers("quantiles", {"k": 400}, {"k": 300})
     (True, False)
     """
-    return _steps(form, _key(coarse))[0] in _steps(form, _key(fine))
+    return _steps(form, settings_key(coarse))[0] in _steps(form, settings_key(fine))
 
 
 def deserialise(serialised: bytes) -> Aggregator:
@@ -120,7 +133,8 @@ def kinds() -> list[str]:
     return sorted(entry_points(group=ENTRY_POINTS).names)
 
 
-def _key(settings: Mapping[str, Any]) -> bytes:
+def settings_key(settings: Mapping[str, Any]) -> bytes:
+    """Equal for equal settings."""
     try:
         return orjson.dumps(dict(settings), option=orjson.OPT_SORT_KEYS)
     except TypeError as error:
@@ -129,7 +143,7 @@ def _key(settings: Mapping[str, Any]) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _steps(form: str, settings: bytes) -> list[bytes]:
-    return list(map(_key, create(form, **orjson.loads(settings)).steps()))
+    return list(map(settings_key, create(form, **orjson.loads(settings)).steps()))
 
 
 @cache

@@ -23,15 +23,16 @@ def within(name: str, value: N, least: N, most: N) -> N:
 
 
 def expect(rows: pa.Table, what: str, least: int, most: int | None = None) -> None:
-    if not least <= rows.num_columns <= (most or least):
-        raise BadInput(f"The aggregator takes {what}, and not {rows.num_columns} columns.")
+    if not least <= (count := rows.num_columns) <= (most or least):
+        given = f"{count} column{'s' * (count != 1)}"
+        raise BadInput(f"The aggregator takes {what}, and not {given}.", columns=count)
 
 
 def numbers(column: pa.ChunkedArray) -> Floats:
     """NULL becomes NaN."""
     checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null
     if not any(check(column.type) for check in checks):
-        raise BadInput(f"The aggregator takes numbers, and not {column.type}. Cast the column.")
+        raise BadInput(f"The aggregator takes numbers, and not {column.type}.")
     return np.array(column.cast(pa.float64(), safe=False), np.float64)
 
 

@@ -1,7 +1,7 @@
 """Distinct counts, by the HyperLogLog sketch of Apache DataSketches."""
 
 from collections import deque
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -28,6 +28,7 @@ class Distinct(Aggregator):
     """
 
     kind = "distinct"
+    finest: ClassVar[dict[str, Any]] = {"bits": 21}
 
     def __init__(self, bits: int = 14) -> None:
         self._bits = within("bits", bits, _LEAST_BITS, 21)
@@ -64,6 +65,9 @@ class Distinct(Aggregator):
 
     def count(self) -> int:
         return round(float(self._settled().get_estimate()))
+
+    def estimate_bytes(self, rows: float) -> float:
+        return 20 + min(4 * rows, 2.0**self._bits / 2)
 
     def content(self) -> bytes:
         return bytes(self._settled().serialize_compact())

@@ -2,7 +2,7 @@
 
 import struct
 from collections import deque
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ class HeavyHitters(Aggregator):
     """
 
     kind = "heavy-hitters"
+    finest: ClassVar[dict[str, Any]] = {"bits": 20}
 
     def __init__(self, bits: int = 11) -> None:
         self._bits = within("bits", bits, _LEAST_BITS, 20)
@@ -76,6 +77,9 @@ class HeavyHitters(Aggregator):
         rows = pa.table({"item": pa.array(items, pa.string()), "low": np.array(low, float)})
         heavy = rows.append_column("high", [highs]).filter(highs >= share * self._total)
         return heavy.sort_by([("low", "descending"), ("item", "ascending")])
+
+    def estimate_bytes(self, rows: float) -> float:
+        return 30 + 12 * min(rows, 0.75 * 2.0**self._bits)
 
     def content(self) -> bytes:
         return _TOTALS.pack(self._total, self._left_out) + bytes(self._sketch.serialize())

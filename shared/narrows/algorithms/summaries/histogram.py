@@ -1,6 +1,6 @@
 """Exact counts in bins of one width, which widen as the values spread."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,7 @@ class Histogram(Aggregator):
     """
 
     kind = "histogram"
+    finest: ClassVar[dict[str, Any]] = {"width": 2**-20}
 
     def __init__(self, width: float = 1.0, max_bins: int = 1024) -> None:
         self._width = float(within("width", width, 1e-300, _MAX_WIDTH))
@@ -67,6 +68,9 @@ class Histogram(Aggregator):
         """The `count` of values from `low` to just below `high`, for each bin that has any."""
         low, high = self._bins * self._width, (self._bins + 1) * self._width
         return pa.table({"low": low, "high": high, "count": self._counts})
+
+    def estimate_bytes(self, rows: float) -> float:
+        return 10 + 4 * min(rows, self._max_bins)
 
     def content(self) -> bytes:
         return self._bins.tobytes() + self._counts.tobytes()

@@ -1,7 +1,7 @@
 """Quantiles, by the KLL sketch of Apache DataSketches."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 from datasketches import kll_doubles_sketch
@@ -20,6 +20,7 @@ class Quantiles(Aggregator):
     """
 
     kind = "quantiles"
+    finest: ClassVar[dict[str, Any]] = {"k": 51_200}
 
     def __init__(self, k: int = 800) -> None:
         self._sketch = kll_doubles_sketch(within("k", k, _LEAST_K, 2**16 - 1))
@@ -59,6 +60,9 @@ class Quantiles(Aggregator):
             return [None] * len(quantiles)
         ends = {0: sketch.get_min_value(), 1: sketch.get_max_value()}
         return [ends[int(q)] if q in ends else sketch.get_quantile(q, True) for q in quantiles]
+
+    def estimate_bytes(self, rows: float) -> float:
+        return 20 + 8 * min(rows, 3 * int(self._sketch.k))
 
     def content(self) -> bytes:
         return bytes(self._sketch.serialize())

@@ -5,7 +5,7 @@ The samplers of Apache DataSketches take one Python object at a time, and cannot
 
 import math
 import struct
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ class Sample(Aggregator):
     """Takes any columns, the same each time, and keeps `size` rows."""
 
     kind = "sample"
+    finest: ClassVar[dict[str, Any]] = {"size": 2**20}
 
     def __init__(self, size: int = 1024, seed: int = 0) -> None:
         self._size = within("size", size, _LEAST_SIZE, 2**20)
@@ -39,8 +40,12 @@ class Sample(Aggregator):
 
     @property
     def error(self) -> float:
+        return self.bound if self._seen > self._size else 0
+
+    @property
+    def bound(self) -> float:
         """In the share of rows that meet any one condition, with 99% confidence (Hoeffding)."""
-        return math.sqrt(math.log(2 / 0.01) / (2 * self._size)) if self._seen > self._size else 0
+        return math.sqrt(math.log(2 / 0.01) / (2 * self._size))
 
     def add(self, rows: pa.Table) -> None:
         expect(rows, "any columns", 1, MAX_COLUMNS)
@@ -65,6 +70,9 @@ class Sample(Aggregator):
         """The rows, and as `_weight` how many each stands for."""
         weight = np.full(len(self._rows), self._seen / max(1, len(self._rows)))
         return self._rows.append_column("_weight", [weight]).drop_columns(_PRIORITY)
+
+    def estimate_bytes(self, rows: float) -> float:
+        return 200 + 24 * min(rows, self._size)
 
     def content(self) -> bytes:
         return _SEEN.pack(self._seen) + stored(self._rows)

@@ -107,6 +107,9 @@ class Statistics(Aggregator):
             fields[name] = pa.array(fields[name], TIME_TYPE)
         return _table(keys, fields | {n: pa.array(runs[n], from_pandas=True) for n in _BETWEEN})
 
+    def estimate_bytes(self, rows: float) -> float:
+        return min(300 + 40 * rows, 2**12)
+
     def content(self) -> bytes:
         return stored(self._runs) if self._runs else b""
 

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import product
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +42,7 @@ class Tree(Aggregator):
     """Takes a column for each of the `dimensions`, and perhaps the rows' weights."""
 
     kind = "tree"
+    finest: ClassVar[dict[str, Any]] = {"error": 0.004 / 256}
 
     def __init__(self, dimensions: Sequence[str] = ("address",), error: float = 0.004) -> None:
         if not isinstance(dimensions, list | tuple) or not 1 <= len(dimensions) <= 4:
@@ -69,6 +70,9 @@ class Tree(Aggregator):
     def add(self, rows: pa.Table) -> None:
         count = len(self._dimensions)
         expect(rows, f"{count} dimensions and perhaps a weight", count, count + 1)
+        for name, kind in zip(self._names, rows.schema.types, strict=False):
+            if name == "address" and pa.types.is_primitive(kind) and kind != pa.null():
+                raise BadInput(f"An address is text, such as 10.0.0.1, and not {kind}.")
         values, weight = list(map(texts, rows.columns[:count])), weights(rows, count)
         for start in range(0, len(rows), _ADDED_AT_ONCE):
             part = slice(start, start + _ADDED_AT_ONCE)
@@ -114,6 +118,9 @@ class Tree(Aggregator):
             if max(high, -low) >= share * most and _has(start, codes):
                 found.append((codes, (low, high, cut)))
         return self._answer(found)
+
+    def estimate_bytes(self, rows: float) -> float:
+        return 300 + 3 * len(self._cuts) * min(rows, 0.25 / self._error)
 
     def content(self) -> bytes:
         nodes = self._flipped(self._nodes)

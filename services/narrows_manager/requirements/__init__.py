@@ -1,0 +1,1 @@
+"""Installing what applications require, here and below."""
