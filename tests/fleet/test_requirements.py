@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.fleet.managed import ROOT, at, await_links, connected, enrol, resources, states
+from tests.fleet.managed import at, connected, resources, states
 from tests.support.live import eventually, metric
 
 ROWS = 20_000
@@ -16,13 +16,15 @@ ROWS = 20_000
 @pytest.fixture(scope="module")
 def tiers(shared_fleet):
     """`plant` has `line` below it. `manual` gives no permits. `line` writes a row a second."""
-    cloud = shared_fleet.start("cloud", token=ROOT)
-    plant = enrol(shared_fleet, cloud, "plant", split=True, token=ROOT)
-    token = cloud.create_token("manual", "link", site="manual")
-    manual = shared_fleet.start("manual", parent=cloud, parent_token=token, wait=False)
-    await_links(cloud, plant, manual)
-    line = enrol(shared_fleet, plant, "line", "--label", "kind=press")
-    await_links(cloud, line)
+    cloud = shared_fleet.start("cloud", wait=False)
+    below, permits = {"parent": cloud, "wait": False}, "resources,retention,below"
+    plant = shared_fleet.start("plant", split=True, parent_may=permits, **below)
+    manual = shared_fleet.start("manual", **below)
+    line = shared_fleet.start("line", parent=plant, parent_may=permits, wait=False)
+    shared_fleet.wait()
+    eventually(lambda: "line" in connected(cloud))
+    labels = {"labels": {"kind": "press"}}
+    plant.http.put(url(plant, "site", "line"), json=labels).raise_for_status()
     times = pa.array((1_700_000_000 + np.arange(ROWS)) * 10**6, pa.timestamp("us", "UTC"))
     values = np.random.default_rng(1).random(ROWS)
     line.append_table("m", pa.table({"time": times, "id": ["a"] * ROWS, "v": values}), ["id"])

@@ -1,9 +1,16 @@
-"""What a manager refuses before it asks any site."""
+"""Requirements at one manager."""
+
+import asyncio
 
 import pytest
+from fastapi import APIRouter
 
 from narrows.model.errors import BadInput
+from narrows.model.requirements import CAPACITY_PATH, Capacity
+from narrows.model.summaries import AGGREGATOR, Installed
+from narrows.runtime.resources import ResourceCache
 from narrows_manager.fleet.plans import read_entries
+from tests.serving import Node, eventually
 
 
 @pytest.mark.parametrize("kind", ["requirement", "aggregator"])
@@ -46,3 +53,30 @@ async def test_a_sites_requirements_are_limited_in_size(manager):
     assert [answer.status_code for answer in puts] == [200, 200, 413]
     (site,) = puts[0].json()["status"]["sites"]
     assert (site["state"], site["reason"]) == ("pending", "There is no such site yet.")
+
+
+async def test_status_follows_the_datastore_and_an_operators_aggregator_is_used(start, tmp_path):
+    routes, facts = APIRouter(), {"summarised": 1, "partitions": 4}
+    routes.get(CAPACITY_PATH)(lambda: Capacity(**facts))
+    site = await start(Node(tmp_path, "cloud", ["datastore", "manager"], routes))
+    cache = ResourceCache(site.context, AGGREGATOR, Installed)
+    spec = {"stream": "s", "resolution": "1h", "form": "distinct", "columns": "v"}
+
+    async def stands(state, words=""):
+        (own,) = (await site.get("/v1/resources/requirement/it"))["status"]["sites"]
+        return own["state"] == state and words in (own["reason"] or "")
+
+    await site.http.put("/v1/resources/requirement/it", json=spec | {"error": "5%"})
+    await eventually(lambda: stands("pending", "yet to apply"))
+    following = asyncio.create_task(cache.follow())
+    try:
+        await eventually(lambda: stands("back-filling", "25%"))
+        facts["summarised"] = 4
+        assert await stands("ready")
+        await site.http.put("/v1/resources/aggregator/mine", json=spec)
+        await eventually(lambda: list(cache.specs) == ["mine"])
+        await site.http.delete("/v1/resources/aggregator/mine")
+        await eventually(lambda: [s.settings for s in cache.specs.values()] == [{"bits": 12}])
+    finally:
+        following.cancel()
+        await asyncio.gather(following, return_exceptions=True)

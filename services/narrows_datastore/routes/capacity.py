@@ -22,7 +22,7 @@ def router(holdings: Holdings) -> APIRouter:
     @routes.get(CAPACITY_PATH, include_in_schema=False)
     def capacity(stream: str) -> Capacity:
         with holdings.view() as view:
-            if (held := view.streams.get(key := fold(stream))) is None:
+            if (held := view.own(key := fold(stream))) is None:
                 return Capacity()
             summarised, partitions = store.rollups.progress(key, held)
             return Capacity(

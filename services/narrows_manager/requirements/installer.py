@@ -75,8 +75,10 @@ class Installer:
         if refusal := admission.refusals.get(key):
             offer = await asyncio.to_thread(admission.offer, key)
             return verdict(state="refused", reason=refusal.reason, cause=refusal.cause, offer=offer)
-        if not at_work or any(view.status.state == "pending" for view in views):
+        if not at_work:
             return verdict(state="pending", reason=self._fault)
+        if any(view.status.state == "pending" for view in views):
+            return verdict(state="pending", reason="Its datastore has yet to apply it.")
         if error_there := next((view.status.error for view in views if view.status.error), None):
             return verdict(state="refused", reason=f"Its datastore says: {error_there}.")
         capacity = conditions.capacity

@@ -98,7 +98,7 @@ def remove(name: str, **at: Any) -> None:
     """Withdraw NAME. Each site drops the aggregators that nothing else needs."""
     with Client(**at) as client:
         client._request("DELETE", _path(name))
-    click.echo(printable(f"Removed {name}."))
+    click.echo(printable(f"Removed {name!r}."))
 
 
 def _path(name: str) -> str:

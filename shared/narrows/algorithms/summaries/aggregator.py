@@ -149,6 +149,11 @@ def _steps(form: str, settings: bytes) -> list[bytes]:
 @cache
 def _kind(name: str) -> type[Aggregator]:
     for point in entry_points(group=ENTRY_POINTS, name=name):
-        found: type[Aggregator] = point.load()
+        try:
+            found: type[Aggregator] = point.load()
+        except (ImportError, AttributeError) as error:
+            raise BadInput(
+                f"The aggregator {name!r} does not load: {error}. Reinstall it."
+            ) from None
         return found
     raise BadInput(f"There is no aggregator {name!r}. Choose from {', '.join(kinds())}.")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -13,6 +13,11 @@ from narrows.model.names import fold
 from narrows.model.requirements import Requirement
 from narrows.model.schema import ColumnType
 from narrows.model.summaries import ROLLUP, Installed
+
+
+class _Step(NamedTuple):
+    bound: float
+    settings: dict[str, Any]
 
 
 def completed(spec: Installed) -> Installed:
@@ -44,7 +49,7 @@ def coarser(requirement: Requirement) -> list[Requirement]:
         return []
     present = create(requirement.form, **completed(requirement).settings)
     others = {k: v for k, v in requirement.settings.items() if k not in present.finest}
-    errors = (step.bound for step in _ladder(requirement.form, others))
+    errors = (step.bound for step in _ladder(requirement.form, settings_key(others)))
     return [
         requirement.model_copy(update={"settings": others, "error": _rounded_up(error)})
         for error in errors
@@ -59,7 +64,7 @@ def check_types(spec: Installed, types: Sequence[ColumnType]) -> None:
 
 def sketch_bytes(spec: Installed, rows: float) -> float:
     """An estimate, for a completed spec and so many rows."""
-    return _empty(spec.form, orjson.dumps(spec.settings)).estimate_bytes(rows)
+    return _estimate(spec.form, settings_key(spec.settings), rows)
 
 
 @lru_cache(maxsize=4096)
@@ -98,21 +103,24 @@ def _within(form: str, settings: dict[str, Any], error: float) -> dict[str, Any]
         raise BadInput(f"The form {form!r} is exact. Leave out `error`.")
     if both := sorted(settings.keys() & given.finest.keys()):
         raise BadInput(f"Give either `error` or the setting {both[0]!r}, which decides it.")
-    steps = _ladder(form, settings)
+    steps = _ladder(form, settings_key(settings))
     if steps[0].bound > error:
         least = _rounded_up(steps[0].bound)
         raise BadInput(f"The least error of {form!r} is {least:g}. Allow that or more.")
     return [step for step in steps if step.bound <= error][-1].settings
 
 
-def _ladder(form: str, settings: dict[str, Any]) -> list[Aggregator]:
-    finest = create(form, **settings | create(form, **settings).finest)
-    return [_empty(form, orjson.dumps(step)) for step in finest.steps()]
-
-
+# These cache no aggregator, since DataSketches reports one that is alive at exit as a leak.
 @lru_cache(maxsize=1024)
-def _empty(form: str, settings: bytes) -> Aggregator:
-    return create(form, **orjson.loads(settings))
+def _ladder(form: str, given: bytes) -> list[_Step]:
+    settings = orjson.loads(given)
+    finest = create(form, **settings | create(form, **settings).finest)
+    return [_Step(create(form, **step).bound, step) for step in finest.steps()]
+
+
+@lru_cache(maxsize=4096)
+def _estimate(form: str, settings: bytes, rows: float) -> float:
+    return create(form, **orjson.loads(settings)).estimate_bytes(rows)
 
 
 def _rounded_up(error: float) -> float:

@@ -44,11 +44,15 @@ def test_another_package_can_add_a_kind(tmp_path, monkeypatch):
     (tmp_path / "row_counter.py").write_text(PLUGIN)
     (about := tmp_path / "row_counter-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: row-counter\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[narrows.aggregators]\nrows = row_counter:Rows\n")
+    (about / "entry_points.txt").write_text(
+        "[narrows.aggregators]\nrows = row_counter:Rows\nbroken = absent:Rows\n"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     summary = deserialise(fed("rows", [1, 2, 3]).serialise())
     summary.merge(fed("rows", [4]))
     assert ("rows" in kinds(), rows_of(summary.query())) == (True, [(4,)])
+    with pytest.raises(BadInput, match="does not load"):
+        create("broken")
 
 
 def test_leaving_out_items_gives_the_registers_that_the_library_would_have():
