@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
+from narrows.model.batch import MAX_TIME_US, MIN_TIME_US
+from narrows.model.coverage import Ranges
 from narrows.model.names import TIME, fold, sql_name
 from narrows.model.schema import NUMBERS, ColumnType
 from narrows.model.topk import Opening
@@ -14,16 +16,20 @@ from narrows_datastore.steps import Step
 PLAN_VERSION = 2
 MAX_FRAGMENTS = 64
 RANKED_STATES = ("rows", "count", "count_if", "sum")
+SKETCH = "sketch"
 
 SqlType = ColumnType | Literal["SMALLINT", "HUGEINT"]
 
 
 class State(BaseModel, frozen=True):
-    """One column of a partial aggregate. `kind` is a key of `sql.aggregates.STATES`."""
+    """One column of a partial aggregate. `kind` is SKETCH or in `sql.aggregates.STATES`."""
 
     kind: str
     arguments: tuple[str, ...] = ()
     filter: str | None = None
+    form: str = ""
+    settings: dict[str, Any] = {}
+    """With `form`, a sketch's aggregator."""
 
 
 class Sort(BaseModel, frozen=True):
@@ -69,6 +75,22 @@ class Fragment(BaseModel, frozen=True):
     """If set, only each column's latest value for each combination of these columns matters."""
     ranking: Opening | None = None
     """If set, only the k groups with the highest state matter, and a site may hold its result."""
+    resolution_s: NonNegativeInt = 0
+    max_error: NonNegativeFloat = 0
+    """What the query allows of summaries."""
+
+    @property
+    def sketches(self) -> list[State]:
+        return [state for state in self.states if state.kind == SKETCH]
+
+    @property
+    def time_range(self) -> tuple[int, int]:
+        """The first and last microsecond that its bounds admit."""
+        bounds = [bound for bound in self.bounds if bound.column == TIME]
+        return (
+            max([MIN_TIME_US, *(one.low for one in bounds if isinstance(one.low, int))]),
+            min([MAX_TIME_US, *(one.high for one in bounds if isinstance(one.high, int))]),
+        )
 
     @property
     def is_whole(self) -> bool:
@@ -101,6 +123,11 @@ class Fragment(BaseModel, frozen=True):
         """Whether the filters can keep a row with a time in one of these."""
         bounds = [bound for bound in self.bounds if bound.column == TIME]
         return any(all(bound.meets(*span) for bound in bounds) for span in spans)
+
+    def reaches(self, spans: Iterable[tuple[int, int]]) -> tuple[int, int] | None:
+        """The first and last microsecond of these that its bounds admit."""
+        within = Ranges(spans) & Ranges([self.time_range])
+        return (within[0][0], within[-1][1]) if within else None
 
     def may_match(
         self,

@@ -8,6 +8,7 @@ from narrows.runtime.tasks import Signal
 from narrows_datastore.directory import Directory
 from narrows_datastore.references.shelf import Shelf
 from narrows_datastore.replication.replicas import Replicas
+from narrows_datastore.retention.rules import Rules
 from narrows_datastore.storage.store import Store
 from narrows_datastore.view import View
 
@@ -18,6 +19,7 @@ class Holdings:
     replicas: Replicas
     directory: Directory
     shelf: Shelf
+    rules: Rules
     changed: Signal
     """Notified after each commit, seal, copy, and change of a table or a child's schemas."""
 

@@ -3,14 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import pyarrow as pa
 
 from narrows.algorithms.topk.node import RankedList
 from narrows.model.coverage import Ranges
-from narrows.model.errors import BadInput
+from narrows.model.errors import BadInput, Forbidden
 from narrows.model.exports import Slicing
+from narrows.model.retention import Privacy
+from narrows.model.schema import StreamSchema
+from narrows.model.sources import Source
+from narrows.model.summaries import Sketch
 from narrows.model.topk import Opening
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.storage.partition import Partition
@@ -80,6 +84,8 @@ class FileSource:
     superseded: Integers | None = None
     piece: int = UNCHARGED
     """What this file's share of a result is charged to."""
+    rollup: Partition | None = None
+    """A summary of just these rows, to read in their place if it gives the same."""
 
 
 @dataclass(frozen=True)
@@ -98,10 +104,16 @@ class Input:
     payloads: tuple[Payload, ...] = ()
     parts: tuple["Input", ...] = ()
     """In place of `sources`, if it has a step: one for each of its scans."""
+    notes: tuple[Source, ...] = ()
+    """Of the rows that it lacks."""
 
     @property
     def is_empty(self) -> bool:
         return not (self.sources or self.payloads) and all(part.is_empty for part in self.parts)
+
+    @property
+    def all_notes(self) -> list[Source]:
+        return [*self.notes, *(note for part in self.parts for note in part.all_notes)]
 
 
 @dataclass(frozen=True)
@@ -115,6 +127,7 @@ class Partial:
     """One for each remembered group. The payload leaves out those that are used."""
     ranked: RankedList | None = None
     """The result, if it is to be held. The payload is then its first reply."""
+    notes: tuple[Source, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,6 +135,33 @@ class Rendered:
     columns: list[tuple[str, str]]
     body: bytes
     """The whole CSV or Arrow answer, or JSON rows joined by commas."""
+    notes: tuple[Source, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """A privacy rule, as it stands for one request."""
+
+    site: str
+    rule: Privacy
+    by: frozenset[str]
+    """Folded."""
+    now_us: int
+
+    def refusal(self, cause: str) -> Forbidden:
+        return Forbidden(
+            f"{self.rule.in_words(self.site)}. {cause}. Ask for counts, sums, means, extremes or "
+            "variances over whole buckets, or ask at that site.",
+            site=self.site,
+            stream=self.rule.stream,
+            rule=self.rule.model_dump(mode="json"),
+        )
+
+
+@dataclass(frozen=True)
+class Summarised:
+    width_s: int
+    rows: pa.Table
 
 
 @dataclass(frozen=True)
@@ -142,6 +182,8 @@ class MakePlan(Job[Plan]):
     """Every name that the asker may read, if one that the query has is not among them."""
     opening: Opening | None = None
     """For a top-k, with any k. Without one, sites send every group."""
+    resolution_s: int = 0
+    max_error: float = 0
 
 
 @dataclass(frozen=True)
@@ -159,6 +201,40 @@ class CheckFragments(Job[list[Fragment]]):
     """Refuse another site's fragments unless they only compute on the stream's columns."""
 
     fragments: tuple[Fragment, ...]
+
+
+@dataclass(frozen=True)
+class Restrict(Job[tuple[list[Fragment], list[Source]]]):
+    """The parent's fragments as they are to be run, once checked."""
+
+    fragments: tuple[Fragment, ...]
+    sharing: Mapping[str, Sharing]
+    """By stream."""
+    coarse: bool
+
+
+@dataclass(frozen=True)
+class Summarise(Job[Summarised | None]):
+    """Of sources that are all raw or all summaries, at the first width that makes them smaller."""
+
+    schema: StreamSchema
+    sources: tuple[FileSource, ...]
+    widths_s: tuple[int, ...]
+    by: tuple[str, ...] | None = None
+    sketches: tuple[Sketch, ...] = ()
+    before: int | None = None
+    optional: bool = False
+    """Otherwise the last width is taken where none does."""
+
+
+@dataclass(frozen=True)
+class AskSketch(Job[Rendered]):
+    """Query the one sketch that the first input gives, less that of a second."""
+
+    inputs: tuple[Input, ...]
+    keywords: Mapping[str, Any]
+    format: Format
+    max_bytes: int
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,17 @@ _RETRY_S = 5
 
 class Maintenance:
     def __init__(
-        self, holdings: Holdings, metrics: Metrics, chores: Sequence[Callable[[], None]]
+        self,
+        holdings: Holdings,
+        sealer: Sealer,
+        metrics: Metrics,
+        chores: Sequence[Callable[[], None]],
     ) -> None:
         """Each of `chores` may block, and runs about once a second."""
         self._holdings = holdings
         self._metrics = metrics
         self._chores = [holdings.store.files.delete_retired, *chores]
-        self._sealer = Sealer(holdings.store)
+        self._sealer = sealer
         self._wanted: set[str] = set()
         self._failed_at: dict[object, float] = {}
         self._compacted: dict[object, object] = {}

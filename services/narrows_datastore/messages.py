@@ -12,9 +12,11 @@ from narrows.model.errors import BadInput
 from narrows.model.exports import Span
 from narrows.model.names import SiteName, StreamName
 from narrows.model.schema import Identity, StreamSchema
+from narrows.model.sources import Source
 from narrows.model.topk import ListToken
 from narrows.runtime.http import MAX_WAIT_S, describe_faults
 from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment
+from narrows_datastore.storage.summary import Summary
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -36,6 +38,8 @@ class Schemas(BaseModel, frozen=True):
     sites: dict[str, StreamSchema] = {}
     kept: dict[str, StreamSchema] = {}
     """By the site that wrote them, of rows that now exist only as replicas."""
+    deleted_at: dict[str, int] = {}
+    """By site, the commit of its last deletion, so that replicas follow without a query."""
 
 
 class CatalogAsk(BaseModel):
@@ -123,6 +127,8 @@ class Ask(BaseModel):
     timeout_s: float = Field(gt=0)
     remembered: dict[int, str] = {}
     """By fragment, the version of the groups that the asker remembers, or "" for none yet."""
+    coarse: bool = False
+    """The link is congested, so sketches are to be as coarse as their fragments allow."""
 
 
 class Offer(BaseModel, frozen=True):
@@ -142,6 +148,7 @@ class Offer(BaseModel, frozen=True):
     result: NonNegativeInt = 0
     """With `shipped`, the bytes that have earned it."""
     pinned: bool = False
+    summary: Summary | None = None
 
 
 class Read(NamedTuple):
@@ -236,6 +243,7 @@ class Answer(BaseModel):
     """The fragments whose payloads are patches to the groups that the asker remembers."""
     lists: list[tuple[NonNegativeInt, str, ListToken]] = []
     """The results held for a top-k: fragment, site and token. Their first replies come last."""
+    sources: list[Source] = []
 
 
 class ScanAsk(BaseModel):
@@ -265,6 +273,13 @@ class Survey(BaseModel):
     missing: list[str] = []
     stopped: list[str] = []
     """Sites further down whose link carries no bulk for now."""
+
+
+class DeleteAsk(BaseModel):
+    site: SiteName
+    stream: StreamName
+    times: tuple[int, int] | None = None
+    """The first and last microsecond. Without them, the stream itself."""
 
 
 class TransferAsk(BaseModel):

@@ -19,7 +19,12 @@ class Metrics:
         self.writes_refused = counter("writes_refused", "Writes refused, in whole or part.", "why")
         self.open_bytes = gauge("open_bytes", "Memory held by rows that are not sealed.")
         self.partitions = gauge("partitions", "This site's own partitions.")
-        self.steps = counter("maintenance_steps", "Seals and compactions.", "step", "outcome")
+        self.data_bytes = gauge("data_bytes", "Disk held by this site's own rows.")
+        self.data_quota = gauge("data_quota_bytes", "The disk that they may hold, or 0.")
+        self.rollups_rebuilt = gauge("rollups_rebuilt", "Damaged rollups found since the start.")
+        self.steps = counter(
+            "maintenance_steps", "Steps of the background work.", "step", "outcome"
+        )
         self.queries = counter("queries", "Queries asked of this site.", "outcome")
         self.query_seconds = Histogram(
             "narrows_query_seconds", "The time that queries took.", registry=registry
@@ -54,5 +59,5 @@ class Metrics:
         for outcome in ("done", "failed"):
             self.transfers.labels(outcome)
             self.tables_sent.labels(outcome)
-            self.steps.labels("seal", outcome)
-            self.steps.labels("compaction", outcome)
+            for step in ("seal", "compaction", "ageing", "merging", "rollup"):
+                self.steps.labels(step, outcome)

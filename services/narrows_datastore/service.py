@@ -51,20 +51,30 @@ from narrows_datastore.replication.replica import Origin
 from narrows_datastore.replication.replicas import Replicas
 from narrows_datastore.replication.restorer import Restorer
 from narrows_datastore.replication.set_aside import SetAside
+from narrows_datastore.retention.ageing import Ageing
+from narrows_datastore.retention.deletion import Deleter
+from narrows_datastore.retention.keeper import Keeper
+from narrows_datastore.retention.rules import Rules
+from narrows_datastore.retention.upkeep import Upkeep
 from narrows_datastore.routes import (
     accesses,
     capacity,
     decisions,
+    deletion,
     influx,
+    lineage,
     link,
     listings,
     queries,
     ranking,
+    summaries,
     table_link,
     tables,
     writes,
 )
 from narrows_datastore.routes import archives as archive_routes
+from narrows_datastore.storage.removal import Remover
+from narrows_datastore.storage.sealer import Sealer
 from narrows_datastore.storage.store import Store
 from narrows_datastore.workers import Workers
 
@@ -79,8 +89,11 @@ def create(context: Context) -> Service:
     if directory.below and not context.peers.has("broker"):
         context.health.report("broker", "This site has children but no broker. Set broker_url.")
     shelf = Shelf(store, replicas, directory)
-    holdings = Holdings(store, replicas, directory, shelf, changed)
     ledger, outbox = Ledger(store.catalog), Outbox(folder, settings.min_free_bytes)
+    rules = Rules(context, store, outbox.withdraw)
+    if rules.privacy:
+        outbox.withdraw()
+    holdings = Holdings(store, replicas, directory, shelf, rules, changed)
     journal = Journal(store.catalog, Cursors(store.catalog))
     set_aside = SetAside(partial(context.health.report, "transfers", quietly=True))
     archives, exposure = Archives(holdings, remote), Exposure(store)
@@ -111,14 +124,19 @@ def create(context: Context) -> Service:
     chores += [outbox.delete_expired, fetcher.delete_abandoned, copies.save]
     context.metrics.register(forwarding := Forwarding(store))
     chores += [forwarding.count]
-    maintenance = Maintenance(holdings, metrics, chores)
+    sealer = Sealer(store)
+    maintenance, remover = Maintenance(holdings, sealer, metrics, chores), Remover(store, sealer)
+    keeper = Keeper(store, sealer, Ageing(store, remover, exposure, workers.run), workers.run)
+    upkeep = Upkeep(holdings, keeper, metrics, context.health)
     restorer = Restorer(store, ingest, maintenance.seal_soon)
     lists = HeldLists(settings.max_topk_bytes, metrics.topk_lists)
     books = Books(ledger, outbox, exposure, restorer, sent, lists)
     handover = Handover(settings, workers, context.peers, context.health)
-    coordinator = Coordinator(holdings, workers, children, appraiser, handover)
+    coordinator = Coordinator(holdings, workers, children, appraiser, handover, keeper.heed)
     rounds = Rounds(settings, lists, directory, remote, journal)
-    responder = Responder(holdings, workers, children, appraiser, books, maintenance.seal_soon)
+    responder = Responder(
+        holdings, workers, children, appraiser, books, maintenance.seal_soon, keeper.heed
+    )
 
     cursors = Cursors(store.catalog, f"{settings.kafka_prefix or ''}:")
     on_kafka = bool(settings.kafka_brokers)
@@ -135,6 +153,9 @@ def create(context: Context) -> Service:
     context.metrics.register(exposure)
     metrics.open_bytes.set_function(lambda: store.open_bytes)
     metrics.partitions.set_function(lambda: sum(len(s.partitions) for s in store.streams.values()))
+    metrics.data_bytes.set_function(lambda: store.used_bytes)
+    metrics.data_quota.set(settings.max_data_bytes or 0)
+    metrics.rollups_rebuilt.set_function(lambda: store.rollups.rebuilt)
     metrics.replica_bytes.set_function(lambda: replicas.size)
     metrics.replica_quota.set(settings.max_replica_bytes)
     metrics.remembered_bytes.set_function(lambda: sent.size + received.size)
@@ -156,6 +177,11 @@ def create(context: Context) -> Service:
     router.include_router(archive_routes.router(holdings, children, archives))
     router.include_router(decisions.router(holdings, policies, copies))
     router.include_router(accesses.router(journal))
+    router.include_router(summaries.router(coordinator, settings))
+    router.include_router(lineage.router(holdings, copies))
+    router.include_router(
+        deletion.router(holdings, Deleter(store, sealer, remover, exposure), remote)
+    )
     router.include_router(capacity.router(holdings))
 
     @asynccontextmanager
@@ -163,6 +189,7 @@ def create(context: Context) -> Service:
         loops = [ingest.run(), maintenance.keep_sealing(), maintenance.keep_tidying()]
         loops += [workers.keep_trimming(), journal.keep_saving(), lists.keep_releasing()]
         loops += [records.follow(), *policies.loops(), appraiser.run(), giver.watch()]
+        loops += [*rules.loops(), upkeep.run()]
         loops += [feed.run() for feed in feeds.values()]
         if context.peers.has("broker"):
             loops += [follower.run(), archives.run(), quota.run(), giver.run()]

@@ -28,9 +28,14 @@ class View:
     """For each origin and stream, the replicas."""
     references: Mapping[str, Reference] = field(default_factory=dict)
 
+    def own(self, key: str) -> Stream | None:
+        """Unlike `streams`, this has none that was deleted."""
+        stream = self.streams.get(key)
+        return stream if stream and not stream.aged.is_deleted else None
+
     def known(self) -> list[str]:
         below = (key for streams in self.below.values() for key in streams)
-        return sorted({*self.streams, *below, *self._held_by_stream})
+        return sorted({*filter(self.own, self.streams), *below, *self._held_by_stream})
 
     @cached_property
     def _held_by_stream(self) -> dict[str, dict[str, Held]]:
@@ -52,21 +57,27 @@ class View:
         """The stream in this site's whole subtree. Its digest is empty where no site has it."""
         sites: dict[str, StreamSchema] = {}
         kept: dict[str, StreamSchema] = {}
+        deleted_at: dict[str, int] = {}
         parts = []
-        if key in self.streams:
-            sites[self.site] = self.streams[key].schema
-            parts.append(sites[self.site].model_dump_json())
+        if own := self.own(key):
+            sites[self.site] = own.schema
+            parts.append(own.schema.model_dump_json())
+            if own.aged.deleted_at:
+                deleted_at[self.site] = own.aged.deleted_at
+                parts.append(str(own.aged.deleted_at))
         for child in sorted(self.below):
             if known := self.below[child].get(key):
                 sites |= known.sites
                 kept |= known.kept
+                deleted_at |= known.deleted_at
                 parts += [child, known.digest]
         for site, held in self.held_of(key).items():
             assert held.schema is not None
-            if held.archive or not _includes(sites.get(site), held.schema):
+            if held.archive or held.outlives or not _includes(sites.get(site), held.schema):
                 kept[site] = _joined(kept.get(site), held.schema)
                 parts += [site, held.schema.model_dump_json()]
-        return Schemas(digest=digest(orjson.dumps(parts)) if parts else "", sites=sites, kept=kept)
+        version = digest(orjson.dumps(parts)) if parts else ""
+        return Schemas(digest=version, sites=sites, kept=kept, deleted_at=deleted_at)
 
     def offerable(self, key: str) -> str:
         """Changes whenever there may be more of the stream for a parent to copy."""

@@ -12,12 +12,15 @@ import pyarrow as pa
 from narrows.algorithms.topk.rows import is_whole, keys_of, scores_of
 from narrows.model.batch import rfc3339
 from narrows.model.limits import complete_until
+from narrows.model.sources import facts_of
 from narrows_topk.coordinator import Outcome
 
 
 def answer(outcome: Outcome, k: int, elapsed_s: float, *, keys_as_lists: bool) -> bytes:
     progress = outcome.progress
-    exact = outcome.ranking.highs is None and not progress.missing
+    sources = facts_of(progress.sources)
+    has_every_row = not progress.missing and sources.pop("exact", True)
+    exact = outcome.ranking.highs is None and has_every_row
     rows = outcome.ranking.rows[:k]
     keys = zip(*map(_values, keys_of(rows).columns), strict=True)
     items = [
@@ -25,7 +28,7 @@ def answer(outcome: Outcome, k: int, elapsed_s: float, *, keys_as_lists: bool) -
         for key, score in zip(keys, _values(scores_of(rows)), strict=True)
     ]
     if not exact:
-        for item, high in zip(items, _highs(outcome, items), strict=False):
+        for item, high in zip(items, _highs(outcome, items, has_every_row), strict=False):
             item |= {"low": item["score"], "high": high}
     facts: dict[str, Any] = {"items": items, "exact": exact, "rounds": progress.rounds}
     facts["missing_sites"] = sorted(progress.missing)
@@ -36,15 +39,15 @@ def answer(outcome: Outcome, k: int, elapsed_s: float, *, keys_as_lists: bool) -
         "link_bytes": progress.link_bytes,
         "elapsed_ms": round(elapsed_s * 1000, 1),
     }
-    return orjson.dumps(facts)
+    return orjson.dumps(facts | sources)
 
 
-def _highs(outcome: Outcome, items: list[dict[str, Any]]) -> Iterator[Any]:
-    """Nothing bounds what a missing site may add."""
+def _highs(outcome: Outcome, items: list[dict[str, Any]], has_every_row: bool) -> Iterator[Any]:
+    """Nothing bounds what a missing site, or a row that has aged, may add."""
     ranking = outcome.ranking
     whole = is_whole(ranking.rows.schema.types[-1])
     for place, item in enumerate(items):
-        if ranking.highs is None or outcome.progress.missing:
+        if ranking.highs is None or not has_every_row:
             yield None
         elif math.isnan(high := float(ranking.highs[place])):
             yield item["score"]

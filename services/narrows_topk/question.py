@@ -2,28 +2,20 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from narrows.model.durations import typed_moment
+from narrows.model.durations import moment_at
 from narrows.model.errors import BadInput
 from narrows.model.names import ColumnName, StreamName, check_name, fold
 from narrows.model.topk import MAX_K, MAX_KEY_COLUMNS, Algorithm, Selection
-from narrows.runtime.questions import Question
+from narrows.runtime.questions import Moment, Question
 
 _COUNT = re.compile(r"count\s*\(\s*\*\s*\)", re.I)
 _SUM = re.compile(r"sum\s*\((.*)\)", re.I | re.S)
 _WHERE = re.compile(r"^\s*where\s", re.I)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-
-
-def _checked_moment(text: str) -> str:
-    typed_moment(text)
-    return text
-
-
-Moment = Annotated[str, AfterValidator(_checked_moment)]
 
 
 class TopkQuestion(Question):
@@ -70,7 +62,7 @@ class TopkQuestion(Question):
         return self
 
     def selection(self, now: datetime) -> Selection:
-        since, until = (_moment(text, now) for text in (self.since, self.until))
+        since, until = (moment_at(t, now) if t else None for t in (self.since, self.until))
         if since and until and until <= since:
             raise BadInput("`until` must be after `since`, as it is the first time left out.")
         return Selection(
@@ -93,11 +85,3 @@ def _summed(score: str) -> str | None:
         )
     quoted = _QUOTED.fullmatch(name := found[1].strip())
     return check_name("column", quoted[1].replace('""', '"') if quoted else name)
-
-
-def _moment(text: str | None, now: datetime) -> datetime | None:
-    if text is None:
-        return None
-    if isinstance(moment := typed_moment(text), datetime):
-        return moment
-    return now - min(moment, now - datetime.min.replace(tzinfo=now.tzinfo))

@@ -107,17 +107,22 @@ class Client:
         *,
         allow_partial: bool | None = None,
         max_staleness: float | str | None = None,
+        resolution: int | str | None = None,
+        max_error: float | None = None,
         max_link_bytes: int | str | None = None,
     ) -> dict[str, Any]:
         """The answer's `columns`, `rows`, `missing_sites` and `stats`.
 
         `allow_partial` is by default what the token says, or else false. With `max_staleness`, in
         seconds or as "5m", replicas may answer alone, and the answer then has `as_of`.
+        `resolution` and `max_error` allow coarser summaries, which `sources` then names.
         """
         body = {
             "sql": sql,
             "allow_partial": allow_partial,
             "max_staleness": max_staleness,
+            "resolution": resolution,
+            "max_error": max_error,
             "max_link_bytes": max_link_bytes,
         }
         return dict(self._request("POST", "/v1/query", json=body).json())

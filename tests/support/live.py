@@ -26,8 +26,12 @@ def ask(site, sql, **options):
 
 
 def set_policy(site, strategy, name="test", **scope):
-    url = f"{site.url_of('manager')}/v1/resources/replication-policy/{name}"
-    site.http.put(url, json={"strategy": strategy, **scope}).raise_for_status()
+    put(site, "replication-policy", name, strategy=strategy, **scope)
+
+
+def put(site, kind, name, /, **spec):
+    url = f"{site.url_of('manager')}/v1/resources/{kind}/{name}"
+    site.http.put(url, json=spec).raise_for_status()
     eventually(lambda: site.http.get(url).json()["status"]["state"] == "applied")
 
 

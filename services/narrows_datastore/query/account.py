@@ -72,6 +72,7 @@ class Account(ABC):
         tags: Sequence[str],
         about: StreamAsk,
         claims: Sequence[tuple[Coverage, Verdict]],
+        never_offered: Ranges = Ranges(),  # noqa: B008
     ) -> None:
         """`entry` is its name in the ledger. `claims` are the parent's, and then those above it."""
         self.site = site
@@ -87,7 +88,8 @@ class Account(ABC):
             counter.ledger.settle(entry, claim)
         self.copied, *self._above = (verdict.vouched(claim) for claim, verdict in claims)
         settled = Ranges.union(held.whole for held in (self.copied, *self._above))
-        self.pieces = owed(partitions, self._files, tags, self.copied, settled)
+        self.pieces = owed(partitions, self._files, tags, self.copied, settled, never_offered)
+        self._never_offered = never_offered
         self._shipped = counter.ledger.shipped(entry)
         self._withheld: list[Withheld] = []
         self._charges: Charges = {}
@@ -220,7 +222,7 @@ class Account(ABC):
     def _offer(self, due: Mapping[int, _Due], most: int) -> int:
         counter, before = self._counter, len(self.offers)
         declined = self._about.declined.get(self.site, Ranges())
-        refused = Ranges.union([declined, *(one.ranges for one in self._withheld)])
+        refused = Ranges.union([declined, self._never_offered, *(w.ranges for w in self._withheld)])
         for number, one in sorted(due.items()):
             piece = self.pieces[number]
             if len(self.offers) - before >= most:
@@ -279,4 +281,5 @@ class Account(ABC):
             shipped=round(due.shipped),
             result=round(due.result),
             pinned=due.pinned,
+            summary=piece.partition.summary,
         )

@@ -115,6 +115,8 @@ class Asking:
                 max_result_bytes=terms.max_result_bytes,
                 timeout_s=terms.child_s(),
                 remembered={n: base.version if base else "" for n, base in bases.items()},
+                coarse=any(one.congested for one in question.stances.values())
+                and any(one.max_error for one in question.fragments),
             )
             try:
                 header, *payloads = await self._call(child, ask, terms) or [b""]

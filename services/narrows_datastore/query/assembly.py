@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from narrows.model.coverage import Ranges
 from narrows.model.link import Site
 from narrows.model.names import fold
+from narrows.model.sources import Source
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import StandIn
@@ -36,6 +37,7 @@ class FromBelow:
     unasked: set[str] = field(default_factory=set)
     """The sites of such children."""
     spared: list[Spared] = field(default_factory=list)
+    notes: list[Source] = field(default_factory=list)
 
 
 def assemble(
@@ -61,6 +63,7 @@ def assemble(
         one = given[child]
         below.missing |= one.missing
         below.vouched |= one.vouched
+        below.notes += one.notes
         below.unasked.update(branch.sites if one.as_of else ())
         archives |= one.archives
         for index, (number, fragment) in enumerate(branch.fragments.items()):

@@ -86,6 +86,7 @@ class Children:
                 missing=heard.answer.missing,
                 stand_ins=heard.answer.stand_ins,
                 firsts=heard.firsts,
+                notes=heard.answer.sources,
             )
 
     async def vouch(

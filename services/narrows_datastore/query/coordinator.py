@@ -11,6 +11,7 @@ from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.limits import Limits
 from narrows.model.link import Site
 from narrows.model.names import fold
+from narrows.model.sources import Source
 from narrows.runtime.deadline import time_limit
 from narrows.runtime.keyring import Grant
 from narrows_datastore.fragment import Fragment
@@ -55,6 +56,7 @@ class Result:
     tally: Tally
     as_of: float | None = None
     """If replicas stood in for a site that was not asked, when they were last complete."""
+    notes: Sequence[Source] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Gathered:
     firsts: list[list[FirstReply]]
     missing: dict[str, int | None]
     as_of: float | None
+    notes: list[Source]
 
 
 class Coordinator:
@@ -85,7 +88,10 @@ class Coordinator:
         children: Children,
         appraiser: Appraiser,
         handover: Handover,
+        heed: Callable[[Sequence[Source]], None],
     ) -> None:
+        """`heed` learns what each answer has had to leave out."""
+        self._heed = heed
         self._handover = handover
         self.holdings = holdings
         self.children = children
@@ -138,6 +144,7 @@ class Coordinator:
             with self.holdings.view() as view:
                 try:
                     job = adjust(_planning(sql, now, set(map(fold, read)), view, sites, grant))
+                    job = replace(job, resolution_s=limits.resolution_s, max_error=limits.max_error)
                     return await use(Planned(job, await self.work(job, limits), view, sites))
                 except Unbound as error:
                     if refreshed:
@@ -171,12 +178,17 @@ class Coordinator:
             for number, replies in enumerate(got.firsts):
                 if replies:
                     first = FirstRound(got.inputs[number], replies, got.missing, view, sites)
-                    got.inputs[number], lost = await self._handover.finish(first, terms, limits)
-                    got.missing.update(lost)
+                    got.inputs[number], later = await self._handover.finish(first, terms, limits)
+                    got.missing.update(later.missing)
+                    got.notes.extend(later.sources)
         except CannotFinish:
             got = await self.gather(unranked(planned), terms)
         rendered = await self.final(planned, got.inputs, form, limits)
-        return Result(rendered, got.missing, terms.tally, got.as_of)
+        return self.result(rendered, got, terms)
+
+    def result(self, rendered: Rendered, got: Gathered, terms: Terms) -> Result:
+        self._heed(rendered.notes)
+        return Result(rendered, got.missing, terms.tally, got.as_of, [*got.notes, *rendered.notes])
 
     async def gather(self, planned: Planned, terms: Terms) -> Gathered:
         view, sites = planned.view, planned.sites
@@ -189,9 +201,11 @@ class Coordinator:
             more, late = await self._inputs(again, view, known, terms)
             inputs = list(map(joined, inputs, more))
             missing, spared = late.missing | missing, spared + late.spared
+            below.notes += late.notes
         if not terms.bulk:
             self._appraiser.note(spared)
-        return Gathered(inputs, below.firsts, missing, below.as_of)
+        notes = below.notes + [note for one in inputs for note in one.notes]
+        return Gathered(inputs, below.firsts, missing, below.as_of, notes)
 
     async def final(
         self, planned: Planned, inputs: Sequence[Input], form: Format, limits: Limits

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from narrows.algorithms.slicing import share_within
 from narrows.formats.wire import encode_table
-from narrows.model.batch import MAX_TIME_US, MIN_TIME_US
 from narrows.model.coverage import Coverage, Ranges
 from narrows.model.exports import Span
 from narrows.model.names import SEQ, TIME, fold
@@ -44,10 +43,13 @@ def estimate(
 
     With None, no link is above, and the size is not worked out.
     """
-    first, last = _time_range(scan)
+    first, last = scan.time_range
     pieces = [p for p in _pieces(view, files, scan, above or {}) if may_match(scan, p.partition)]
+    coarse = [piece for piece in pieces if piece.partition.summary]
+    pieces = [piece for piece in pieces if not piece.partition.summary]
     pieces.sort(key=lambda piece: first <= piece.spans[0][0] and piece.spans[-1][1] <= last)
     found, stored, reads_left = Found(), dict[Piece, float](), _MAX_FILES_READ
+    found.spans += [span for piece in coarse for span in _spread(piece, first, last)]
     for piece in pieces:
         (start, end), *more = piece.spans
         if reads_left and (more or start < first or last < end):
@@ -78,6 +80,7 @@ def _pieces(
         claims = (stream.judge(files, one).vouched(one) for one in above.get(view.site, ()))
         covered = Ranges.union(claim.holding(scan.reads) for claim in claims)
         pieces += uncovered(stream.partitions, files, covered)
+        pieces += [Piece(p, p.ranges, p.contents.rows, p.contents.spans) for p in stream.summaries]
     for site, held in view.held_of(key).items():
         if site not in scan.skip:
             covered = Ranges.union(claim.holding(scan.reads) for claim in above.get(site, ()))
@@ -86,16 +89,8 @@ def _pieces(
     return (piece for piece in pieces if piece.rows)
 
 
-def _time_range(scan: Fragment) -> tuple[int, int]:
-    bounds = [bound for bound in scan.bounds if bound.column == TIME]
-    return (
-        max([MIN_TIME_US, *(one.low for one in bounds if isinstance(one.low, int))]),
-        min([MAX_TIME_US, *(one.high for one in bounds if isinstance(one.high, int))]),
-    )
-
-
 def _within(rows: pa.Table, scan: Fragment) -> pa.Table:
-    (first, last), times = _time_range(scan), integers(rows, TIME)
+    (first, last), times = scan.time_range, integers(rows, TIME)
     read = [name for name in rows.column_names if name == TIME or fold(name) in scan.reads]
     return rows.select(read).filter((times >= first) & (times <= last))
 

@@ -23,7 +23,7 @@ def explain(plan: Plan, view: View, sites: Sequence[Site]) -> str:
         here = computed_here(view, sites, fragment) if fragment.step else set()
         wanted = (site for site in sites if site.name not in fragment.skip)
         places = [_place(site, fragment, view, here=site.name in here) for site in wanted]
-        if fold(fragment.stream) in view.streams and view.site not in fragment.skip:
+        if view.own(fold(fragment.stream)) and view.site not in fragment.skip:
             places.insert(0, view.site)
         if fragment.latest_by is not None:
             sql += "  -- reads the index of latest rows"

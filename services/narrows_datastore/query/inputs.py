@@ -10,10 +10,12 @@ from narrows.model.coverage import Ranges
 from narrows.model.names import TIME, fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import UNCHARGED, FileSource, Input, RowSource
+from narrows_datastore.query.aged_rows import aged_rows
 from narrows_datastore.replication.pieces import Piece, uncovered
 from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.rollups import Rollups
 from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import Integers, integers
@@ -28,27 +30,48 @@ def own_input(fragment: Fragment, view: View, store: Store) -> Input:
         return Input(fragment, parts=tuple(own_input(s, view, store) for s in fragment.scans))
     if view.site in fragment.skip or not (stream := view.streams.get(fold(fragment.stream))):
         return Input(fragment)
-    if fragment.latest_by is not None:
-        latest = store.latest.rows(stream, frozenset(map(fold, fragment.latest_by)))
-        if latest is not None:
-            return Input(fragment, tuple(_row_sources(fragment, view.site, latest, UNCHARGED)))
-    pieces = uncovered(stream.partitions, store.files, Ranges())
-    sources = own_sources(fragment, view.site, stream, store.files, pieces)
-    return Input(fragment, tuple(replace(source, piece=UNCHARGED) for source in sources))
+    offered, (sources, notes) = stream.offered, aged_rows(fragment, view, store.files)
+    by = None if fragment.latest_by is None else frozenset(map(fold, fragment.latest_by))
+    if by is not None and (latest := store.latest.rows(stream, by)) is not None:
+        pieces = uncovered([one for one in offered if one.summary], store.files, Ranges())
+        found = _checked(piece_sources(fragment, view.site, pieces, {}), store.files)
+        found += _row_sources(fragment, view.site, latest, UNCHARGED)
+    else:
+        pieces = uncovered(offered, store.files, Ranges())
+        found = own_sources(fragment, view.site, stream, store.files, pieces, store.rollups)
+    uncharged = (replace(source, piece=UNCHARGED) for source in found)
+    return Input(fragment, (*uncharged, *sources), notes=tuple(notes))
 
 
 def own_sources(
-    fragment: Fragment, site: str, stream: Stream, files: Files, pieces: Sequence[Piece]
+    fragment: Fragment,
+    site: str,
+    stream: Stream,
+    files: Files,
+    pieces: Sequence[Piece],
+    rollups: Rollups | None = None,
 ) -> Sources:
     """Each is numbered by its place in `pieces`, and the head comes last. This may block."""
     if site in fragment.skip:
         return []
     resolved = stream.resolved(files)
-    sources = piece_sources(fragment, site, pieces, resolved.superseded)
+    sources = _checked(piece_sources(fragment, site, pieces, resolved.superseded), files)
+    if rollups and fragment.grouped:
+        sources = [_with_rollup(source, rollups) for source in sources]
+    return sources + _row_sources(fragment, site, resolved.table, len(pieces))
+
+
+def _checked(sources: Sources, files: Files) -> Sources:
     for source in sources:
         if isinstance(source, FileSource):
             files.verify(source.partition)
-    return sources + _row_sources(fragment, site, resolved.table, len(pieces))
+    return sources
+
+
+def _with_rollup(source: FileSource | RowSource, rollups: Rollups) -> FileSource | RowSource:
+    if isinstance(source, FileSource) and source.ranges is None and source.superseded is None:
+        return replace(source, rollup=rollups.sound(source.partition))
+    return source
 
 
 def _row_sources(fragment: Fragment, site: str, rows: pa.Table, piece: int) -> Sources:

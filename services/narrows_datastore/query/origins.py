@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from narrows.model.batch import MAX_TIME_US
-from narrows.model.coverage import Coverage, Position, Ranges
+from narrows.model.coverage import Coverage, Position, Ranges, Verdict
 from narrows.model.names import SEQ, TIME, fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.messages import Gaps, Read, StreamAsk
@@ -23,6 +23,7 @@ from narrows_datastore.replication.pieces import (
 )
 from narrows_datastore.replication.replica import Replica
 from narrows_datastore.storage.partition import Spans, time_spans
+from narrows_datastore.storage.rollups import Rollups
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import integers
 
@@ -39,12 +40,31 @@ class OwnAccount(Account):
         stream: Stream,
         about: StreamAsk,
         claims: Sequence[Coverage],
+        rollups: Rollups,
+        *,
+        private: bool,
     ) -> None:
-        schema, judged = stream.schema, [(one, stream.judge(counter.files, one)) for one in claims]
-        self._stream = stream
+        """If `private`, no copy counts but the archive of rows that have aged."""
+        schema, judged = stream.schema, []
+        for tier, claim in enumerate(claims):
+            verdict = stream.judge(counter.files, claim, direct=not tier)
+            if private:
+                stale = Ranges.union([verdict.stale, claim.ranges - stream.aged.handed])
+                verdict = verdict.model_copy(update={"stale": stale})
+            judged.append((claim, verdict))
+        self.version = judged[0][1].overwrite_version
+        self._stream, self._rollups = stream, rollups
         self._fields = frozenset(fold(one.name) for one in schema.columns if one.role == "field")
         super().__init__(
-            counter, site, fold(schema.name), stream.partitions, schema.tags, about, judged
+            counter,
+            site,
+            fold(schema.name),
+            stream.offered,
+            schema.tags,
+            about,
+            judged,
+            # A copy of what is left of them would pass for the archive of all their rows.
+            never_offered=stream.aged.handed,
         )
 
     def lacked(self, number: int, fragment: Fragment) -> Fields:
@@ -72,7 +92,7 @@ class OwnAccount(Account):
         return {f: size for (n, f), size in self._charges.items() if n == len(self.pieces)}
 
     def _sources(self, fragment: Fragment, pieces: Sequence[Piece]) -> Sources:
-        return own_sources(fragment, self.site, self._stream, self._files, pieces)
+        return own_sources(fragment, self.site, self._stream, self._files, pieces, self._rollups)
 
     def _rows(self, piece: Piece) -> pa.Table:
         return self._stream.live_rows(self._files, piece.partition, piece.ranges)
@@ -90,6 +110,12 @@ class OwnAccount(Account):
         return complete_until(self._stream, self._files, lacking)
 
     def _other_gaps(self) -> Gaps:
+        """Only this site can say what an answer lacks of the time that has aged."""
+        stream = self._stream
+        handed = (span for one in stream.summaries if not one.ranges for span in one.contents.spans)
+        return self._unsealed().plus([*stream.aged.expired, *handed])
+
+    def _unsealed(self) -> Gaps:
         stream = self._stream
         if (first := first_unsealed(stream, self._files)) is None:
             return Gaps()
@@ -117,7 +143,8 @@ class ReplicaAccount(Account):
         claims: Sequence[Coverage],
     ) -> None:
         self._vouched = vouched
-        verdicts = vouched.above or [vouched.verdict.model_copy(update={"stale": Ranges()})]
+        position, version = vouched.verdict.position, vouched.verdict.overwrite_version
+        verdicts = vouched.above or [Verdict(position=position, overwrite_version=version)]
         judged = list(zip(claims, verdicts, strict=True))
         super().__init__(counter, site, f"{key}\n{site}", vouched.replicas, (), about, judged)
 

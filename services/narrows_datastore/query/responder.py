@@ -5,18 +5,19 @@ import heapq
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from narrows.formats.parts import join_parts
 from narrows.model.coverage import Coverage, History, Verdict
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.exports import SLICE_WITHIN_S
 from narrows.model.names import fold
+from narrows.model.sources import Source, combined
 from narrows.runtime.deadline import time_limit
 from narrows_datastore import messages
 from narrows_datastore.fragment import PLAN_VERSION, Fragment
 from narrows_datastore.holdings import Holdings
-from narrows_datastore.jobs import CheckFragments, Input, Partial
+from narrows_datastore.jobs import CheckFragments, Input, Partial, Restrict, Sharing
 from narrows_datastore.messages import (
     Answer,
     Ask,
@@ -26,14 +27,15 @@ from narrows_datastore.messages import (
     StreamAsk,
     Survey,
     SurveyAsk,
-    Want,
 )
 from narrows_datastore.query.account import Account, Counter
+from narrows_datastore.query.aged_rows import aged_rows
 from narrows_datastore.query.assembly import FromBelow
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_input
 from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
+from narrows_datastore.query.privacy import sharing_of, withdrawn, without_values
 from narrows_datastore.query.remembered import Sent
 from narrows_datastore.query.results import Results, Task
 from narrows_datastore.query.survey import survey
@@ -46,12 +48,11 @@ from narrows_datastore.replication.ledger import Ledger
 from narrows_datastore.replication.outbox import Outbox
 from narrows_datastore.replication.replica import Origin
 from narrows_datastore.replication.restorer import Restorer, SnapshotBehind
+from narrows_datastore.storage.rollups import Rollups
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
 
 _OFFERS_AT_ONCE = 16
-
-Claims = Mapping[Origin, Sequence[Coverage]]
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,10 @@ class Responder:
         appraiser: Appraiser,
         books: Books,
         seal_soon: Callable[[str], None],
+        heed: Callable[[Sequence[Source]], None],
     ) -> None:
+        """`heed` learns what each answer has had to leave out."""
+        self._heed = heed
         self._holdings = holdings
         self._settings = holdings.store.settings
         self._workers = workers
@@ -137,10 +141,15 @@ class Responder:
             )
             while True:
                 with self._holdings.view() as view:
+                    sharing = sharing_of(view, self._holdings.rules.privacy, ask.streams)
                     try:
-                        answer, payloads = await self._answer(ask, view, terms)
+                        with without_values(sharing):
+                            answer, payloads = await self._answer(ask, view, terms, sharing)
                     except (ViewOutdated, SnapshotBehind):
                         continue
+                if answer.needs and not ask.coarse and any(f.max_error for f in ask.fragments):
+                    ask = ask.model_copy(update={"coarse": True})
+                    continue
                 return join_parts([messages.encode(answer), *payloads])
 
     async def survey(self, ask: SurveyAsk) -> Survey:
@@ -148,6 +157,9 @@ class Responder:
             terms = Terms(ask.allow_partial, deadline, self._settings.max_query_link_bytes)
             sites = await self._holdings.directory.sites()
             with self._holdings.view() as view:
+                keys = (fold(one.scan.stream) for one in ask.scans)
+                for rule in sharing_of(view, self._holdings.rules.privacy, keys).values():
+                    raise rule.refusal("An export would need the times of its rows")
                 return await survey(self._children, view, sites, ask.scans, terms, for_parent=True)
 
     def _coverage(self, claim: Claim) -> Coverage:
@@ -160,7 +172,9 @@ class Responder:
             self._coverages.popitem(last=False)
         return coverage
 
-    async def _answer(self, ask: Ask, view: View, terms: Terms) -> tuple[Answer, list[bytes]]:
+    async def _answer(
+        self, ask: Ask, view: View, terms: Terms, sharing: Mapping[str, Sharing]
+    ) -> tuple[Answer, list[bytes]]:
         schemas = {key: view.schemas(key) for key in ask.streams}
         if newer := {k: s for k, s in schemas.items() if s.digest != ask.streams[k].schemas}:
             return Answer(schemas=newer), []
@@ -168,13 +182,22 @@ class Responder:
         sites, fragments = await self._holdings.directory.sites(), []
         if ask.fragments and (sites or any(one.digest for one in schemas.values())):
             fragments = await self._workers.run(CheckFragments(tuple(ask.fragments)))
+        notes: list[Source] = []
+        if fragments and (sharing or ask.coarse):
+            fragments, notes = await self._workers.run(
+                Restrict(tuple(fragments), sharing, ask.coarse)
+            )
+        # What a parent says that it holds would pick single commits out of a bucket.
+        hidden = {o: c for o, c in terms.above.items() if o[1] in sharing and o[0] != view.site}
+        above = {origin: c for origin, c in terms.above.items() if origin not in hidden}
+        terms = replace(terms, above=above, private=frozenset(sharing))
         below = await fan_out(self._children, view, sites, fragments, terms)
         if not ask.fragments:
             below.vouched.update(await self._vouch_for_replicas(ask, view, terms))
 
         tasks = {
             number: Task(
-                await self._unaccounted(fragment, view, below, number),
+                await self._unaccounted(fragment, view, terms, below, number),
                 self._books.memory.recall(fragment, ask.remembered.get(number, "")),
             )
             for number, fragment in enumerate(fragments)
@@ -187,10 +210,14 @@ class Responder:
             if draft.size > ask.max_bytes:
                 return Answer(needs=min(needs, draft.size)), []
 
-        answer = Answer(missing=below.missing)
+        notes += [note for task in tasks.values() for note in task.below.all_notes]
+        notes += [note for partial in draft.partials.values() for note in partial.notes]
+        self._heed(notes)
+        answer = Answer(missing=below.missing, sources=combined(notes + below.notes))
         answer.stand_ins = {number: some for number, some in enumerate(below.stand_ins) if some}
         for key, accounts in draft.accounts.items():
             told = await asyncio.to_thread(self._close, accounts, view, key, ask, terms, below)
+            told.origins |= {site: withdrawn(c) for (site, of), c in hidden.items() if of == key}
             if told != StreamAnswer():
                 answer.streams[key] = told
             if any(isinstance(one, OwnAccount) and one.has_earned_a_seal() for one in accounts):
@@ -221,11 +248,16 @@ class Responder:
         return payloads + [first.content for _, first in firsts]
 
     async def _unaccounted(
-        self, fragment: Fragment, view: View, below: FromBelow, number: int
+        self, fragment: Fragment, view: View, terms: Terms, below: FromBelow, number: int
     ) -> Input:
         given = Input(fragment, tuple(below.sources[number]), tuple(below.payloads[number]))
         if not fragment.is_whole:
-            return given
+            stream = view.streams.get(key := fold(fragment.stream))
+            if not stream or stream.aged.raw_from is None:
+                return given
+            claims, files = terms.above.get((view.site, key), ()), self._holdings.store.files
+            sources, notes = await asyncio.to_thread(aged_rows, fragment, view, files, claims)
+            return joined(Input(fragment, tuple(sources), notes=tuple(notes)), given)
         own = await asyncio.to_thread(own_input, fragment, view, self._holdings.store)
         return joined(own, given)
 
@@ -250,7 +282,8 @@ class Responder:
             spendable=math.inf if ask.max_bytes is None else ask.max_bytes,
         )
         for key, about in ask.streams.items():
-            accounts = await asyncio.to_thread(_open, counter, view, key, about, terms.above, below)
+            opening = counter, view, key, about, terms, below, store.rollups
+            accounts = await asyncio.to_thread(_open, *opening)
             draft.accounts[key] = accounts
             if ask.fragments:
                 ours = {n: t for n, t in tasks.items() if fold(t.below.fragment.stream) == key}
@@ -300,20 +333,28 @@ class Responder:
         doubted = any(not history.has_passed(p) for claim in claims or () for p in claim.positions)
         if about.archive:
             told.archive = self._books.restorer.check(key, stream, about.archive)
+            if key in terms.private and stream:
+                told.archive.contested = about.archive.spans
             doubted |= told.archive.run != about.archive.run
         if not stream and doubted:
             # Where nothing is claimed, there is nothing to doubt either.
             nothing = Verdict(position=history.position)
             verdicts = [Verdict() if claim.ranges else nothing for claim in claims or [Coverage()]]
             told.origins[view.site] = OriginAnswer(verdicts=verdicts, history=history)
+        is_private = key in terms.private
         for account in accounts:
-            told.reads += account.record_shipping()
+            if not is_private:
+                told.reads += account.record_shipping()
             if isinstance(account, OwnAccount):
                 # A request for verdicts alone may overtake a copy, and tell of an older coverage.
                 if told_all:
-                    followed = Want() in about.pins
-                    self._books.exposure.note(key, account.copied.whole, followed=followed)
+                    pins = () if is_private else about.pins
+                    self._books.exposure.note(key, account.copied.whole, account.version, pins)
                 answer = account.answer(history if doubted else None)
+                if answer and is_private:
+                    answer = OriginAnswer(verdicts=answer.verdicts, history=answer.history)
+            elif is_private:
+                continue
             else:
                 answer = account.answer(below.vouched[account.site, key].history)
             if answer:
@@ -323,10 +364,19 @@ class Responder:
 
 
 def _open(
-    counter: Counter, view: View, key: str, about: StreamAsk, claims: Claims, below: FromBelow
+    counter: Counter,
+    view: View,
+    key: str,
+    about: StreamAsk,
+    terms: Terms,
+    below: FromBelow,
+    rollups: Rollups,
 ) -> list[Account]:
+    if private := key in terms.private:
+        counter = replace(counter, room=0)
+
     def held(site: str) -> Sequence[Coverage]:
-        return claims.get((site, key)) or [Coverage()]
+        return terms.above.get((site, key)) or [Coverage()]
 
     accounts: list[Account] = [
         ReplicaAccount(counter, site, key, vouched, about, held(site))
@@ -335,7 +385,16 @@ def _open(
     ]
     if key in view.streams:
         accounts.insert(
-            0, OwnAccount(counter, view.site, view.streams[key], about, held(view.site))
+            0,
+            OwnAccount(
+                counter,
+                view.site,
+                view.streams[key],
+                about,
+                held(view.site),
+                rollups,
+                private=private,
+            ),
         )
     return accounts
 

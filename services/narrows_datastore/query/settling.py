@@ -30,6 +30,8 @@ class Settling:
         replicas, child, outdated = self._holdings.replicas, heard.question.child, False
         for origin, about in heard.origins:
             outdated |= about.verdicts[0].position is None
+            if (verdict := about.verdicts[0]).deletions:
+                outdated |= await asyncio.to_thread(replicas.delete_rows, origin, verdict)
             if about.history:
                 files = {replica.file for replica in view.held.get(origin, Held()).replicas}
                 outdated |= await asyncio.to_thread(

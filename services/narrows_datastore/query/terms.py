@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from narrows.model.coverage import Coverage, History, Verdict
 from narrows.model.errors import TooCostly, Unavailable
 from narrows.model.limits import past_link_limit
+from narrows.model.sources import Source
 from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import Gaps, StandIn
 from narrows_datastore.replication.replica import Origin, Replica
@@ -53,6 +54,8 @@ class Terms:
     """It is an export's: it gives way on the links, copies nothing, and earns no later copy."""
     max_result_bytes: int | None = None
     """A limit for the sites below, where it is less than their own."""
+    private: frozenset[str] = frozenset()
+    """The streams that a privacy rule of this site's keeps from the asker."""
 
     def remaining_s(self) -> float:
         return max(0.001, self.deadline - asyncio.get_running_loop().time())
@@ -103,3 +106,4 @@ class Contribution:
     """If the child was not asked, when its replicas were last complete."""
     firsts: Sequence[tuple[int, FirstReply]] = ()
     """Each with the number of its fragment."""
+    notes: Sequence[Source] = ()

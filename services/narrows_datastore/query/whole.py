@@ -64,7 +64,10 @@ def for_unheard(
 
 def joined(first: Input, second: Input) -> Input:
     return replace(
-        first, sources=first.sources + second.sources, payloads=first.payloads + second.payloads
+        first,
+        sources=first.sources + second.sources,
+        payloads=first.payloads + second.payloads,
+        notes=first.notes + second.notes,
     )
 
 

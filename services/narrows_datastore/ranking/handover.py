@@ -71,15 +71,15 @@ class Handover:
             opening=fragment.ranking,
             lists=[_held_list(first, reply) for reply in first.replies],
             limits=replace(limits, timeout_s=terms.remaining_s()),
-            progress=progress,
+            progress=progress.model_copy(update={"sources": [*progress.sources, *known.notes]}),
         )
         parts = [messages.encode(opened), known.body, *(one.content for one in first.replies)]
         return await asyncio.to_thread(b"".join, join_parts(parts))
 
     async def finish(
         self, first: FirstRound, terms: Terms, limits: Limits
-    ) -> tuple[Input, dict[str, int | None]]:
-        """The leading groups alone, and the sites that were lost on the way."""
+    ) -> tuple[Input, Progress]:
+        """The leading groups alone, and what they lack."""
         tally = terms.tally
         try:
             body = await self.message(first, Progress(drawn_bytes=tally.drawn_bytes), terms, limits)
@@ -102,7 +102,7 @@ class Handover:
         tally.link_bytes += progress.link_bytes
         tally.drawn_bytes = progress.drawn_bytes
         tally.topk_rounds = max(tally.topk_rounds, progress.rounds)
-        return Input(first.known.fragment, payloads=(rows,)), progress.missing
+        return Input(first.known.fragment, payloads=(rows,)), progress
 
 
 def _held_list(first: FirstRound, reply: FirstReply) -> HeldList:

@@ -11,13 +11,14 @@ from narrows.formats.parts import join_parts
 from narrows.formats.wire import count_rows
 from narrows.model.errors import BadInput
 from narrows.model.limits import Limits
-from narrows.model.names import TIME, fold, sql_name
+from narrows.model.names import fold, sql_name
 from narrows.model.topk import ListsAsk, Opened, Progress, Selection
 from narrows.runtime.deadline import time_limit
 from narrows.runtime.keyring import Grant
 from narrows_datastore import messages
 from narrows_datastore.jobs import CheckCondition, Input, MakePlan, Unbound
 from narrows_datastore.query.coordinator import Coordinator, Planned, unranked
+from narrows_datastore.query.selection import where_sql
 from narrows_datastore.query.terms import Terms
 from narrows_datastore.ranking.handover import FirstRound, Handover
 
@@ -55,6 +56,7 @@ class Selections:
             link_bytes=terms.tally.link_bytes,
             drawn_bytes=terms.tally.drawn_bytes,
             missing=got.missing,
+            sources=got.notes,
         )
         if any(got.firsts):
             first = FirstRound(
@@ -63,6 +65,7 @@ class Selections:
             return await self._handover.message(first, progress, terms, limits)
         leading = await self._coordinator.final(planned, got.inputs, "arrow", limits)
         stream = fold(ask.selection.stream)
+        progress.sources += leading.notes
         opened = Opened(stream=stream, opening=ask.opening, limits=limits, progress=progress)
         return b"".join(join_parts([messages.encode(opened), leading.body]))
 
@@ -102,10 +105,7 @@ def _sql(selection: Selection, condition: str | None, k: int) -> str:
     stream = sql_name(selection.stream)
     keys = [f"{stream}.{sql_name(key)}" for key in selection.keys]
     score = f"sum({stream}.{sql_name(selection.summed)})" if selection.summed else "count(*)"
-    conditions = [f"({condition})"] if condition else []
-    for sign, end in ((">=", selection.since), ("<", selection.until)):
-        conditions += [f"{TIME} {sign} TIMESTAMPTZ '{end.isoformat()}'"] if end else []
-    where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+    where = where_sql(condition, selection.since, selection.until)
     places = ", ".join(str(place) for place in range(1, len(keys) + 1))
     return (
         f"SELECT {', '.join(keys)}, {score} FROM {stream}{where} GROUP BY {places} "

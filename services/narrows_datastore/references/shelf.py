@@ -87,7 +87,7 @@ class Shelf:
     def clash(self, stream: str) -> Conflict | None:
         """The refusal of a write that would make a stream with the name of a table."""
         key = fold(stream)
-        if key in self.tables and key not in self._store.streams:
+        if key in self.tables and self._store.schema(key) is None:
             return Conflict(
                 f"{stream!r} is a reference table, and a stream cannot have its name. Write to "
                 "another stream, or replace the table with PUT /v1/tables/{name}."
@@ -166,7 +166,7 @@ class Shelf:
     def _is_stream(self, key: str) -> bool:
         held = (stream for (_, stream), one in self._replicas.held.items() if one.schema)
         below = self._directory.below.values()
-        return any(key in streams for streams in (self._store.streams, *below, held))
+        return bool(self._store.schema(key)) or any(key in streams for streams in (*below, held))
 
     def _publish(self, tables: Mapping[str, Kept]) -> None:
         self.references = {key: Reference(one.entry.name, one.rows) for key, one in tables.items()}

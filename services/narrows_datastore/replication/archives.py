@@ -48,7 +48,7 @@ class Archives:
         if not held.archive:
             return None
         checked = self._checked.get(origin, _Checked())
-        series = (one for one in held.archive if one.identity == "series")
+        series = (one for one in held.archive if _can_merge(one))
         spans = Ranges.union(one.contents.spans for one in series).coarsened(_MAX_SPANS)
         return ArchiveAsk(run=checked.run, checked=checked.upto, spans=spans)
 
@@ -70,7 +70,7 @@ class Archives:
         contested = {
             one.file
             for one in counted
-            if one.identity == "series" and Ranges(one.contents.spans) & answer.contested
+            if _can_merge(one) and Ranges(one.contents.spans) & answer.contested
         }
         if not contested:
             self._checked[origin] = _Checked(answer.run, answer.seq)
@@ -176,3 +176,7 @@ class Archives:
 
     def _queued(self, origin: Origin, files: Collection[str]) -> bool:
         return any(one.file in files for one in self._held(origin).returning)
+
+
+def _can_merge(replica: Replica) -> bool:
+    return replica.identity == "series" and not replica.summary

@@ -26,8 +26,12 @@ def candidate(
     contents = replica.contents
     if not contents.rows:
         return None  # It would only be offered again.
+    if replica.outlives:
+        return None
     if not (meeting := [pin for pin in pins if pin.meets(contents.spans)]):
         return Candidate(worth / contents.size, contents.size, origin, replica, None)
+    if replica.summary:
+        return None
     loose = {
         fold(name): size
         for (name, _), size in zip(contents.columns, contents.sizes, strict=False)

@@ -2,20 +2,28 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
 from narrows.model.coverage import Ranges
+from narrows.model.names import fold
+from narrows_datastore.messages import Want
+from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.store import Store
+from narrows_datastore.storage.stream import Stream
 
 
 class _Copied(BaseModel, frozen=True):
     ranges: Ranges = Ranges()
     followed: bool = False
     """The parent copies every partition."""
+    version: int = 0
+    """The last overwrite or removal that they reflect."""
+    pins: tuple[Want, ...] = ()
+    """Those of all columns."""
 
 
 class Exposure(Collector):
@@ -28,11 +36,26 @@ class Exposure(Collector):
         saved = store.catalog.rows("SELECT stream, copied FROM exposure")
         self._copied = {key: _Copied.model_validate_json(copied) for key, copied in saved}
 
-    def note(self, key: str, ranges: Ranges, *, followed: bool) -> None:
+    def note(self, key: str, ranges: Ranges, version: int, pins: Sequence[Want]) -> None:
+        whole = tuple(pin for pin in pins if pin.fields is None)
+        copied = _Copied(ranges=ranges, followed=Want() in pins, version=version, pins=whole)
         with self._lock:
-            if (copied := _Copied(ranges=ranges, followed=followed)) != self._copied.get(key):
+            if copied != self._copied.get(key):
                 self._copied[key] = copied
                 self._unsaved.add(key)
+
+    def held(self, stream: str) -> Ranges:
+        return self._copied.get(fold(stream), _Copied()).ranges
+
+    def version(self, key: str) -> int:
+        return self._copied.get(key, _Copied()).version
+
+    def archived(self, key: str, stream: Stream, files: Iterable[Partition]) -> Ranges:
+        """The commits of these files that the parent keeps, with all their rows as they now are."""
+        copied = self._copied.get(key, _Copied())
+        lost = Ranges.union(commits for seq, commits in stream.overwrites if seq > copied.version)
+        pinned = (f.ranges for f in files if any(p.meets(f.contents.spans) for p in copied.pins))
+        return Ranges.union([(Ranges.union(pinned) & copied.ranges) - lost, stream.aged.handed])
 
     def save(self) -> None:
         with self._lock:
@@ -47,7 +70,7 @@ class Exposure(Collector):
         for key, stream in self._store.streams.items():
             copied = self._copied.get(key, _Copied())
             rows, size = rows + stream.head.rows, size + stream.head.size
-            for partition in stream.partitions:
+            for partition in stream.offered:
                 if lacking := partition.ranges - copied.ranges:
                     share = lacking.count_all() / partition.ranges.count_all()
                     rows += share * partition.contents.rows

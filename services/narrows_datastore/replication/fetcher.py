@@ -202,7 +202,9 @@ def _record(wanted: Wanted, columns: Sequence[str]) -> Copy:
         origin=wanted.origin,
         name=offer.name,
         ranges=offer.ranges,
-        fields=tuple(fold(name) for name in columns if name not in keys | RESERVED),
+        fields=tuple(
+            fold(name) for name in columns if name not in keys | RESERVED and not offer.summary
+        ),
         widened=bool(offer.widens),
         at=now,
         strategy=stance.strategy,

@@ -12,6 +12,7 @@ from narrows.model.errors import NarrowsError, Unavailable
 from narrows.runtime.http import MAX_WAIT_S
 from narrows.runtime.remote import Remote
 from narrows_datastore.holdings import Holdings
+from narrows_datastore.messages import Schemas
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.terms import ViewOutdated
 from narrows_datastore.replication.quota import Quota
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_S = 0.25
 _LAST_RETRY_S = 60
+_VOUCH_WITHIN_S = 600
 # A burst of new columns or seals is taken in together.
 _SETTLE_S = 0.1
 
@@ -94,6 +96,7 @@ class Follower:
                 if branch.may_copy and self._children.stance(child, key).pins
             }
             try:
+                await self._follow_deletions(branch)
                 news = await directory.refresh(child, watched, wait_s=MAX_WAIT_S - 60)
                 if not news:
                     for failing in self._set_aside.entries():
@@ -107,6 +110,16 @@ class Follower:
                 failed = True
             await asyncio.sleep(retry_s if failed else _SETTLE_S)
             retry_s = min(2 * retry_s, _LAST_RETRY_S) if failed else _FIRST_RETRY_S
+
+    async def _follow_deletions(self, branch: _Branch) -> None:
+        """Ask for a verdict on each replica whose origin has deleted rows, or the stream."""
+        for (site, key), held in self._holdings.replicas.held.items():
+            if branch.may_copy and site in branch.sites and held.coverage:
+                known = self._holdings.directory.below.get(branch.child, {}).get(key, Schemas())
+                is_behind = known.deleted_at.get(site, 0) > held.coverage.overwrite_version
+                if is_behind or site not in known.sites:
+                    await self._children.reconsider(branch.child, (site, key), _VOUCH_WITHIN_S)
+                    self._holdings.changed.notify()
 
     async def _copy(self, branch: _Branch, key: str) -> bool:
         """Whether all on offer has been copied. One stream's failure holds up no other."""

@@ -33,6 +33,7 @@ class Outbox:
     def __init__(self, folder: Path, min_free_bytes: int) -> None:
         self._folder = folder / "outbox"
         self._min_free_bytes = min_free_bytes
+        self._withdrawn_at = 0.0
 
     def stage(self, subject: str, rows: pa.Table, max_bytes: float) -> Staged | None:
         """None where the rows take more than `max_bytes`, or than there is room for here.
@@ -64,6 +65,8 @@ class Outbox:
         """Raises NotFound at once. The file is deleted when all of it has been read."""
         path = self._folder / token
         try:
+            if path.stat().st_mtime < self._withdrawn_at:
+                raise FileNotFoundError
             content = path.read_bytes()
         except FileNotFoundError:
             raise NotFound("That partition is no longer on offer. Ask again.") from None
@@ -75,10 +78,14 @@ class Outbox:
 
         return chunks()
 
+    def withdraw(self) -> None:
+        """End every offer that has been made."""
+        self._withdrawn_at = time.time()
+
     def delete_expired(self) -> None:
         for path in self._folder.glob("*"):
             with contextlib.suppress(FileNotFoundError):
-                if path.stat().st_mtime < time.time() - _KEEP_S:
+                if path.stat().st_mtime < max(time.time() - _KEEP_S, self._withdrawn_at):
                     path.unlink()
 
     def _sizes(self) -> dict[str, int]:

@@ -122,18 +122,22 @@ def owed(
     tags: Sequence[str],
     held: Coverage,
     settled: Ranges,
+    apart: Ranges,
 ) -> list[Piece]:
-    """What a parent that has `held` lacks, apart from the commits in `settled`."""
+    """What a parent that has `held` lacks, but for `settled`. The commits `apart` stay so."""
     pieces = []
     for partition in partitions:
         if not (ranges := partition.ranges - settled):
             continue
         own = partition.tags if isinstance(partition, Replica) else tuple(tags)
-        parts: list[tuple[Ranges, Fields | None]] = [(ranges - held.ranges, None)]
+        if partition.summary:  # It is copied whole, as if every column were a tag.
+            own = tuple(name for name, _ in partition.contents.columns)
+        lacked = ranges - held.ranges
+        parts: list[tuple[Ranges, Fields | None]] = [(lacked - apart, None), (lacked & apart, None)]
         parts += [(ranges & lack.ranges, frozenset(lack.fields)) for lack in held.lacks]
         pieces += [
-            replace(_piece(files, partition, part), tags=own, lacked=lacked)
-            for part, lacked in parts
+            replace(_piece(files, partition, part), tags=own, lacked=fields)
+            for part, fields in parts
             if part
         ]
     return pieces
@@ -157,7 +161,7 @@ def complete_until(stream: Stream, files: Files, lacking: Sequence[Piece]) -> in
     times = earliest(lacking)
     if (unsealed := first_unsealed(stream, files)) is not None:
         times.append(unsealed)
-    after_all = max((p.contents.spans[-1][1] + 1 for p in stream.partitions), default=0)
+    after_all = max((p.contents.spans[-1][1] + 1 for p in stream.files), default=0)
     return min(min(times, default=after_all), time.time_ns() // 1000)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from narrows.algorithms.replication.rules import Rule, policy_for, rule_for
+from narrows.model.batch import microseconds
 from narrows.model.names import fold
 from narrows.model.replication import (
     LESSONS,
@@ -22,8 +22,6 @@ from narrows.model.replication import (
 from narrows.runtime.resources import Consumer, ResourceCache
 from narrows_datastore.messages import Want
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
-
 
 @dataclass(frozen=True)
 class Stance:
@@ -35,6 +33,7 @@ class Stance:
     """Under `replicate-all`, one of everything."""
     notes: tuple[str, ...]
     """What has moved the threshold, or kept the strategy from working."""
+    congested: bool = False
 
 
 class Policies:
@@ -59,12 +58,12 @@ class Policies:
         notes = steer.reasons if rule.threshold else ()
         notes += (lesson.fault,) if lesson and lesson.fault else ()
         if policy.strategy == "replicate-all":
-            return Stance(policy.strategy, rule, (Want(),), notes)
+            return Stance(policy.strategy, rule, (Want(),), notes, steer.congested)
         pins = (_want(pin) for pin in self._pins.specs.values() if pin.covers(child, key))
-        return Stance(policy.strategy, rule, tuple(pins), notes)
+        return Stance(policy.strategy, rule, tuple(pins), notes, steer.congested)
 
 
 def _want(pin: Pin) -> Want:
-    since, until = (t and (t - _EPOCH) // timedelta(microseconds=1) for t in (pin.since, pin.until))
+    since, until = (t and microseconds(t) for t in (pin.since, pin.until))
     fields = None if pin.columns is None else tuple(sorted(map(fold, pin.columns)))
     return Want(fields=fields, since=since, until=until)

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, cast
 
 from narrows.model.coverage import Coverage, History, Lack, Position, Ranges, Verdict
 from narrows.model.names import NANOS, RESERVED, fold
 from narrows.model.schema import Column, ColumnType, Identity, StreamSchema
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.summary import is_derived
 
 Origin = tuple[str, str]
 """The site where rows were written, and a stream's folded name."""
@@ -34,6 +35,8 @@ class Replica(Partition, frozen=True):
     lacks: tuple[str, ...] = ()
     """The folded names of fields that its commits may have, and that were not copied. Sorted."""
     trimmed: bool = False
+    outlives: bool = False
+    """It has rows that have aged at the origin, and is now their only copy in this form."""
     state: Literal["live"] | Lost = "live"
     """Otherwise the origin has lost these commits. The archive of them that counts is its own
     parent's, so a copy further up is orphaned: kept, but not read."""
@@ -60,6 +63,10 @@ class Held:
     @cached_property
     def archive(self) -> list[Replica]:
         return [replica for replica in self.replicas if replica.state == "archived"]
+
+    @cached_property
+    def outlives(self) -> bool:
+        return any(replica.outlives for replica in self.live)
 
     @cached_property
     def returning(self) -> list[Replica]:
@@ -126,6 +133,8 @@ def judged(replica: Replica, verdict: Verdict) -> Replica | None:
     assert verdict.position is not None
     if not (ranges := replica.ranges - verdict.stale):
         return None
+    if ranges & verdict.handed and not replica.outlives:
+        replica = replica.model_copy(update={"outlives": True})
     before = (replica.ranges, replica.position.epoch, replica.overwrite_version)
     if before == (ranges, verdict.position.epoch, verdict.overwrite_version):
         return replica
@@ -143,6 +152,9 @@ def reconciled(
     if lost := replica.ranges - history.commits_of(replica.runs):
         if replica.state == "live" or lost != replica.ranges:
             state = if_lost if replica.state == "live" else replica.state
+            # The origin has some of a lost summary's rows again.
+            if replica.summary and replica.summary.of & history.commits_of(replica.runs):
+                state = "orphaned"
             update = {"state": state, "lost_after": lost_after}
             replica = cut(replica, lost).model_copy(update=update)
         return not_regained(replica, history.regained)
@@ -177,11 +189,12 @@ def cut(replica: Replica, ranges: Ranges) -> Replica:
 def schema_of(replicas: Sequence[Replica]) -> StreamSchema:
     """From the files themselves, since the origin's schema may by now be of another history."""
     columns = dict.fromkeys(column for replica in replicas for column in replica.contents.columns)
+    own = [(name, kind) for name, kind in columns if name not in RESERVED and not is_derived(name)]
     return make_schema(
         replicas[0].stream,
         replicas[0].identity,
         dict.fromkeys(tag for replica in replicas for tag in replica.tags),
-        [(name, kind) for name, kind in columns if name not in RESERVED and kind != "SMALLINT"],
+        cast(list[tuple[str, ColumnType]], own),
     ).model_copy(update={"nanos": any(name == NANOS for name, _ in columns)})
 
 

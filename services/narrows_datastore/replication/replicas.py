@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count, groupby
 
+import numpy as np
 import pyarrow as pa
 
 from narrows.model.batch import column_type
@@ -33,7 +34,8 @@ from narrows_datastore.storage.compaction import run_to_merge
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import encode
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import concat
+from narrows_datastore.storage.summary import is_derived
+from narrows_datastore.storage.tables import concat, deleted_by
 
 
 class Replicas:
@@ -88,7 +90,7 @@ class Replicas:
 
         def enqueue(held: Held) -> Held:
             turns = count(max((one.turn for one in held.replicas), default=0) + 1)
-            lost = (one for one in held.replicas if one.state != "live")
+            lost = (one for one in held.replicas if one.state != "live" and not one.summary)
             waiting = {one.file for one in lost if not one.turn}.intersection(files)
             return _revised(held, waiting, lambda one: one.model_copy(update={"turn": next(turns)}))
 
@@ -123,9 +125,9 @@ class Replicas:
     def compact(self, origin: Origin, partition_rows: int) -> bool:
         """Merge one run of small replicas, and say whether there was one."""
         with self._files.pinned():
-            live = self.held[origin].live
+            live = [replica for replica in self.held[origin].live if not replica.summary]
             for _, alike in groupby(
-                live, lambda r: (r.position.epoch, r.overwrite_version, r.lacks)
+                live, lambda r: (r.position.epoch, r.overwrite_version, r.lacks, r.outlives)
             ):
                 replicas = list(alike)
                 max_rows = Stream(schema_of(replicas)).partition_rows(partition_rows)
@@ -139,6 +141,27 @@ class Replicas:
         with self._files.pinned():
             if replica in self.held[origin].live:
                 self._merge(origin, [replica], without)
+
+    def delete_rows(self, origin: Origin, verdict: Verdict) -> bool:
+        """Make the verdict's deletions in what it leaves live, and say if there was any to make."""
+        found = False
+        with self._files.pinned():
+            for replica in self.held.get(origin, Held()).live:
+                spans, version = Ranges(replica.contents.spans), replica.overwrite_version
+                due = [
+                    d for d in verdict.deletions if d.seq > version and spans & Ranges([d.times])
+                ]
+                if not (due and replica.ranges - verdict.stale):
+                    continue
+                rows = self._files.read_commits(replica, replica.ranges)
+                gone = np.logical_or.reduce([deleted_by(one, rows) for one in due])
+                if gone.any():
+                    schema = schema_of([replica])
+                    contents, content = encode(schema, rows.filter(~gone), replica.summary)
+                    left = {"file": self._files.add(content), "contents": contents, "token": ""}
+                    self._swap(origin, [replica], replica.model_copy(update=left))
+                    found = True
+        return found
 
     def _merge(
         self, origin: Origin, small: Sequence[Replica], without: Collection[str] = ()
@@ -160,8 +183,11 @@ class Replicas:
             position=max(replica.position for replica in small),
             overwrite_version=small[0].overwrite_version,
             lacks=tuple(sorted({*small[0].lacks, *without})),
+            outlives=small[0].outlives,
         )
+        self._swap(origin, small, merged)
 
+    def _swap(self, origin: Origin, small: Sequence[Replica], merged: Replica) -> None:
         def swap(held: Held) -> Held:
             rest = [replica for replica in held.replicas if replica not in small]
             unchanged = len(rest) + len(small) == len(held.replicas)
@@ -212,11 +238,14 @@ def replica_of(
 ) -> tuple[Replica, memoryview]:
     """An offer's rows as a replica that has no file yet, and what its file is to hold."""
     assert verdict.position is not None
-    columns = [(f.name, column_type(f.type)) for f in rows.schema if f.name not in RESERVED]
+    own = (f for f in rows.schema if f.name not in RESERVED and not is_derived(f.name))
+    columns = [(f.name, column_type(f.type)) for f in own]
     schema = make_schema(stream.name, stream.identity, stream.tags, columns)
     last = offer.ranges[-1][1]
     untouched = verdict.overwrite_version <= last
-    contents, content = encode(schema, concat(schema, [rows]))
+    contents, content = encode(
+        schema, rows if offer.summary else concat(schema, [rows]), offer.summary
+    )
     replica = Replica(
         file="",
         ranges=offer.ranges,

@@ -85,6 +85,7 @@ class Restorer:
         write = Write(
             Batch(about.stream, rows, about.tags),
             default_identity=about.identity,
+            any_age=True,
             source=Source(
                 _SOURCE, receipt.rows if receipt else 0, _COMMITS.dump_json(regained).decode()
             ),

@@ -9,6 +9,7 @@ from fastapi import Request, Response
 
 from narrows.model.batch import rfc3339
 from narrows.model.limits import complete_until
+from narrows.model.sources import facts_of
 from narrows.runtime.http import worth_logging
 from narrows_datastore.jobs import Format, Rendered
 from narrows_datastore.query.coordinator import Result
@@ -37,6 +38,7 @@ def result_response(request: Request, result: Result, form: Format, elapsed_s: f
         facts["complete_until"] = complete_until(result.missing)
     if result.as_of is not None:
         facts["as_of"] = rfc3339(int(result.as_of * 1000) * 1000)
+    facts |= facts_of(result.notes)
     facts["stats"] = {
         "link_bytes": result.tally.link_bytes,
         "partitions_replicated": result.tally.replicated,

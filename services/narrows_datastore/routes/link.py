@@ -104,7 +104,8 @@ async def _news(holdings: Holdings, ask: CatalogAsk) -> CatalogAnswer:
             now = {key: view.offerable(key) for key in ask.sealed}
             news = CatalogAnswer(sealed={k: new for k, new in now.items() if new != ask.sealed[k]})
             # Comparing these is nearly free while they are the same objects; digests are not.
-            schemas = ([stream.schema for stream in view.streams.values()], view.below, view.held)
+            own = [(stream.schema, stream.aged) for stream in view.streams.values()]
+            schemas = own, view.below, view.held
             if schemas != compared:
                 compared, digests = schemas, await asyncio.to_thread(view.digests)
                 news.digests = None if version_of(digests) == ask.version else digests

@@ -21,6 +21,7 @@ from narrows_datastore.routes.answers import RESPONSES, accepted_format, rows_re
 from narrows_datastore.routes.paths import stream_name
 from narrows_datastore.storage.feed import changes
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.summary import is_derived
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
 
@@ -57,7 +58,7 @@ def router(
                     listed += [
                         _partition(p, own.schema.name, view.site)
                         | {"shipped_bytes": round(shipped.of(p.ranges))}
-                        for p in own.partitions
+                        for p in own.files
                     ]
                     if own.head.rows:
                         unsealed.append({"stream": own.schema.name, "rows": own.head.rows})
@@ -101,7 +102,7 @@ def router(
         if not keyring.still_grants(grant_of(request)):
             raise Unauthorized("The token has been revoked. Use another.")
         with holdings.view() as view:
-            if key not in view.streams:
+            if not view.own(key):
                 raise NotFound(f"This site has no stream {stream!r} of its own.")
             rows, reached = await asyncio.to_thread(
                 changes, view.streams[key], store.files, position, limit
@@ -147,5 +148,7 @@ def _partition(partition: Partition, stream: str, site: str) -> dict[str, Any]:
         "min_time": rfc3339(spans[0][0]) if spans else None,
         "max_time": rfc3339(spans[-1][1]) if spans else None,
         "seq": list(partition.ranges),
-        "columns": [name for name, _ in partition.contents.columns if name != SEQ],
-    }
+        "columns": [
+            name for name, _ in partition.contents.columns if name != SEQ and not is_derived(name)
+        ],
+    } | ({"resolution_s": partition.width_s} if partition.summary else {})

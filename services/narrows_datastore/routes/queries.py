@@ -14,7 +14,7 @@ from narrows.model.limits import Limits
 from narrows.model.tokens import Token
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import while_connected
-from narrows.runtime.questions import SqlQuestion, described, read_question
+from narrows.runtime.questions import Lenient, SqlQuestion, described, read_question
 from narrows.runtime.settings import Settings
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.query.coordinator import Coordinator
@@ -23,7 +23,7 @@ from narrows_datastore.routes import exports
 from narrows_datastore.routes.answers import RESPONSES, accepted_format, result_response
 
 
-class Query(SqlQuestion):
+class Query(SqlQuestion, Lenient):
     max_staleness: float | str | None = Field(
         None, description="Skip a link where replicas were complete this recently: 30, or `5m`."
     )

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import assert_never
 
+from narrows.algorithms.summaries.aggregator import create
 from narrows.model.errors import BadInput
-from narrows_datastore.fragment import MAX_FRAGMENTS, RANKED_STATES, Fragment, State
+from narrows_datastore.fragment import MAX_FRAGMENTS, RANKED_STATES, SKETCH, Fragment, State
 from narrows_datastore.sql.aggregates import STATES
 from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.functions import Functions
@@ -75,10 +76,18 @@ class _Check:
         )
 
     def _state(self, state: State) -> State:
-        if state.kind not in STATES or len(state.arguments) != STATES[state.kind].arity:
+        if state.kind == SKETCH and state.arguments:
+            create(state.form, **state.settings)
+        elif (
+            state.form
+            or state.kind not in STATES
+            or len(state.arguments) != STATES[state.kind].arity
+        ):
             raise BadInput(f"This site has no partial aggregate {state.kind!r}. Upgrade it.")
         condition = state.filter and self._one(state.filter)
-        return State(kind=state.kind, arguments=self._all(state.arguments), filter=condition)
+        return state.model_copy(
+            update={"arguments": self._all(state.arguments), "filter": condition}
+        )
 
     def _step(self, step: Step) -> Step:
         match step:

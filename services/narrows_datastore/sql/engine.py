@@ -1,6 +1,7 @@
 """DuckDB, confined."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ from duckdb.sqltypes import DuckDBPyType
 from narrows.model.errors import BadInput, NarrowsError, TooCostly
 from narrows.model.names import sql_name, sql_text
 from narrows_datastore.sql.macros import MACROS
+from narrows_datastore.sql.sketches import register_sketches
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -19,6 +21,7 @@ _MEMORY_SHARE = 0.7
 PAST_LIMIT = "Past a limit: "
 """Starts the message with which the planner's own SQL stops a query that makes too many rows."""
 
+_IN_A_SKETCH = re.compile(r"^.*?Python exception occurred while executing the UDF: \w+: ")
 _TOO_DEEP = (
     "The query is nested too deeply: the limit is about 80 levels, and each operator in a chain "
     "such as a + b + c is one. Group the terms with parentheses, or use list_sum([a, b, c])."
@@ -47,6 +50,7 @@ def connect(memory_bytes: int, readable_folder: str | None = None) -> Connection
         "lock_configuration = true",
     ):
         run(db, f"SET GLOBAL {setting}")
+    register_sketches(db)
     for macro in MACROS:
         run(db, f"CREATE MACRO {macro}")
     return db
@@ -86,7 +90,7 @@ def translated_errors(memory_bytes: int) -> Iterator[None]:
             raise TooCostly(message.removeprefix(past), limit="rows") from error
         if ".parquet" in message and "partitions/" in message:
             raise NarrowsError(f"A partition cannot be read. Restore it. {message}") from error
-        raise BadInput(message) from error
+        raise BadInput(_IN_A_SKETCH.sub("", message)) from error
 
 
 def _out_of_memory(memory_bytes: int) -> TooCostly:

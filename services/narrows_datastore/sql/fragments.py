@@ -4,14 +4,15 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from narrows_datastore.fragment import Fragment
+from narrows_datastore.jobs import MakePlan
 from narrows_datastore.sql.derived import Derived
 from narrows_datastore.sql.rules.latest import latest_by
 from narrows_datastore.sql.rules.pruning import bounds, skipped_sites
 from narrows_datastore.sql.scan import Scan
 
 
-def fragment_of(scan: Scan, sites: Sequence[str]) -> Fragment:
-    rows = _rows(scan, scan.reads, sites)
+def fragment_of(scan: Scan, job: MakePlan) -> Fragment:
+    rows = _rows(scan, scan.reads, job.sites)
     return rows.model_copy(
         update={
             "keys": tuple(scan.keys or ([] if scan.states else ["true"])),
@@ -21,6 +22,8 @@ def fragment_of(scan: Scan, sites: Sequence[str]) -> Fragment:
             "limit": scan.limit,
             "latest_by": None if rows.step else latest_by(scan),
             "ranking": None if rows.step else scan.ranking,
+            "resolution_s": job.resolution_s,
+            "max_error": job.max_error,
         }
     )
 

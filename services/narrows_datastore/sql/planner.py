@@ -21,6 +21,7 @@ from narrows_datastore.sql.fragments import fragment_of
 from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.guard import check_query
 from narrows_datastore.sql.listing import answer_listings, is_a_list
+from narrows_datastore.sql.rules.approximate import make_exact
 from narrows_datastore.sql.rules.asof import push_asof
 from narrows_datastore.sql.rules.clock import fix_clock
 from narrows_datastore.sql.rules.conflicts import check_conflicts
@@ -182,9 +183,12 @@ class Planner:
                 push_limit(scan, *top)
             push_table_keys(scan, finder.tables, len(self._job.sites))
 
+        if level != _NOTHING:
+            make_exact(self._db, query)
+
         fragments: list[Fragment] = []
         for scan in scans:
-            if (fragment := fragment_of(scan, self._job.sites)) not in fragments:
+            if (fragment := fragment_of(scan, self._job)) not in fragments:
                 view = result_view(len(fragments))
                 run(self._db, f"CREATE OR REPLACE TEMP VIEW {view} AS {empty_result(fragment)}")
                 fragments.append(fragment)

@@ -1,6 +1,6 @@
 """The SQL that runs a fragment over rows, and the SQL that merges its results."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from narrows.model.names import sql_name
 from narrows_datastore.fragment import Fragment
@@ -30,8 +30,27 @@ def over_rows(fragment: Fragment, rows: str, *, traced: bool = False) -> str:
 
 def over_results(fragment: Fragment, results: str) -> str:
     """One result that stands for all of `results`, which are traced."""
-    keys = [key_column(number) for number in range(len(fragment.keys))]
     states = [merge_sql(state, state_column(n)) for n, state in enumerate(fragment.states)]
+    return _merging(fragment, states, results)
+
+
+def over_states(
+    fragment: Fragment, rows: str, states: Sequence[str], unmade: Collection[int]
+) -> str:
+    """A traced result, over rows that each have their states, or else the `unmade` ones' values."""
+    pieces = [f"nullif({PIECE}, {UNCHARGED}) AS {name}" for name in TRACE]
+    items = _named(fragment, [*fragment.keys, *states]) + pieces
+    merged = [
+        partial_sql(state.model_copy(update={"arguments": (state_column(n),), "filter": None}))
+        if n in unmade
+        else merge_sql(state, state_column(n))
+        for n, state in enumerate(fragment.states)
+    ]
+    return _merging(fragment, merged, f"SELECT {', '.join(items)} FROM {rows}{_where(fragment)}")
+
+
+def _merging(fragment: Fragment, states: list[str], results: str) -> str:
+    keys = [key_column(number) for number in range(len(fragment.keys))]
     items = ", ".join(_named(fragment, keys + states) + _trace(fragment, TRACE))
     return f"SELECT {items} FROM ({results}){_tail(fragment, sort_groups=True)}"
 

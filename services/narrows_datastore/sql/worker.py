@@ -28,13 +28,17 @@ from narrows_datastore.sql.execution import (
 )
 from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.planner import Planner, find_streams
+from narrows_datastore.sql.restriction import restrict
+from narrows_datastore.sql.sketch_answers import ask_sketch
 from narrows_datastore.sql.slicing import find_slicing
+from narrows_datastore.sql.summarising import summarise
 from narrows_datastore.storage.partition import PARTITIONS
 
 # DuckDB parses expressions 1,000 deep, and each level takes several frames here. It writes out
 # only trees of up to 256 JSON levels, about 80 of an expression, so deeper ones are then refused.
 _RECURSION_LIMIT = 8000
 _READING_ROWS = jobs.RunFragment, jobs.Appraise, jobs.MergeResults, jobs.RunFinal
+_READING_SUMMARIES = jobs.Summarise, jobs.AskSketch
 
 
 class Worker:
@@ -46,7 +50,8 @@ class Worker:
 
     def do(self, job: jobs.Job[Any]) -> Any:
         """Each job has a connection of its own, so its views end with it."""
-        database = self._running if isinstance(job, _READING_ROWS) else self._planning
+        reads = isinstance(job, _READING_ROWS + _READING_SUMMARIES)
+        database = self._running if reads else self._planning
         with translated_errors(self._memory_bytes), database.cursor() as db:
             match job:
                 case jobs.FindStreams():
@@ -57,6 +62,12 @@ class Worker:
                     return find_slicing(db, self._functions, job)
                 case jobs.CheckFragments():
                     return [checked_fragment(db, self._functions, one) for one in job.fragments]
+                case jobs.Restrict():
+                    return restrict(db, job)
+                case jobs.Summarise():
+                    return summarise(db, job)
+                case jobs.AskSketch():
+                    return ask_sketch(db, job)
                 case jobs.CheckCondition():
                     return checked_condition(db, job.sql)
                 case jobs.MergeResults():

@@ -13,6 +13,7 @@ _TABLES = """
 CREATE TABLE IF NOT EXISTS streams (stream TEXT PRIMARY KEY, state TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS partitions (
     file TEXT PRIMARY KEY, stream TEXT NOT NULL, entry TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS rollups (partition TEXT PRIMARY KEY, entry TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS receipts (
     stream TEXT, kind TEXT, name TEXT, at REAL NOT NULL, receipt TEXT NOT NULL,
     PRIMARY KEY (stream, kind, name));

@@ -34,6 +34,8 @@ class Write:
     default_identity: Identity = "append"
     key: Key | None = None
     source: Source | None = None
+    any_age: bool = False
+    """Take rows that retention has passed."""
 
 
 class Ack(NamedTuple):

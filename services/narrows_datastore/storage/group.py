@@ -1,7 +1,7 @@
 """Deciding a group of writes: each is checked as if those before it had committed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from narrows.model.coverage import Position
 from narrows.model.errors import Conflict, TooLarge
@@ -10,6 +10,8 @@ from narrows.model.schema import StreamSchema
 from narrows.runtime.settings import Settings
 from narrows_datastore.storage.commit import Ack, Header, Receipt, Record, Write
 from narrows_datastore.storage.evolution import fit
+from narrows_datastore.storage.fence import check_age, check_not_handed
+from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.receipts import Receipts
 from narrows_datastore.storage.stream import Stream
 
@@ -38,7 +40,11 @@ class Group:
         receipts: Receipts,
         epoch: str,
         now: float,
+        files: Files,
+        max_ages_s: Mapping[str, int],
     ) -> None:
+        self._files = files
+        self._max_ages_s = max_ages_s
         self._settings = settings
         self._streams = streams
         self._receipts = receipts
@@ -52,7 +58,11 @@ class Group:
     def add(self, write: Write) -> Ack:
         """Raises BadInput, having changed nothing, where the write cannot commit."""
         batch, key = write.batch, fold(write.batch.stream)
-        stream = self._advanced.get(key) or self._streams.get(key) or self._new_stream(write)
+        stream = self._advanced.get(key) or self._streams.get(key)
+        if is_new := stream is None or stream.aged.is_deleted:
+            schema = self._new_schema(write)
+            stream = replace(stream, schema=schema) if stream else Stream(schema)
+        assert stream is not None
         if write.identity not in (None, stream.schema.identity):
             raise Conflict(
                 f"Stream {batch.stream!r} has the identity {stream.schema.identity!r}, set by its "
@@ -62,6 +72,10 @@ class Group:
             return Ack(earlier.rows, stream.position_of(earlier.seq), duplicate=True)
         self._check_source(key, write)
         schema, inexact, table = fit(stream.schema, stream.inexact, batch.table, batch.tags)
+        if not write.any_age:
+            age_s = self._max_ages_s.get(key)
+            check_age(stream, table, age_s and int((self._now - age_s) * 10**6))
+            check_not_handed(stream, schema, table, self._files)
 
         rows_per_seq = Stream(schema).partition_rows(self._settings.partition_rows)
         last_seq = stream.seq + 1 + (len(table) - 1) // rows_per_seq
@@ -76,17 +90,18 @@ class Group:
         )
         self.accepted.append(Accepted(Record(header, table), schema, inexact))
         self._advanced[key] = self.accepted[-1].advance(stream)
-        self._new_streams += stream.seq == 0
+        self._new_streams += is_new
         return Ack(len(table), Position(self._epoch, last_seq))
 
-    def _new_stream(self, write: Write) -> Stream:
+    def _new_schema(self, write: Write) -> StreamSchema:
         name = check_name("stream", write.batch.stream)
-        if len(self._streams) + self._new_streams >= self._settings.max_streams:
+        live = sum(not stream.aged.is_deleted for stream in self._streams.values())
+        if live + self._new_streams >= self._settings.max_streams:
             raise TooLarge(
                 f"Stream {name!r} would be past the limit of {self._settings.max_streams} streams. "
                 "Put what varies in a tag, or raise max_streams."
             )
-        return Stream(StreamSchema(name=name, identity=write.identity or write.default_identity))
+        return StreamSchema(name=name, identity=write.identity or write.default_identity)
 
     def _receipt(self, stream: str, kind: str, name: str) -> Receipt | None:
         return self._issued.get((stream, kind, name)) or self._receipts.find(stream, kind, name)

@@ -60,6 +60,11 @@ class Latest:
             return None
         if fields and stream.schema.identity == "series":
             return None  # An overwrite could move a row to another group.
+        raw_from = stream.aged.raw_from
+        if raw_from is not None and any(
+            p.contents.spans[0][0] < raw_from for p in stream.partitions
+        ):
+            return None  # An index holds no such row, and these have yet to age.
         index = None if fields else self._read(stream, None)
         if index is None or index.rows is None:
             keys = tuple(sorted({column.name for column in columns}))
@@ -109,10 +114,11 @@ class Latest:
             self._current.discard(_key(stream))
         return moved
 
-    def forget(self) -> None:
-        """Call this before rows leave a stream other than by an overwrite."""
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self._folder)
+    def forget(self, stream: Stream | None = None) -> None:
+        """Delete one stream's indexes, or all. They are built again."""
+        with self._lock, suppress(FileNotFoundError):
+            self._current.difference_update([_key(stream)] if stream else list(self._current))
+            shutil.rmtree(self._paths(stream, None)[0].parent if stream else self._folder)
 
     def _with_partitions(
         self, index: Index, stream: Stream, partitions: Sequence[Partition]
@@ -150,7 +156,12 @@ class Latest:
     def _read(self, stream: Stream, keys: Keys) -> Index:
         """The newest version that is in this snapshot's past, or else an empty one."""
         for path in self._paths(stream, keys):
-            if (index := _load(path)) and stream.has_passed(index.as_of):
+            index = _load(path)
+            if (
+                index
+                and stream.has_passed(index.as_of)
+                and index.deleted_at == stream.aged.deleted_at
+            ):
                 return index
         return Index.empty(keys, stream)
 

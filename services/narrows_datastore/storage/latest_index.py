@@ -7,7 +7,7 @@ is why an index never has to look back at the rows that it has dropped.
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -36,6 +36,7 @@ class _About(BaseModel, frozen=True):
     upto: int
     as_of: Position
     too_large: bool
+    deleted_at: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,29 +48,38 @@ class Index:
     """The last commit that it covers."""
     as_of: Position = _START
     """It lacks the rows that overwrites had moved on by then, so no earlier snapshot can use it."""
+    deleted_at: int = 0
+    """It was begun after this deletion, and the next one ends it."""
 
     @classmethod
     def empty(cls, keys: Keys, stream: Stream) -> Self:
-        return cls(keys, concat(stream.schema, []))
+        return cls(keys, concat(stream.schema, []), deleted_at=stream.aged.deleted_at)
 
     def plus(self, stream: Stream, table: pa.Table, upto: int) -> "Index":
         """With the commits up to `upto`. `table` has their live rows, and may have earlier ones."""
         as_of = stream.position_of(max(upto, stream.sealed_seq, self.as_of.seq))
+        given_up = replace(self, rows=None, upto=upto, as_of=as_of)
         if self.rows is None:
-            return Index(self.keys, None, upto, as_of)
+            return given_up
         if not (new := integers(table, SEQ) > self.upto).all():
             table = table.filter(new)
         table = concat(stream.schema, [self.rows, table])
+        if stream.aged.raw_from is not None:
+            table = table.filter(integers(table, TIME) >= stream.aged.raw_from)
         kept = _latest(table, stream.schema.tags if self.keys is None else self.keys)
         if np.count_nonzero(kept) > stream.partition_rows(MAX_ROWS):
-            return Index(self.keys, None, upto, as_of)
+            return given_up
         rows = _without_dictionaries(table.filter(kept))
-        return Index(self.keys, rows if rows.nbytes <= MAX_BYTES else None, upto, as_of)
+        return replace(given_up, rows=rows) if rows.nbytes <= MAX_BYTES else given_up
 
     def encode(self) -> bytes:
         rows = pa.table({}) if self.rows is None else self.rows.combine_chunks()
         about = _About(
-            keys=self.keys, upto=self.upto, as_of=self.as_of, too_large=self.rows is None
+            keys=self.keys,
+            upto=self.upto,
+            as_of=self.as_of,
+            too_large=self.rows is None,
+            deleted_at=self.deleted_at,
         )
         schema = rows.schema.with_metadata({_METADATA: about.model_dump_json()})
         sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
@@ -87,7 +97,7 @@ class Index:
         rows = pa.ipc.open_stream(body).read_all()
         about = _About.model_validate_json(rows.schema.metadata[_METADATA])
         rows = None if about.too_large else rows.replace_schema_metadata()
-        return cls(about.keys, rows, about.upto, about.as_of)
+        return cls(about.keys, rows, about.upto, about.as_of, about.deleted_at)
 
 
 def _latest(table: pa.Table, keys: Sequence[str]) -> Mask:

@@ -5,15 +5,17 @@ import math
 from collections.abc import Collection
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from narrows.model.batch import column_type
+from narrows.model.batch import NANOS_TYPE, column_type
 from narrows.model.coverage import Ranges
-from narrows.model.names import NANOS, SEQ, TIME
+from narrows.model.names import SEQ, TIME
 from narrows.model.schema import ColumnType, StreamSchema
+from narrows_datastore.storage.summary import LAST_TIME, Summary
 from narrows_datastore.storage.tables import Integers, integers, key_order, spans_of
 
 PARTITIONS = "partitions"
@@ -27,7 +29,13 @@ _MAX_STATISTIC_CHARS = 64
 
 Extreme = int | float | str | None
 Spans = tuple[tuple[int, int], ...]
-_Columns = tuple[tuple[str, ColumnType | Literal["SMALLINT"]], ...]
+_Type = ColumnType | Literal["SMALLINT", "HUGEINT", "BLOB"]
+_Columns = tuple[tuple[str, _Type], ...]
+_OTHER_TYPES: dict[pa.DataType, _Type] = {
+    NANOS_TYPE: "SMALLINT",
+    pa.decimal128(38): "HUGEINT",
+    pa.binary(): "BLOB",
+}
 
 
 class Contents(BaseModel, frozen=True):
@@ -46,6 +54,8 @@ class Contents(BaseModel, frozen=True):
     """The least and greatest value of each column of numbers or text; None where unbounded."""
     sizes: tuple[int, ...] = ()
     """What each of `columns` takes in the file."""
+    summary: Summary | None = None
+    """If its rows stand for others. `spans` are then of those, and it has no `extremes`."""
 
 
 class Partition(BaseModel, frozen=True):
@@ -55,11 +65,22 @@ class Partition(BaseModel, frozen=True):
     ranges: Ranges
     contents: Contents
 
+    @property
+    def summary(self) -> Summary | None:
+        return self.contents.summary
+
+    @property
+    def width_s(self) -> int:
+        """0 for raw rows."""
+        return self.summary.width_s if self.summary else 0
+
     def __hash__(self) -> int:
         return hash(self.file)
 
 
-def encode(schema: StreamSchema, table: pa.Table) -> tuple[Contents, memoryview]:
+def encode(
+    schema: StreamSchema, table: pa.Table, summary: Summary | None = None
+) -> tuple[Contents, memoryview]:
     """Sort `table` by tags and time, and make a Parquet file of it."""
     kept = [
         name
@@ -69,18 +90,23 @@ def encode(schema: StreamSchema, table: pa.Table) -> tuple[Contents, memoryview]
     table = table.select(kept)
     table = table.take(key_order(schema, table)[0])
     content = _write(table, _choose_encodings(table))
-    return _describe(table, content), memoryview(content)
+    return _describe(table, content, summary), memoryview(content)
 
 
 def time_spans(times: Integers) -> Spans:
     return spans_of(times, _MAX_SPANS, _MIN_GAP_US)
 
 
-def _describe(table: pa.Table, content: pa.Buffer) -> Contents:
-    columns: _Columns = tuple(
-        (field.name, "SMALLINT" if field.name == NANOS else column_type(field.type))
-        for field in table.schema
-    )
+def spans_in(rows: pa.Table, summary: Summary | None) -> Spans:
+    """Of the rows, or of those that they summarise."""
+    if summary is None or not len(rows):
+        return time_spans(integers(rows, TIME))
+    ends = np.append(integers(rows, TIME), integers(rows, LAST_TIME))
+    return spans_of(ends, _MAX_SPANS, max(_MIN_GAP_US, summary.width_s * 10**6))
+
+
+def _describe(table: pa.Table, content: pa.Buffer, summary: Summary | None) -> Contents:
+    columns: _Columns = tuple((field.name, _type(field.type)) for field in table.schema)
     metadata = pq.read_metadata(pa.BufferReader(content))
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     return Contents(
@@ -89,17 +115,23 @@ def _describe(table: pa.Table, content: pa.Buffer) -> Contents:
         decoded_size=table.nbytes,
         sha256=hashlib.sha256(content).hexdigest(),
         columns=columns,
-        spans=time_spans(integers(table, TIME)),
+        spans=spans_in(table, summary),
         extremes={
             name: _extremes(table[name])
             for name, kind in columns
-            if kind in ("BIGINT", "UBIGINT", "DOUBLE", "VARCHAR") and name != SEQ
+            if kind in ("BIGINT", "UBIGINT", "DOUBLE", "VARCHAR") and name != SEQ and not summary
         },
         sizes=tuple(
             sum(group.column(number).total_compressed_size for group in groups)
             for number in range(len(columns))
         ),
+        summary=summary,
     )
+
+
+def _type(stored: pa.DataType) -> _Type:
+    plain = stored.value_type if pa.types.is_dictionary(stored) else stored
+    return _OTHER_TYPES.get(plain) or column_type(plain)
 
 
 def decode(source: pa.NativeFile, columns: Collection[str] | None = None) -> pa.Table:

@@ -51,5 +51,9 @@ class Receipts:
             }
 
     @staticmethod
+    def forget(db: sqlite3.Connection, stream: str) -> None:
+        db.execute("DELETE FROM receipts WHERE stream = ?", (stream,))
+
+    @staticmethod
     def expire_keys(db: sqlite3.Connection, before: float) -> None:
         db.execute("DELETE FROM receipts WHERE kind = 'key' AND at < ?", (before,))

@@ -20,7 +20,7 @@ from narrows_datastore.storage.compaction import run_to_merge
 from narrows_datastore.storage.overwrites import resolve
 from narrows_datastore.storage.partition import Partition, encode
 from narrows_datastore.storage.store import Store
-from narrows_datastore.storage.stream import Sealed, Stream, with_overwrite
+from narrows_datastore.storage.stream import Stream, with_overwrites
 from narrows_datastore.storage.tables import concat
 
 MAX_LOG_SEGMENTS = 16
@@ -29,7 +29,7 @@ MAX_LOG_SEGMENTS = 16
 class Sealer:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._stopped = False
 
     def due(self) -> list[str]:
@@ -62,7 +62,7 @@ class Sealer:
     def seal(self, key: str) -> bool:
         """Seal the head's oldest commits, up to a partition's worth, and say if there were any."""
         store = self._store
-        with self._step() as written:
+        with self.step() as written:
             stream = store.streams[key]
             if not stream.head.rows:
                 return False
@@ -76,22 +76,18 @@ class Sealer:
                 keep = np.delete(np.arange(len(rows)), resolved.superseded[old.file])
                 written += self._write(stream, rows.take(keep), old.ranges)
             # Commits that left no rows join the next partition, so ranges stay contiguous.
-            first = stream.partitions[-1].ranges[-1][1] + 1 if stream.partitions else 1
+            last = stream.partitions[-1].ranges[-1][1] if stream.partitions else 0
+            first = max(last, stream.aged.placed) + 1
             written += self._write(stream, resolved.table, Ranges([(first, upto)]))
 
-            overwrites = with_overwrite(stream.overwrites, resolved)
-            state = Sealed(
-                stream_schema=stream.schema,
-                inexact=stream.inexact,
-                epochs=tuple(run for run in stream.epochs if run.seq <= upto),
-                sealed_seq=upto,
-                overwrites=overwrites,
-            )
+            overwrites = with_overwrites(stream.overwrites, resolved.overwrites)
+            state = replace(stream, sealed_seq=upto, overwrites=overwrites).sealed
             with store.catalog.transaction() as db:
                 db.execute("REPLACE INTO streams VALUES (?, ?)", (key, state.model_dump_json()))
                 store.receipts.save(db, key, upto)
                 store.receipts.expire_keys(db, store.clock() - store.settings.idempotency_window_s)
-                partitions = _swap(db, key, stream, overwritten, written)
+                swap(db, key, overwritten, written)
+            partitions = stream.swapped(overwritten, written).partitions
             store.update(
                 key,
                 lambda now: replace(
@@ -111,7 +107,7 @@ class Sealer:
     def compact(self, key: str) -> bool:
         """Merge one run of small partitions, and say whether there was one."""
         store = self._store
-        with self._step() as written:
+        with self.step() as written:
             stream = store.streams[key]
             run = run_to_merge(
                 stream.partitions, stream.partition_rows(store.settings.partition_rows)
@@ -120,10 +116,13 @@ class Sealer:
                 return False
             small = stream.partitions[run]
             rows = concat(stream.schema, [store.files.read(p) for p in small])
-            ranges = Ranges([(small[0].ranges[0][0], small[-1].ranges[-1][1])])
+            elsewhere = Ranges.union([stream.aged.handed, *(p.ranges for p in stream.summaries)])
+            between = Ranges([(small[0].ranges[0][0], small[-1].ranges[-1][1])]) - elsewhere
+            ranges = Ranges.union([between, *(p.ranges for p in small)])
             written += self._write(stream, rows, ranges)
             with store.catalog.transaction() as db:
-                partitions = _swap(db, key, stream, small, written)
+                swap(db, key, small, written)
+            partitions = stream.swapped(small, written).partitions
             store.update(key, lambda now: replace(now, partitions=partitions))
             store.files.retire(old.file for old in small)
         return True
@@ -134,7 +133,7 @@ class Sealer:
             self._stopped = True
 
     @contextmanager
-    def _step(self) -> Iterator[list[Partition]]:
+    def step(self) -> Iterator[list[Partition]]:
         """One step at a time. If the disk refuses it, the files that it wrote are removed."""
         written: list[Partition] = []
         with self._lock:
@@ -153,17 +152,10 @@ class Sealer:
         return [Partition(file=self._store.files.add(content), ranges=ranges, contents=contents)]
 
 
-def _swap(
-    db: sqlite3.Connection,
-    key: str,
-    stream: Stream,
-    old: Sequence[Partition],
-    new: Sequence[Partition],
-) -> tuple[Partition, ...]:
+def swap(
+    db: sqlite3.Connection, key: str, old: Sequence[Partition], new: Sequence[Partition]
+) -> None:
     db.executemany("DELETE FROM partitions WHERE file = ?", [(p.file,) for p in old])
     db.executemany(
         "INSERT INTO partitions VALUES (?, ?, ?)", [(p.file, key, p.model_dump_json()) for p in new]
     )
-    gone = {partition.file for partition in old}
-    kept = [partition for partition in stream.partitions if partition.file not in gone]
-    return tuple(sorted([*kept, *new], key=lambda partition: partition.ranges))

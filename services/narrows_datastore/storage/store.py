@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -24,6 +24,8 @@ from narrows_datastore.storage.group import Accepted, Group
 from narrows_datastore.storage.latest import Latest
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.receipts import Receipts
+from narrows_datastore.storage.reserve import Reserve
+from narrows_datastore.storage.rollups import Rollups
 from narrows_datastore.storage.stream import Sealed, Stream, numbered
 from narrows_datastore.storage.wal import DamagedLog, Log
 
@@ -41,6 +43,10 @@ class Store:
     ) -> None:
         self.settings = settings
         self.clock = clock
+        self.max_ages_s: Mapping[str, int] = {}
+        """Of the streams whose rows expire."""
+        self.reserve = Reserve(folder, settings.min_free_bytes)
+        self.reserve.draw_on()
         self.files = Files(folder)
         self.catalog = Catalog(folder / "catalog.sqlite", exists=any(self.files.folder.iterdir()))
         self.latest = Latest(folder, self.files, clock)
@@ -48,18 +54,56 @@ class Store:
         self.receipts = Receipts(self.catalog)
         self.streams: Mapping[str, Stream] = self._sealed_streams()
         """By folded name. Replaced on each change, and never changed in place."""
+        self.rollups = Rollups(self.catalog, self.files)
         self.open_bytes = 0
+        self.refused_bytes = 0
+        """Of the last write, if there was no room for it."""
+        self._sealed_bytes = sum(stream.size for stream in self.streams.values())
+        self._index_bytes = 0
         self.epoch = secrets.token_hex(6)
         self._log = Log(folder / "wal")
-        self._log_lock = threading.Lock()
+        self._log_lock = threading.RLock()
         self._state_lock = threading.Lock()
         self._recover()
         listed = self.catalog.rows("SELECT file FROM partitions UNION SELECT file FROM replicas")
-        self.files.set_aside_unlisted({file for (file,) in listed})
+        self.files.set_aside_unlisted({file for (file,) in listed} | self.rollups.file_names)
 
     def schema(self, name: str) -> StreamSchema | None:
         stream = self.streams.get(fold(name))
-        return stream.schema if stream else None
+        return stream.schema if stream and not stream.aged.is_deleted else None
+
+    @property
+    def used_bytes(self) -> int:
+        """What counts towards `max_data_bytes`."""
+        return self._sealed_bytes + self.rollups.size + self._log.size + self._index_bytes
+
+    @property
+    def log_bytes(self) -> int:
+        return self._log.size
+
+    def check_room(self, size: int) -> None:
+        """Raises Unavailable unless the disk and the quota can take so many more bytes."""
+        if (free := shutil.disk_usage(self.files.folder).free) < self.settings.min_free_bytes:
+            raise Unavailable(
+                f"The disk has {free} bytes free, less than min_free_bytes. Free some space."
+            )
+        if (quota := self.settings.max_data_bytes) and self.used_bytes + size > quota:
+            raise Unavailable(
+                f"This site's rows take {self.used_bytes} bytes, and {size} more would pass "
+                "max_data_bytes. Try again shortly, or write less at once. If it lasts, give "
+                "streams a retention, delete rows, or raise that."
+            )
+
+    def measure_indexes(self) -> None:
+        folder, size = self.files.folder.parent, 0
+        for path in (*folder.glob("catalog.sqlite*"), *folder.glob("latest/*/*")):
+            with suppress(FileNotFoundError):
+                size += path.stat().st_size
+        self._index_bytes = size
+
+    def no_writes(self) -> AbstractContextManager[object]:
+        """Writes wait for the length of the block."""
+        return self._log_lock
 
     def commit(self, writes: Sequence[Write]) -> list[Ack | BadInput]:
         """Make the acceptable writes durable with one sync, and then visible. None may be empty.
@@ -68,7 +112,15 @@ class Store:
         """
         outcomes: list[Ack | BadInput] = []
         with self._log_lock:
-            group = Group(self.settings, self.streams, self.receipts, self.epoch, self.clock())
+            group = Group(
+                self.settings,
+                self.streams,
+                self.receipts,
+                self.epoch,
+                self.clock(),
+                self.files,
+                self.max_ages_s,
+            )
             for write in writes:
                 try:
                     outcomes.append(group.add(write))
@@ -110,12 +162,12 @@ class Store:
         self.catalog.close()
 
     def _append(self, accepted: Sequence[Accepted]) -> int:
-        if (free := shutil.disk_usage(self.files.folder).free) < self.settings.min_free_bytes:
-            raise Unavailable(
-                f"The disk has {free} bytes free, less than min_free_bytes. Free some space."
-            )
+        records = [one.record.encode() for one in accepted]
+        self.refused_bytes = sum(len(part) for record in records for part in record)
+        self.check_room(self.refused_bytes)
+        self.refused_bytes = 0
         try:
-            return self._log.append([one.record.encode() for one in accepted])
+            return self._log.append(records)
         except OSError as error:
             raise Unavailable(f"Cannot write the log: {error.strerror}. Check the disk.") from error
 
@@ -135,6 +187,10 @@ class Store:
     def _publish(self, changed: Mapping[str, Stream]) -> None:
         before = sum(self.streams[key].head.size for key in changed if key in self.streams)
         self.open_bytes += sum(stream.head.size for stream in changed.values()) - before
+        for key, after in changed.items():
+            old = self.streams.get(key) or Stream(after.schema)
+            if old.partitions is not after.partitions or old.summaries is not after.summaries:
+                self._sealed_bytes += after.size - old.size
         self.streams = {**self.streams, **changed}
 
     def _check_partitions(self) -> None:
@@ -166,8 +222,8 @@ class Store:
                 seq=sealed.sealed_seq,
                 sealed_seq=sealed.sealed_seq,
                 overwrites=sealed.overwrites,
-                partitions=tuple(sorted(partitions[key], key=lambda p: p.ranges)),
-            )
+                aged=sealed.aged,
+            ).swapped((), partitions[key])
         return streams
 
     def _recover(self) -> None:
@@ -181,6 +237,8 @@ class Store:
             if header.first_seq > stream.seq + 1 and not self.settings.salvage:
                 lost = f"{stream.seq + 1} to {header.first_seq - 1}"
                 raise DamagedLog(f"and lacks the commits {lost} of stream {header.stream!r}")
+            if stream.aged.is_deleted:
+                stream = replace(stream, schema=empty.schema)
             schema, inexact, table = fit(stream.schema, stream.inexact, record.table, header.tags)
             self._apply([Accepted(Record(header, table), schema, inexact)], segment)
             if header.first_seq <= stream.sealed_seq:

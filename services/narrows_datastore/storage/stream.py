@@ -1,6 +1,6 @@
 """One stream at one position. Immutable, so holding one (with its files pinned) is a snapshot."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
 from narrows.model.names import SEQ
 from narrows.model.schema import StreamSchema
+from narrows_datastore.storage.aged import Aged
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.head import Head
 from narrows_datastore.storage.overwrites import Overwrites, Resolved, resolve
@@ -29,6 +30,7 @@ class Sealed(BaseModel, frozen=True):
     epochs: tuple[Position, ...]
     sealed_seq: int
     overwrites: Overwrites
+    aged: Aged = Aged()
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ class Stream:
     sealed_seq: int = 0
     overwrites: Overwrites = ()
     partitions: tuple[Partition, ...] = ()
+    """Of raw rows, by commit."""
     head: Head = field(default_factory=Head)
+    summaries: tuple[Partition, ...] = ()
+    """Of the rows that have been coarsened, by time."""
+    aged: Aged = field(default_factory=Aged)
     _resolved: list[Resolved] = field(default_factory=list, init=False, repr=False)
 
     @property
@@ -51,6 +57,37 @@ class Stream:
     @property
     def position(self) -> Position:
         return self.history.position
+
+    @property
+    def sealed(self) -> Sealed:
+        return Sealed(
+            stream_schema=self.schema,
+            inexact=self.inexact,
+            epochs=tuple(run for run in self.epochs if run.seq <= self.sealed_seq),
+            sealed_seq=self.sealed_seq,
+            overwrites=self.overwrites,
+            aged=self.aged,
+        )
+
+    @property
+    def files(self) -> tuple[Partition, ...]:
+        return *self.summaries, *self.partitions
+
+    @property
+    def size(self) -> int:
+        return sum(partition.contents.size for partition in self.files)
+
+    @property
+    def offered(self) -> list[Partition]:
+        """The files that a parent may copy."""
+        return [partition for partition in self.files if partition.ranges]
+
+    def swapped(self, old: Iterable[Partition], new: Sequence[Partition]) -> "Stream":
+        gone = {partition.file for partition in old}
+        files = [*(one for one in self.files if one.file not in gone), *new]
+        raw = sorted((one for one in files if not one.summary), key=lambda one: one.ranges)
+        coarse = sorted((one for one in files if one.summary), key=lambda one: one.contents.spans)
+        return replace(self, partitions=tuple(raw), summaries=tuple(coarse))
 
     def position_of(self, seq: int) -> Position:
         return self.history.position_of(seq)
@@ -82,16 +119,21 @@ class Stream:
         keep[self.resolved(files).superseded.get(partition.file, np.zeros(0, int))] = False
         return table.filter(keep)
 
-    def judge(self, files: Files, coverage: Coverage) -> Verdict:
-        """Which of a parent's replicas still hold exactly this stream's rows."""
+    def judge(self, files: Files, coverage: Coverage, *, direct: bool = False) -> Verdict:
+        """Which replicas still hold exactly this stream's rows. `direct` is for its parent's."""
         if not all(map(self.has_passed, coverage.positions)):
             return Verdict()
-        overwrites = with_overwrite(self.overwrites, self.resolved(files))
+        overwrites = with_overwrites(self.overwrites, self.resolved(files).overwrites)
         lost = Ranges.union(v for seq, v in overwrites if seq > coverage.overwrite_version)
+        handed = self.aged.handed & coverage.ranges
+        deletions = (one for one in self.aged.deletions if one.seq > coverage.overwrite_version)
         return Verdict(
             position=self.position,
             overwrite_version=max((seq for seq, _ in overwrites), default=0),
-            stale=lost & coverage.ranges,
+            # The parent's were current when they were handed, whatever has blurred since.
+            stale=(lost - handed if direct else lost) & coverage.ranges,
+            handed=handed if direct else Ranges(),
+            deletions=tuple(deletions) if handed else (),
         )
 
     def advanced(
@@ -100,12 +142,14 @@ class Stream:
         """The stream after a commit, but for its rows."""
         known = any(run.epoch == first.epoch for run in self.epochs)
         epochs = self.epochs if known else (*self.epochs, first)
-        return replace(self, schema=schema, inexact=inexact, epochs=epochs, seq=last_seq)
+        aged = self.aged
+        aged = aged.model_copy(update={"is_deleted": False}) if aged.is_deleted else aged
+        return replace(self, schema=schema, inexact=inexact, epochs=epochs, seq=last_seq, aged=aged)
 
 
-def with_overwrite(overwrites: Overwrites, resolved: Resolved) -> Overwrites:
-    """Record an overwrite. The oldest entries blur together, which only invalidates more."""
-    overwrites = (*overwrites, *resolved.overwrites)
+def with_overwrites(overwrites: Overwrites, more: Iterable[tuple[int, Ranges]]) -> Overwrites:
+    """The oldest entries blur together, which only invalidates more."""
+    overwrites = (*overwrites, *more)
     if len(overwrites) <= _MAX_OVERWRITES:
         return overwrites
     oldest, rest = overwrites[: 1 - _MAX_OVERWRITES], overwrites[1 - _MAX_OVERWRITES :]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from narrows.model.batch import NANOS_TYPE, TIME_TYPE
-from narrows.model.coverage import Ranges
+from narrows.model.coverage import Deletion, Ranges
 from narrows.model.names import NANOS, SEQ, TIME
 from narrows.model.schema import StreamSchema
 from narrows_datastore.storage.evolution import Mask, stored_type
@@ -50,6 +50,10 @@ def integers(table: pa.Table, name: str) -> Integers:
 def in_ranges(table: pa.Table, ranges: Ranges, column: str = SEQ) -> Mask:
     edges = [edge for first, last in ranges for edge in (first, last + 1)]
     return np.asarray(np.searchsorted(edges, integers(table, column), side="right") % 2 == 1)
+
+
+def deleted_by(deletion: Deletion, rows: pa.Table) -> Mask:
+    return in_ranges(rows, Ranges([deletion.times]), TIME) & (integers(rows, SEQ) <= deletion.upto)
 
 
 def spans_of(values: Integers, most: int, min_gap: int) -> tuple[tuple[int, int], ...]:

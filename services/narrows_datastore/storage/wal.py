@@ -38,6 +38,12 @@ class Log:
         self._next = max(self.segments, default=0) + 1
         self._descriptor: int | None = None
         self._size = 0
+        self._sizes = {number: self.path(number).stat().st_size for number in self.segments}
+
+    @property
+    def size(self) -> int:
+        """Any thread may read this."""
+        return sum(self._sizes.copy().values())
 
     @property
     def newest(self) -> int:
@@ -93,6 +99,7 @@ class Log:
             os.ftruncate(descriptor, self._size)
             raise
         self._size += _GROUP.size + len(body)
+        self._sizes[self.segments[-1]] = self._size
         return self.segments[-1]
 
     def keep_only(self, needed: Collection[int]) -> None:
@@ -101,6 +108,7 @@ class Log:
             self.close()
         for number in set(self.segments).difference(needed):
             self.path(number).unlink(missing_ok=True)
+            self._sizes.pop(number, None)
         self.segments = [number for number in self.segments if number in needed]
 
     def close(self) -> None:

@@ -16,17 +16,23 @@ from rich.cells import cell_len
 from narrows.client import Client
 from narrows.model.errors import NarrowsError
 from narrows.model.names import FORMULA, PLAIN_NUMBER, printable
+from narrows.model.sources import in_a_sentence
 
 
 def ask(client: Client, sql: str, form: str, terms: Mapping[str, Any], *, costs: bool) -> None:
-    """`terms` are members of the request. With `costs`, a last line says what the answer took."""
+    """`terms` are members of the request."""
+    show(client, "/v1/query", {"sql": sql, **terms}, form, costs=costs)
+
+
+def show(client: Client, path: str, body: Mapping[str, Any], form: str, *, costs: bool) -> None:
+    """With `costs`, a last line says what the answer took."""
     accept = "text/csv" if form == "csv" else "application/json"
-    response = post(client, "/v1/query", {"sql": sql, **terms}, accept)
+    response = post(client, path, body, accept)
     if form == "csv":
         print_raw(response.content)
         facts = {
             name: json.loads(response.headers.get(f"narrows-{name.replace('_', '-')}", "null"))
-            for name in ("complete_until", "as_of", "stats")
+            for name in ("complete_until", "as_of", "sources", "stats")
         }
     else:
         # Parsed as decimals, numbers keep every digit.
@@ -40,6 +46,7 @@ def ask(client: Client, sql: str, form: str, terms: Mapping[str, Any], *, costs:
         _tell_costs(rows, facts["stats"])
     warn_if_partial(facts.get("complete_until") or {})
     _tell_if_stale(facts.get("as_of"))
+    tell_sources(facts.get("sources"))
 
 
 def post(
@@ -113,6 +120,12 @@ def warn_if_partial(complete_until: dict[str, str | None]) -> None:
         click.echo(
             printable(f"Partial answer: {site} is out of reach, or past a budget. {held}"), err=True
         )
+
+
+def tell_sources(sources: Sequence[Mapping[str, Any]] | None) -> None:
+    for one in sources or ():
+        if one["use"] != "exact":
+            click.echo(printable(in_a_sentence(one)), err=True)
 
 
 def _tell_if_stale(as_of: str | None) -> None:

@@ -229,11 +229,13 @@ def _run(export: "Export") -> None:
 
 def _summarise(state: "State", out: Path) -> Iterator[str]:
     from narrows.model.batch import MAX_TIME_US, MIN_TIME_US, rfc3339
+    from narrows.model.sources import in_a_sentence
 
     yield (
         f"Wrote {_count(state.rows, 'row')} to {out} ({decimal(out.stat().st_size)}), with "
         f"{state.link_bytes:,} bytes on the links."
     )
+    yield from (in_a_sentence(one.shown()) for one in state.sources if one.use != "exact")
     for site, (first, last) in sorted(state.missing.items()):
         times = f" from {rfc3339(first)}" if first > MIN_TIME_US else ""
         times += f" up to {rfc3339(last)}" if last < MAX_TIME_US else ""

@@ -45,6 +45,24 @@ allow_partial = click.option(
     default=None,
     help="Answer without the sites that are out of reach. Default: as the token says, or not.",
 )
+where = click.option(
+    "--where", metavar="SQL", help="A condition on the rows, such as 'severity > 2'."
+)
+since = click.option(
+    "--from",
+    "since",
+    metavar="TIME",
+    help="The first time: 2025-03-01T06:00, UTC unless it has an offset; or 24h ago: 24h.",
+)
+until = click.option("--to", "until", metavar="TIME", help="The first time that is left out.")
+resolution = click.option(
+    "--resolution",
+    metavar="SPAN",
+    help="Let a row count as at the start of a bucket this wide, such as 1h, if no finer is kept.",
+)
+max_error = click.option(
+    "--max-error", type=float, help="Let sketches be this coarse, such as 0.02."
+)
 max_link_bytes = click.option(
     "--max-link-bytes", metavar="SIZE", help="Refuse a query that would draw more, such as 10MB."
 )

@@ -27,6 +27,8 @@ from narrows.model.errors import BadInput, NarrowsError
     metavar="SPAN",
     help="Skip a link where replicas were complete this recently, such as 30s or 5m.",
 )
+@options.resolution
+@options.max_error
 @options.max_link_bytes
 def command(
     sql: str | None, url: str, token: str | None, ca: str | None, form: str, **terms: Any

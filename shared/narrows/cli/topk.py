@@ -7,7 +7,14 @@ from typing import Any
 import click
 
 from narrows.cli import options
-from narrows.cli.answers import post, print_csv, print_raw, print_table, warn_if_partial
+from narrows.cli.answers import (
+    post,
+    print_csv,
+    print_raw,
+    print_table,
+    tell_sources,
+    warn_if_partial,
+)
 from narrows.client import Client
 from narrows.model.errors import BadInput
 
@@ -21,14 +28,9 @@ _FLAGS = {"since": "--from", "until": "--to", "where": "--where", "error_budget"
 )
 @click.option("--score", default="count(*)", show_default=True, help="Or 'sum(COLUMN)'.")
 @click.option("-k", "--k", type=int, default=10, show_default=True, help="How many keys.")
-@click.option("--where", metavar="SQL", help="A condition on the rows, such as 'severity > 2'.")
-@click.option(
-    "--from",
-    "since",
-    metavar="TIME",
-    help="The first time: 2025-03-01T06:00, UTC unless it has an offset; or 24h ago: 24h.",
-)
-@click.option("--to", "until", metavar="TIME", help="The first time that is left out.")
+@options.where
+@options.since
+@options.until
 @click.option(
     "--algorithm",
     metavar="NAME",
@@ -66,6 +68,7 @@ def command(
     if form == "table" or bounds:
         click.echo(_costs(answer), err=True)
     warn_if_partial(answer.get("complete_until", {}))
+    tell_sources(answer.get("sources"))
 
 
 def _costs(answer: dict[str, Any]) -> str:

@@ -17,6 +17,7 @@ from narrows.algorithms.slicing import Place
 from narrows.exporter.outputs import Output
 from narrows.model.errors import BadInput, NarrowsError
 from narrows.model.exports import ExportPlan
+from narrows.model.sources import Source
 from narrows.runtime.folder import sync_folder, write_durably
 
 AFRESH = "Give --restart to discard what was fetched, and begin again."
@@ -34,6 +35,8 @@ class State(BaseModel):
     spooled: int = 0
     missing: dict[str, tuple[int, int]] = {}
     """By site, the first and last time of the slices that may lack its rows."""
+    sources: list[Source] = []
+    """What the slices have said of rows that have aged."""
     whole: Literal["rows", "draft"] | None = None
     """Which file is the output, once it only has to be moved."""
 

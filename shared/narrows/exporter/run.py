@@ -17,6 +17,7 @@ from narrows.exporter.outputs import form_of, output_for
 from narrows.model.batch import MAX_TIME_US, MIN_TIME_US
 from narrows.model.errors import BadInput, Conflict, NarrowsError, TooCostly, Unavailable
 from narrows.model.exports import SLICE_WITHIN_S, ExportPlan, Slice
+from narrows.model.sources import Source, combined
 
 # A site refuses to send a larger slice, which is then split.
 _MAX_SLICE_BYTES = 32 * 2**20
@@ -165,6 +166,8 @@ class Export:
         state.slices += 1
         state.rows += rows
         state.link_bytes += stats["link_bytes"]
+        shown = json.loads(answer.headers.get("narrows-sources", "[]"))
+        state.sources = combined([*state.sources, *map(Source.from_shown, shown)])
         missing = json.loads(answer.headers["narrows-missing-sites"])
         self._lacks_a_site = bool(missing)
         for site in missing:

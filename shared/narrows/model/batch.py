@@ -44,6 +44,10 @@ def column_type(arrow: pa.DataType) -> ColumnType:
     return _COLUMN_TYPES[arrow.value_type if pa.types.is_dictionary(arrow) else arrow]
 
 
-def rfc3339(microseconds: int) -> str:
-    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
+def microseconds(moment: datetime) -> int:
+    return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+
+
+def rfc3339(us: int) -> str:
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=us)
     return moment.isoformat().replace("+00:00", "Z")

@@ -157,6 +157,14 @@ class Coverage(BaseModel, frozen=True):
         return self.ranges - Ranges.union(narrow)
 
 
+class Deletion(NamedTuple):
+    """The commit `seq` took the rows with these `times` from the commits `upto` that one."""
+
+    seq: int
+    upto: int
+    times: tuple[int, int]
+
+
 class Verdict(BaseModel, frozen=True):
     """What an origin's snapshot says of a coverage."""
 
@@ -164,7 +172,11 @@ class Verdict(BaseModel, frozen=True):
     """The snapshot's position; None if the coverage comes from a history that it does not have."""
     overwrite_version: int = 0
     stale: Ranges = Ranges()
-    """Covered commits that have since lost rows to an overwrite."""
+    """Covered commits that have since lost rows to an overwrite, retention or a deletion."""
+    handed: Ranges = Ranges()
+    """Covered commits that have aged at the origin, and that its parent is to keep."""
+    deletions: tuple[Deletion, ...] = ()
+    """To be made in the copies of such commits."""
 
     def vouched(self, coverage: Coverage) -> Coverage:
         """What still counts of it."""

@@ -24,3 +24,10 @@ def typed_moment(text: str) -> datetime | timedelta:
         f"{text[:100]!r} is not a time. Give one such as 2025-03-01 or 2025-03-01T06:00+01:00, "
         "or a span before now, such as 30d."
     )
+
+
+def moment_at(text: str, now: datetime) -> datetime:
+    """As `typed_moment`, with a span counted back from `now`."""
+    if isinstance(moment := typed_moment(text), datetime):
+        return moment
+    return now - min(moment, now - datetime.min.replace(tzinfo=UTC))

@@ -14,6 +14,10 @@ class Limits:
     max_result_bytes: int
     max_link_bytes: int
     max_staleness_s: float = 0
+    resolution_s: int = 0
+    """Rows may count as if at the start of a bucket this wide."""
+    max_error: float = 0
+    """Sketches may be this coarse."""
 
 
 def past_link_limit(needed: int, max_link_bytes: int) -> TooCostly:

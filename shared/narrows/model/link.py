@@ -39,6 +39,7 @@ TRANSFER = LinkRoute("/internal/transfer", "datastore", "replication")
 REPORT = LinkRoute("/internal/report", "manager", "control")
 MANAGE = LinkRoute("/internal/manage", "manager", "control")
 RESTORE = LinkRoute("/internal/restore", "datastore", "replication")
+DELETE = LinkRoute("/internal/delete", "datastore", "control")
 TABLE_LIST = LinkRoute("/internal/table-list", "datastore", "control")
 TABLE_ROWS = LinkRoute("/internal/table-rows", "datastore", "replication")
 
@@ -55,6 +56,7 @@ LINK_ROUTES = {
         REPORT,
         MANAGE,
         RESTORE,
+        DELETE,
         TABLE_LIST,
         TABLE_ROWS,
     )

@@ -6,6 +6,7 @@ from pydantic import AwareDatetime, BaseModel, Field, NonNegativeInt, PositiveIn
 
 from narrows.model.limits import Limits
 from narrows.model.names import ColumnName, StreamName
+from narrows.model.sources import Source
 
 MAX_K = 10_000
 MAX_KEY_COLUMNS = 16
@@ -54,6 +55,7 @@ class Progress(BaseModel):
     drawn_bytes: NonNegativeInt = 0
     """Those that count towards the limit."""
     missing: dict[str, int | None] = {}
+    sources: list[Source] = []
 
 
 class Opened(BaseModel):

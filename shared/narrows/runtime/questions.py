@@ -1,12 +1,15 @@
 """The body of a request that runs a query, and the limits that it may set."""
 
-from typing import Any, ClassVar, TypeVar
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from fastapi import Request
-from pydantic import BaseModel, ByteSize, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ByteSize, Field, ValidationError
 
+from narrows.model.durations import typed_moment
 from narrows.model.errors import BadInput
 from narrows.model.limits import Limits
+from narrows.model.quantities import Seconds
 from narrows.model.tokens import Token
 from narrows.runtime.http import describe_faults, read_body
 from narrows.runtime.settings import Settings
@@ -14,6 +17,14 @@ from narrows.runtime.settings import Settings
 Q = TypeVar("Q", bound="Question")
 
 _MAX_QUERY_BYTES = 256 * 1024
+
+
+def _checked_moment(text: str) -> str:
+    typed_moment(text)
+    return text
+
+
+Moment = Annotated[str, AfterValidator(_checked_moment)]
 
 
 class Question(BaseModel, extra="forbid"):
@@ -39,6 +50,21 @@ class Question(BaseModel, extra="forbid"):
             timeout_s=chosen("timeout_s", settings.query_timeout_s),
             max_result_bytes=int(chosen("max_result_bytes", settings.max_result_bytes)),
             max_link_bytes=int(chosen("max_link_bytes", settings.max_query_link_bytes)),
+        )
+
+
+class Lenient(Question):
+    """It may allow what summaries cannot give exactly."""
+
+    resolution: Seconds | None = Field(
+        None, description="A row may count as at the start of a bucket this wide, such as `1h`."
+    )
+    max_error: float | None = Field(None, gt=0, lt=1, description="Sketches may be this coarse.")
+
+    def limits(self, token: Token | None, settings: Settings) -> Limits:
+        allowed = self.resolution or 0, self.max_error or 0
+        return replace(
+            super().limits(token, settings), resolution_s=allowed[0], max_error=allowed[1]
         )
 
 

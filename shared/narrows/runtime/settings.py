@@ -194,6 +194,11 @@ class Settings(BaseSettings):
         128 * MiB, "Unsealed rows in memory, over all streams. Past it, writes wait, then get 503."
     )
     min_free_bytes: ByteSize = _size(64 * MiB, "With less free disk than this, writes get 503.")
+    max_data_bytes: ByteSize | None = Field(
+        None,
+        ge=16 * MiB,
+        description="Disk for this site's own rows. Near it, streams give way by their retention.",
+    )
     partition_rows: PositiveInt = Field(
         250_000,
         description="The rows at which a stream is sealed, and up to which it is compacted.",

@@ -15,10 +15,18 @@ import duckdb
 from narrows.model.names import INTERNAL_PREFIX
 from narrows_datastore.fragment import State
 from narrows_datastore.sql import syntax
-from narrows_datastore.sql.aggregates import AGGREGATES, STATES, finish_sql, merge_sql, partial_sql
+from narrows_datastore.sql.aggregates import (
+    AGGREGATES,
+    STATES,
+    Aggregate,
+    finish_sql,
+    merge_sql,
+    partial_sql,
+)
 from narrows_datastore.sql.engine import no_rows
 from narrows_datastore.sql.guard import is_row_wise
 from narrows_datastore.sql.rules import joins
+from narrows_datastore.sql.rules.approximate import as_sketch, is_approximate
 from narrows_datastore.sql.scan import (
     Scan,
     columns_read,
@@ -268,33 +276,41 @@ class _Split:
                     syntax.become(part, self._shipped(pushed))
             return call
 
-        aggregate = AGGREGATES.get(identifier(call["function_name"]))
         parts = [_shippable(scan, part) for part in syntax.arguments(call)]
         # A state can hold any argument, even a constant one.
-        if not all(references(part) or scan.can_ship(part) for part in parts):
+        held = parts[:1] if is_approximate(call) else parts
+        if not all(references(part) or scan.can_ship(part) for part in held):
             raise _Unsplittable
         given = tuple(map(scan.sql, parts))
-        if aggregate is None or len(given) != STATES[aggregate.states[0]].arity:
-            raise _Unsplittable
+        aggregate, states = self._split_form(call, given)
         condition, later = self._conditions(call)
         sql = condition and scan.sql(condition)
-        states = [State(kind=kind, arguments=given, filter=sql) for kind in aggregate.states]
+        states = [state.model_copy(update={"filter": sql}) for state in states]
         whole = f"{call['function_name']}({', '.join(given)})"
         kind, *_ = scan.types([whole, *map(partial_sql, states)], scan.reads)
         is_a_span = kind.id == "interval" and syntax.is_call(call, "min", "max")
-        if not (is_portable(kind) or is_a_span) or (aggregate.numeric and kind.id not in _NUMBERS):
+        can_finish = is_portable(kind) or is_a_span or is_approximate(call)
+        if not can_finish or (aggregate.numeric and kind.id not in _NUMBERS):
             raise _Unsplittable
 
         scan.states += [state for state in states if state not in scan.states]
         shipped = [self._exposed(state_column(scan.states.index(state))) for state in states]
         if joins.is_padded(scan) and (condition is None or _when_padded(scan, condition)):
-            if parts and all(_when_padded(scan, part) is not None for part in parts):
+            if held and all(_when_padded(scan, part) is not None for part in held):
                 raise _Unsplittable
             shipped = [name if parts else f"coalesce({name}, 1)" for name in shipped]
         if later:
             shipped = [f"CASE WHEN {later} THEN {name} END" for name in shipped]
         merged = list(map(merge_sql, states, shipped))
         return syntax.parse_expression(scan.db, f"CAST({finish_sql(aggregate, merged)} AS {kind})")
+
+    def _split_form(self, call: Node, given: tuple[str, ...]) -> tuple[Aggregate, list[State]]:
+        if is_approximate(call) and (sketch := as_sketch(self.scan, call, given)):
+            return Aggregate((sketch[0].kind,), sketch[1]), [sketch[0]]
+        aggregate = AGGREGATES.get(identifier(call["function_name"]))
+        if aggregate is None or len(given) != STATES[aggregate.states[0]].arity:
+            raise _Unsplittable
+        return aggregate, [State(kind=kind, arguments=given) for kind in aggregate.states]
 
     def _conditions(self, call: Node) -> tuple[Node | None, str | None]:
         """Its FILTER: what the sites apply, and what the asker does as it is on a joined table."""

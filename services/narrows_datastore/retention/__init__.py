@@ -1,0 +1,1 @@
+"""What becomes of rows as they age: rollups, coarsening, expiry and deletion."""

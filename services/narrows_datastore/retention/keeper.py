@@ -1,0 +1,165 @@
+"""Decides the next step of retention, and builds the rollups that aggregators ask for."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from narrows.algorithms.retention import FULL, RAW, ROOMY, Demand, File, Holder, Thinning, thinning
+from narrows.model.coverage import Ranges
+from narrows.model.retention import Retention
+from narrows.model.sources import Source, combined
+from narrows_datastore.jobs import FileSource, Summarise, Summarised
+from narrows_datastore.retention.ageing import Ageing, Run
+from narrows_datastore.storage.partition import Partition, encode
+from narrows_datastore.storage.rollups import Recipe
+from narrows_datastore.storage.sealer import Sealer
+from narrows_datastore.storage.store import Store
+from narrows_datastore.storage.stream import Stream, numbered
+from narrows_datastore.storage.summary import Summary
+
+SITE_WIDE = ""
+"""In the place of a stream's name."""
+
+_MAX_SLACK_S = 3600
+_SLACK_SHARE = 1 / 16
+_MERGED_SHARE = 1 / 8
+_MAX_MERGED_BYTES = 16 * 2**20
+
+
+class Step(NamedTuple):
+    name: str
+    stream: str
+    take: Callable[[], Awaitable[bool]]
+
+
+class Keeper:
+    def __init__(self, store: Store, sealer: Sealer, ageing: Ageing, run: Run) -> None:
+        self._demand = Demand()
+        self._store = store
+        self._sealer = sealer
+        self._ageing = ageing
+        self._run = run
+        # What has passed its mark goes on until it has room, so that steps are few and large.
+        self._shrinking: set[str] = set()
+        self._merged: dict[str, object] = {}
+
+    def steps(self, rules: Mapping[str, Retention], resting: Collection[str] = ()) -> list[Step]:
+        """One for each stream that has work, the most pressing first. This may block."""
+        store, found = self._store, dict[str, Step]()
+        streams = {key: one for key, one in store.streams.items() if key not in resting}
+        ruled = {key: rule for key, rule in rules.items() if key in streams}
+        for step in (
+            *self._for_the_site(streams, ruled),
+            *(step for key in ruled for step in self._for_a_stream(key, streams[key], ruled[key])),
+            *(step for key in store.rollups.recipes for step in self._rollups(key, streams)),
+        ):
+            found.setdefault(step.stream, step)
+        return list(found.values())
+
+    def heed(self, notes: Iterable[Source]) -> None:
+        """Learn which of this site's levels were too coarse for a query."""
+        for note in combined(notes):
+            was_missed = note.source == "coarsened" and note.use == "left out"
+            if was_missed and note.resolution_s and self._store.settings.site in note.sites:
+                self._demand.missed(note.stream, note.resolution_s, self._store.clock())
+
+    def _for_the_site(
+        self, streams: Mapping[str, Stream], rules: Mapping[str, Retention]
+    ) -> Iterator[Step]:
+        store = self._store
+        if (quota := store.settings.max_data_bytes) is None:
+            return
+        # A write that could never fit is no reason to give up rows.
+        wanted = store.refused_bytes if store.refused_bytes <= quota / 4 else 0
+        # The log is larger than its rows will be, and sealing loses nothing.
+        if (
+            store.used_bytes + wanted > FULL * quota
+            and store.log_bytes > (FULL - ROOMY) * quota / 2
+        ):
+            unsealed = (key for key, one in streams.items() if one.head.rows)
+            yield from (Step("seal", key, partial(self._flush, key)) for key in unsealed)
+        if excess := self._excess(SITE_WIDE, store.used_bytes - store.log_bytes + wanted, quota):
+            holders = {key: self._holder(streams[key], rule) for key, rule in rules.items()}
+            if step := thinning(holders, excess, self._demand, store.clock()):
+                yield self._thin(step, rules[step.stream])
+
+    def _for_a_stream(self, key: str, stream: Stream, rule: Retention) -> Iterator[Step]:
+        store, raw_from = self._store, stream.aged.raw_from
+        if raw_from is not None and any(
+            p.contents.spans[0][0] < raw_from for p in stream.partitions
+        ):
+            yield self._thin(Thinning(key, RAW, raw_from), rule)
+        if rule.after:
+            slack_s = min(rule.after * _SLACK_SHARE, _MAX_SLACK_S)
+            for one in stream.files:
+                before = int((store.clock() - rule.after - one.width_s) * 10**6)
+                if one.contents.spans[0][0] < before - slack_s * 10**6:
+                    yield self._thin(Thinning(key, one.width_s, before), rule)
+                    break
+        size = stream.size + store.rollups.size_of(stream)
+        if rule.max_bytes and (excess := self._excess(key, size, rule.max_bytes)):
+            holders = {key: self._holder(stream, rule)}
+            if step := thinning(holders, excess, self._demand, store.clock()):
+                yield self._thin(step, rule)
+        if stream.summaries and self._merged.get(key) != stream.summaries:
+            most = min(_MAX_MERGED_BYTES, int((rule.max_bytes or size) * _MERGED_SHARE))
+            yield Step("merging", key, partial(self._merge, key, most))
+
+    def _rollups(self, key: str, streams: Mapping[str, Stream]) -> Iterator[Step]:
+        if key in streams and (due := self._store.rollups.due(streams[key])):
+            yield Step("rollup", key, partial(self._roll_up, key, due[0]))
+
+    def _excess(self, subject: str, size: int, budget: int) -> float:
+        if size > (ROOMY if subject in self._shrinking else FULL) * budget:
+            self._shrinking.add(subject)
+            # A little more, since the last bytes are not worth a step of their own.
+            return size - (1.25 * ROOMY - 0.25 * FULL) * budget
+        self._shrinking.discard(subject)
+        return 0
+
+    def _holder(self, stream: Stream, rule: Retention) -> Holder:
+        def size(one: Partition) -> int:
+            rollup = self._store.rollups.of(one)
+            return one.contents.size + (rollup.contents.size if rollup else 0)
+
+        files = [File(one.width_s, size(one), one.contents.spans) for one in stream.files]
+        return Holder(files, rule.mode == "coarsen")
+
+    def _thin(self, step: Thinning, rule: Retention) -> Step:
+        return Step("ageing", step.stream, partial(self._ageing.thin, step, rule))
+
+    async def _flush(self, key: str) -> bool:
+        await asyncio.to_thread(self._sealer.flush, key)
+        return True
+
+    async def _merge(self, key: str, max_bytes: int) -> bool:
+        summaries = self._store.streams[key].summaries
+        if not (merged := await self._ageing.merge(key, max_bytes)):
+            self._merged[key] = summaries
+        return merged
+
+    async def _roll_up(self, key: str, partition: Partition) -> bool:
+        store = self._store
+        with store.files.pinned():
+            stream, recipe = store.streams[key], store.rollups.recipes.get(key)
+            if recipe is None or partition not in stream.partitions:
+                return False
+            await asyncio.to_thread(store.files.verify, partition)
+            sources, widths = (FileSource("", partition),), (recipe.width_s,)
+            job = Summarise(stream.schema, sources, widths, recipe.by, recipe.sketches, None, True)
+            made = await self._run(job)
+        await asyncio.to_thread(self._install, stream, partition, recipe, made)
+        return True
+
+    def _install(
+        self, stream: Stream, partition: Partition, recipe: Recipe, made: Summarised | None
+    ) -> None:
+        rollup = None
+        if made:
+            summary = Summary(width_s=made.width_s, of=partition.ranges)
+            contents, content = encode(stream.schema, numbered(made.rows, 0, 2**62), summary)
+            self._store.check_room(len(content))
+            file = self._store.files.add(content)
+            rollup = Partition(file=file, ranges=Ranges(), contents=contents)
+        self._store.rollups.install(partition, recipe, rollup)

@@ -1,0 +1,125 @@
+"""The summaries that stand beside raw partitions. They are a cache, which the rows can rebuild.
+
+A partition never changes, so neither does its rollup. A late row or an overwrite makes another
+partition, which gets its own.
+"""
+
+import logging
+import threading
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from narrows.model.names import fold
+from narrows.model.summaries import Sketch
+from narrows_datastore.storage.catalog import Catalog
+from narrows_datastore.storage.files import DamagedFile, Files
+from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.stream import Stream
+
+log = logging.getLogger(__name__)
+
+
+class Recipe(BaseModel, frozen=True):
+    """All that a stream's aggregators ask for."""
+
+    width_s: int
+    by: tuple[str, ...] | None = None
+    sketches: tuple[Sketch, ...] = ()
+
+
+class _Entry(BaseModel, frozen=True):
+    recipe: Recipe
+    rollup: Partition | None
+    """None where it would be no quicker to read than the rows."""
+
+
+class Progress(NamedTuple):
+    done: int
+    total: int
+
+
+class Rollups:
+    """Thread-safe."""
+
+    def __init__(self, catalog: Catalog, files: Files) -> None:
+        self.recipes: Mapping[str, Recipe] = {}
+        """What is wanted, by stream."""
+        self.rebuilt = 0
+        self._catalog = catalog
+        self._files = files
+        self._lock = threading.Lock()
+        saved = catalog.rows("SELECT partition, entry FROM rollups")
+        entries = ((file, _Entry.model_validate_json(entry)) for file, entry in saved)
+        self._entries = {
+            file: entry
+            for file, entry in entries
+            if not entry.rollup or (files.folder / entry.rollup.file).exists()
+        }
+        self.size = _size(self._entries)
+
+    @property
+    def file_names(self) -> set[str]:
+        return {entry.rollup.file for entry in self._entries.values() if entry.rollup}
+
+    def of(self, partition: Partition) -> Partition | None:
+        return entry.rollup if (entry := self._entries.get(partition.file)) else None
+
+    def sound(self, partition: Partition) -> Partition | None:
+        """Its rollup, unless that is damaged, and so due again. This may block."""
+        if rollup := self.of(partition):
+            try:
+                self._files.verify(rollup)
+            except DamagedFile:
+                log.warning("Rebuilding the damaged summary %s from its rows", rollup.file)
+                self.rebuilt += 1
+                self._swap({partition.file: None})
+                return None
+        return rollup
+
+    def size_of(self, stream: Stream) -> int:
+        return sum(one.contents.size for one in map(self.of, stream.partitions) if one)
+
+    def due(self, stream: Stream) -> list[Partition]:
+        """The newest first."""
+        if (recipe := self.recipes.get(fold(stream.schema.name))) is None:
+            return []
+        entries = ((one, self._entries.get(one.file)) for one in reversed(stream.partitions))
+        return [one for one, entry in entries if not entry or entry.recipe != recipe]
+
+    def progress(self, key: str, stream: Stream) -> Progress:
+        total = len(stream.partitions)
+        return Progress(total - len(self.due(stream)) if key in self.recipes else 0, total)
+
+    def install(self, partition: Partition, recipe: Recipe, rollup: Partition | None) -> None:
+        entry = _Entry(recipe=recipe, rollup=rollup)
+        try:
+            with self._catalog.transaction() as db:
+                row = partition.file, entry.model_dump_json()
+                db.execute("REPLACE INTO rollups VALUES (?, ?)", row)
+        except BaseException:
+            self._files.retire([rollup.file] if rollup else [])
+            raise
+        self._swap({partition.file: entry})
+
+    def prune(self, streams: Mapping[str, Stream]) -> None:
+        """Drop those whose partition has gone, or that nothing asks for. This may block."""
+        recipes = self.recipes
+        wanted = {p.file for key in recipes if key in streams for p in streams[key].partitions}
+        if unwanted := self._entries.keys() - wanted:
+            self._swap(dict.fromkeys(unwanted))
+            with self._catalog.transaction() as db:
+                db.executemany("DELETE FROM rollups WHERE partition = ?", zip(unwanted))
+
+    def _swap(self, changes: Mapping[str, _Entry | None]) -> None:
+        with self._lock:
+            before = self.file_names
+            entries = {**self._entries, **changes}
+            self._entries = {file: entry for file, entry in entries.items() if entry}
+            self.size = _size(self._entries)
+            self._files.retire(before - self.file_names)
+
+
+def _size(entries: Mapping[str, _Entry]) -> int:
+    return sum(entry.rollup.contents.size for entry in entries.values() if entry.rollup)
