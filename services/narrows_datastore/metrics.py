@@ -21,7 +21,6 @@ class Metrics:
         self.partitions = gauge("partitions", "This site's own partitions.")
         self.data_bytes = gauge("data_bytes", "Disk held by this site's own rows.")
         self.data_quota = gauge("data_quota_bytes", "The disk that they may hold, or 0.")
-        self.rollups_rebuilt = gauge("rollups_rebuilt", "Damaged rollups found since the start.")
         self.steps = counter(
             "maintenance_steps", "Steps of the background work.", "step", "outcome"
         )

@@ -155,7 +155,6 @@ def create(context: Context) -> Service:
     metrics.partitions.set_function(lambda: sum(len(s.partitions) for s in store.streams.values()))
     metrics.data_bytes.set_function(lambda: store.used_bytes)
     metrics.data_quota.set(settings.max_data_bytes or 0)
-    metrics.rollups_rebuilt.set_function(lambda: store.rollups.rebuilt)
     metrics.replica_bytes.set_function(lambda: replicas.size)
     metrics.replica_quota.set(settings.max_replica_bytes)
     metrics.remembered_bytes.set_function(lambda: sent.size + received.size)

@@ -66,3 +66,12 @@ def test_the_topk_benchmark_checks_each_way_and_counts_its_bytes():
     assert [cost["rounds"] for cost in costs.values()] == [2, 3, 1, 2]
     assert 10 * costs["certified"]["socket_bytes"] < costs["naive"]["link_bytes"]
     assert all(cost["link_bytes"] <= cost["socket_bytes"] for cost in costs.values())
+
+
+def test_the_year_benchmark_fills_its_quota_and_checks_each_day():
+    sizes = ["--days", "40", "--machines", "20", "--step", "60", "--quota", "16"]
+    run = CliRunner().invoke(main, ["bench", "year", *sizes, "--json"])
+    assert run.exit_code == 0, run.output
+    found = json.loads(run.stdout)
+    assert found["rows"] == 40 * 20 * 1440
+    assert [level["resolution_s"] for level in found["levels"]][:2] == [None, 3600]

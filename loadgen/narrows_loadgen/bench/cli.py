@@ -280,6 +280,34 @@ def topk(sites: int, keys: int, as_json: bool) -> None:
     click.echo("\nEvery answer equals that of one DuckDB that holds every row.")
 
 
+@command.command()
+@click.option("--days", type=click.IntRange(1, 3660), default=366, show_default=True)
+@_MACHINES(default=10)
+@click.option("--step", type=click.IntRange(10, 3600), default=30, help="Seconds between rows.")
+@click.option("--quota", type=click.IntRange(16, 4096), default=32, help="In MiB.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def year(days: int, machines: int, step: int, quota: int, as_json: bool) -> None:
+    """A year of writes in a fixed quota, and the daily figures that remain."""
+    from narrows_loadgen.bench.year import measure
+    from narrows_loadgen.fleet import Fleet
+
+    click.echo(f"Writing {days} days...", err=True)
+    with scratch_folder("narrows-bench-") as folder, Fleet(folder) as fleet:
+        found = measure(fleet, days, machines, step, quota * 2**20)
+    if as_json:
+        click.echo(json.dumps({"machine": _machine(), **asdict(found)}, indent=2))
+        return
+    click.echo(
+        f"{_machine()}\n\n{found.rows:,} rows in {found.seconds:.0f} s, with "
+        f"{found.refused_writes} writes put off. The folder peaked at {found.peak_bytes:,} bytes, "
+        f"in a quota of {found.quota_bytes:,}.\n"
+    )
+    for level in found.levels:
+        width = f"{level['resolution_s']} s" if level["resolution_s"] else "raw"
+        click.echo(f"{width:>8}{level['bytes']:>14,}  {level['first']} to {level['last']}")
+    click.echo(f"\nEach day equals that of one DuckDB, asked in {found.query_seconds:.1f} s.")
+
+
 def _machine() -> str:
     processor = platform.machine()
     with suppress(OSError):

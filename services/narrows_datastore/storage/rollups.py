@@ -46,7 +46,6 @@ class Rollups:
     def __init__(self, catalog: Catalog, files: Files) -> None:
         self.recipes: Mapping[str, Recipe] = {}
         """What is wanted, by stream."""
-        self.rebuilt = 0
         self._catalog = catalog
         self._files = files
         self._lock = threading.Lock()
@@ -73,7 +72,6 @@ class Rollups:
                 self._files.verify(rollup)
             except DamagedFile:
                 log.warning("Rebuilding the damaged summary %s from its rows", rollup.file)
-                self.rebuilt += 1
                 self._swap({partition.file: None})
                 return None
         return rollup
