@@ -11,7 +11,7 @@ from narrows.formats.parts import join_parts
 from narrows.formats.wire import count_rows
 from narrows.model.errors import BadInput
 from narrows.model.limits import Limits
-from narrows.model.names import fold, sql_name
+from narrows.model.names import TIME, fold, sql_name
 from narrows.model.topk import ListsAsk, Opened, Progress, Selection
 from narrows.runtime.deadline import time_limit
 from narrows.runtime.keyring import Grant
