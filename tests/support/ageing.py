@@ -44,6 +44,15 @@ class Everything(Oracle):
         self._db.register("new", table)
         self.run(f"INSERT INTO m BY NAME SELECT *, '{site}' AS _site FROM new")
 
+    def upsert(self, table, site):
+        """As in a `series` stream, a NULL changes nothing."""
+        self._db.register("new", table)
+        self.run(
+            f"MERGE INTO m USING (SELECT *, '{site}' AS _site FROM new) AS w "
+            "USING (time, machine, _site) WHEN MATCHED THEN UPDATE SET v = coalesce(w.v, m.v), "
+            "n = w.n, status = w.status WHEN NOT MATCHED THEN INSERT BY NAME"
+        )
+
     def run(self, statement):
         self._db.execute(statement).fetchall()
 
