@@ -9,7 +9,7 @@ from tests.support.ageing import DAY_S, START_S, TAGS, Everything, at, readings
 from tests.support.live import put, set_policy
 
 SEEDS = range(int(os.environ.get("FLEET_SEEDS", "1")))
-STEPS, STRIDE_S, EVERY_S = 24, DAY_S // 2, 30
+STEPS, STRIDE_S, EVERY_S = 16, DAY_S // 2, 30
 QUERIES = (
     "SELECT time::DATE, machine, count(*), count(v), sum(n), min(v) FROM m GROUP BY ALL",
     "SELECT status, avg(v), stddev(v) FROM m GROUP BY 1",

@@ -149,3 +149,14 @@ def test_neither_claims_nor_bounds_nor_errors_get_a_parent_part_of_a_bucket(site
     cast = {"columns": {"status": "DOUBLE"}, "states": [{"kind": "sum", "arguments": ["status"]}]}
     detail, _ = as_the_parent(plant, {**count, **cast})
     assert "the cause stays here" in detail
+
+
+def test_what_an_answer_says_of_aged_rows_has_no_finer_time(sites):
+    cloud, plant, _, _ = sites
+    put(plant, "privacy", "old", stream="old", granularity="1h")
+    plant.client.write_lines(f"old v=1 {(START_S + 1234) * 10**9}")
+    plant.client.flush()
+    put(plant, "retention", "old", stream="old", mode="expire", after="1d")
+    sql = "SELECT count(*) FROM old WHERE time < '2025-01-01'"
+    (told,) = eventually(lambda: cloud.client.query(sql).get("sources"))
+    assert (told["first"], told["last"]) == ("2024-01-01T00:00:00Z", "2024-01-01T00:59:59.999999Z")

@@ -149,7 +149,7 @@ def test_a_deletion_reaches_every_tiers_replicas_with_no_query_and_after_an_outa
     delete = "delete", "m", "--yes", "--url", cloud.url
     assert "Name a site that has: line" in run(*delete).output
     assert "lacks `retention`" in run(*delete, "--site", "line").output
-    for wrong in ("since=", "until=2024-13-01", "from=1d", "since=1d&until=2d"):
+    for wrong in ("since=", "until=2024-13-01", "until=6M", "from=1d", "since=1d&until=2d"):
         assert line.http.delete(f"{line.url}/v1/streams/m?{wrong}").status_code == 400
     line.stop()
     line.restart(parent_may="retention")

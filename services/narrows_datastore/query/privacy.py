@@ -8,6 +8,7 @@ from narrows.model.coverage import Coverage, Position, Verdict
 from narrows.model.errors import BadInput
 from narrows.model.names import fold
 from narrows.model.retention import Privacy
+from narrows.model.sources import Source, combined
 from narrows_datastore.jobs import Sharing
 from narrows_datastore.messages import OriginAnswer
 from narrows_datastore.view import View
@@ -20,6 +21,14 @@ def sharing_of(view: View, rules: Mapping[str, Privacy], keys: Iterable[str]) ->
         for key in keys
         if key in rules
     }
+
+
+def told_of(notes: Iterable[Source], sharing: Mapping[str, Sharing]) -> list[Source]:
+    """A note's times are those of single rows."""
+    return [
+        one.blurred(sharing[one.stream].rule.granularity) if one.stream in sharing else one
+        for one in combined(notes)
+    ]
 
 
 def withdrawn(claims: Sequence[Coverage]) -> OriginAnswer:

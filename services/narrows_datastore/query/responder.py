@@ -12,7 +12,7 @@ from narrows.model.coverage import Coverage, History, Verdict
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.exports import SLICE_WITHIN_S
 from narrows.model.names import fold
-from narrows.model.sources import Source, combined
+from narrows.model.sources import Source
 from narrows.runtime.deadline import time_limit
 from narrows_datastore import messages
 from narrows_datastore.fragment import PLAN_VERSION, Fragment
@@ -35,7 +35,7 @@ from narrows_datastore.query.children import Children
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_input
 from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
-from narrows_datastore.query.privacy import sharing_of, withdrawn, without_values
+from narrows_datastore.query.privacy import sharing_of, told_of, withdrawn, without_values
 from narrows_datastore.query.remembered import Sent
 from narrows_datastore.query.results import Results, Task
 from narrows_datastore.query.survey import survey
@@ -213,7 +213,7 @@ class Responder:
         notes += [note for task in tasks.values() for note in task.below.all_notes]
         notes += [note for partial in draft.partials.values() for note in partial.notes]
         self._heed(notes)
-        answer = Answer(missing=below.missing, sources=combined(notes + below.notes))
+        answer = Answer(missing=below.missing, sources=told_of(notes + below.notes, sharing))
         answer.stand_ins = {number: some for number, some in enumerate(below.stand_ins) if some}
         for key, accounts in draft.accounts.items():
             told = await asyncio.to_thread(self._close, accounts, view, key, ask, terms, below)

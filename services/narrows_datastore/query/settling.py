@@ -31,7 +31,8 @@ class Settling:
         for origin, about in heard.origins:
             outdated |= about.verdicts[0].position is None
             if (verdict := about.verdicts[0]).deletions:
-                outdated |= await asyncio.to_thread(replicas.delete_rows, origin, verdict)
+                live = view.held.get(origin, Held()).live
+                outdated |= await asyncio.to_thread(replicas.delete_rows, origin, live, verdict)
             if about.history:
                 files = {replica.file for replica in view.held.get(origin, Held()).replicas}
                 outdated |= await asyncio.to_thread(

@@ -142,25 +142,24 @@ class Replicas:
             if replica in self.held[origin].live:
                 self._merge(origin, [replica], without)
 
-    def delete_rows(self, origin: Origin, verdict: Verdict) -> bool:
-        """Make the verdict's deletions in what it leaves live, and say if there was any to make."""
+    def delete_rows(self, origin: Origin, asked: Sequence[Replica], verdict: Verdict) -> bool:
+        """Make the verdict's deletions, and say if any of these had rows to lose. Pin them first.
+
+        Another request may have replaced such a one already.
+        """
         found = False
-        with self._files.pinned():
-            for replica in self.held.get(origin, Held()).live:
-                spans, version = Ranges(replica.contents.spans), replica.overwrite_version
-                due = [
-                    d for d in verdict.deletions if d.seq > version and spans & Ranges([d.times])
-                ]
-                if not (due and replica.ranges - verdict.stale):
-                    continue
-                rows = self._files.read_commits(replica, replica.ranges)
-                gone = np.logical_or.reduce([deleted_by(one, rows) for one in due])
-                if gone.any():
-                    schema = schema_of([replica])
-                    contents, content = encode(schema, rows.filter(~gone), replica.summary)
-                    left = {"file": self._files.add(content), "contents": contents, "token": ""}
-                    self._swap(origin, [replica], replica.model_copy(update=left))
-                    found = True
+        for replica in asked:
+            spans, version = Ranges(replica.contents.spans), replica.overwrite_version
+            due = [d for d in verdict.deletions if d.seq > version and spans & Ranges([d.times])]
+            if not (due and replica.ranges - verdict.stale):
+                continue
+            rows = self._files.read_commits(replica, replica.ranges)
+            if (gone := np.logical_or.reduce([deleted_by(one, rows) for one in due])).any():
+                schema = schema_of([replica])
+                contents, content = encode(schema, rows.filter(~gone), replica.summary)
+                left = {"file": self._files.add(content), "contents": contents, "token": ""}
+                self._swap(origin, [replica], replica.model_copy(update=left))
+                found = True
         return found
 
     def _merge(

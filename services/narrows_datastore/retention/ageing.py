@@ -51,23 +51,39 @@ class Ageing:
 
     async def thin(self, step: Thinning, retention: Retention) -> bool:
         widths = widths_above(step.width_s) if retention.mode == "coarsen" else ()
+        recipe = self._store.rollups.recipes.get(step.stream)
+        if widths and step.width_s == RAW and recipe and recipe.sketches:
+            # A sketch is large, and nobody has asked for finer ones.
+            widths = recipe.width_s, *widths_above(recipe.width_s)
         with self._store.files.pinned():
-            stream = self._store.streams[step.stream]
+            stream = self._sound(step.stream)
             level = (one for one in stream.files if one.width_s == step.width_s)
             old = sorted((p for p in level if _first(p) < step.before), key=_first)
             victims = self._one_step_of(stream, old, rewrites=bool(widths))
             return await self._age(step, stream, victims, widths, retention.by)
 
-    async def merge(self, key: str, max_bytes: int) -> bool:
-        """Join small summaries of one width, since each file has a footer and parts of buckets."""
+    def to_merge(self, key: str, max_bytes: float, *, eagerly: bool) -> Sequence[Partition]:
+        """Small summaries to join, since each file has a footer and parts of buckets."""
+        stream = self._sound(key)
+        for alike in self._classes(stream, stream.summaries):
+            rows, most = [one.contents.rows for one in alike], self._max_rows(stream)
+            row_bytes = sum(sum(one.contents.sizes) for one in alike) / sum(rows)
+            most = int(min(most, max_bytes / row_bytes))
+            pairs = (slice(n - 1, n + 1) for n in range(len(rows) - 1, 0, -1))
+            small = (pair for pair in pairs if eagerly and sum(rows[pair]) <= most)
+            if run := choose_run(rows, most) or next(small, None):
+                return alike[run]
+        return ()
+
+    async def merge(self, key: str, summaries: Sequence[Partition]) -> bool:
         with self._store.files.pinned():
             stream = self._store.streams[key]
-            for alike in self._classes(stream, stream.summaries):
-                most = min(max_bytes, self._max_rows(stream) * _row_bytes(alike[0]))
-                if run := choose_run([one.contents.size for one in alike], most):
-                    step = Thinning(key, alike[0].width_s, _last(stream.summaries) + 1)
-                    return await self._age(step, stream, alike[run], (step.width_s,), None)
-        return False
+            step = Thinning(key, summaries[0].width_s, _last(summaries) + 1)
+            are_live = set(summaries) <= set(stream.summaries)
+            return are_live and await self._age(step, stream, summaries, (step.width_s,), None)
+
+    def _sound(self, key: str) -> Stream:
+        return self._store.streams[key].without(self._store.files.damaged)
 
     async def _age(
         self,
@@ -193,7 +209,3 @@ def _first(partition: Partition) -> int:
 
 def _last(partitions: Sequence[Partition]) -> int:
     return max(one.contents.spans[-1][1] for one in partitions)
-
-
-def _row_bytes(partition: Partition) -> int:
-    return max(1, partition.contents.size // partition.contents.rows)

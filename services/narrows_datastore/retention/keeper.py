@@ -5,8 +5,20 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from functools import partial
 from typing import NamedTuple
 
-from narrows.algorithms.retention import FULL, RAW, ROOMY, Demand, File, Holder, Thinning, thinning
+from narrows.algorithms.retention import (
+    FULL,
+    LADDER_S,
+    RAW,
+    ROOMY,
+    Demand,
+    File,
+    Holder,
+    Thinning,
+    thinning,
+)
+from narrows.model.batch import rfc3339
 from narrows.model.coverage import Ranges
+from narrows.model.names import RESERVED, fold
 from narrows.model.retention import Retention
 from narrows.model.sources import Source, combined
 from narrows_datastore.jobs import FileSource, Summarise, Summarised
@@ -24,6 +36,7 @@ SITE_WIDE = ""
 _MAX_SLACK_S = 3600
 _SLACK_SHARE = 1 / 16
 _MERGED_SHARE = 1 / 8
+_FOOTERS_SHARE = 0.1
 _MAX_MERGED_BYTES = 16 * 2**20
 
 
@@ -42,13 +55,17 @@ class Keeper:
         self._run = run
         # What has passed its mark goes on until it has room, so that steps are few and large.
         self._shrinking: set[str] = set()
-        self._merged: dict[str, object] = {}
 
     def steps(self, rules: Mapping[str, Retention], resting: Collection[str] = ()) -> list[Step]:
         """One for each stream that has work, the most pressing first. This may block."""
         store, found = self._store, dict[str, Step]()
-        streams = {key: one for key, one in store.streams.items() if key not in resting}
-        ruled = {key: rule for key, rule in rules.items() if key in streams}
+        damaged = set(store.files.damaged)
+        streams = {
+            key: one.without(damaged) for key, one in store.streams.items() if key not in resting
+        }
+        ruled = {
+            k: one for k, one in rules.items() if k in streams and not _lacked(streams[k], one)
+        }
         for step in (
             *self._for_the_site(streams, ruled),
             *(step for key in ruled for step in self._for_a_stream(key, streams[key], ruled[key])),
@@ -56,6 +73,23 @@ class Keeper:
         ):
             found.setdefault(step.stream, step)
         return list(found.values())
+
+    def faults(self, rules: Mapping[str, Retention]) -> Iterator[str]:
+        """What keeps a rule from its work."""
+        store = self._store
+        for key, stream in store.streams.items():
+            name, rule = stream.schema.name, rules.get(key)
+            for one in stream.files if store.files.damaged else ():
+                if one.file in store.files.damaged and (rule or one.summary):
+                    since, until = one.contents.spans[0][0], one.contents.spans[-1][1] + 1
+                    yield (
+                        f"The file {one.file} of {name!r} is damaged. Restore it, or delete the "
+                        f"rows from {rfc3339(since)} to {rfc3339(until)}."
+                    )
+            if rule and (column := _lacked(stream, rule)):
+                yield f"Nothing of {name!r} ages, as it lacks {column!r}. Correct its rule's `by`."
+            if rule and not (rule.after or rule.max_bytes or store.settings.max_data_bytes):
+                yield f"Nothing of {name!r} ages. Give its rule max_bytes, or set max_data_bytes."
 
     def heed(self, notes: Iterable[Source]) -> None:
         """Learn which of this site's levels were too coarse for a query."""
@@ -102,9 +136,7 @@ class Keeper:
             holders = {key: self._holder(stream, rule)}
             if step := thinning(holders, excess, self._demand, store.clock()):
                 yield self._thin(step, rule)
-        if stream.summaries and self._merged.get(key) != stream.summaries:
-            most = min(_MAX_MERGED_BYTES, int((rule.max_bytes or size) * _MERGED_SHARE))
-            yield Step("merging", key, partial(self._merge, key, most))
+        yield from self._merging(key, (rule.max_bytes or size) * _MERGED_SHARE, eagerly=False)
 
     def _rollups(self, key: str, streams: Mapping[str, Stream]) -> Iterator[Step]:
         if key in streams and (due := self._store.rollups.due(streams[key])):
@@ -113,8 +145,7 @@ class Keeper:
     def _excess(self, subject: str, size: int, budget: int) -> float:
         if size > (ROOMY if subject in self._shrinking else FULL) * budget:
             self._shrinking.add(subject)
-            # A little more, since the last bytes are not worth a step of their own.
-            return size - (1.25 * ROOMY - 0.25 * FULL) * budget
+            return size - ROOMY * budget
         self._shrinking.discard(subject)
         return 0
 
@@ -127,17 +158,22 @@ class Keeper:
         return Holder(files, rule.mode == "coarsen")
 
     def _thin(self, step: Thinning, rule: Retention) -> Step:
+        """Days may need only to be joined, and so may summaries that are mostly footers."""
+        stream = self._store.streams[step.stream]
+        footers = sum(one.contents.size - sum(one.contents.sizes) for one in stream.summaries)
+        loses_days = rule.mode == "coarsen" and step.width_s == LADDER_S[-1]
+        if loses_days or (rule.mode == "coarsen" and footers > _FOOTERS_SHARE * stream.size):
+            for merging in self._merging(step.stream, _MAX_MERGED_BYTES, eagerly=True):
+                return merging
         return Step("ageing", step.stream, partial(self._ageing.thin, step, rule))
+
+    def _merging(self, key: str, max_bytes: float, *, eagerly: bool) -> Iterator[Step]:
+        if small := self._ageing.to_merge(key, min(max_bytes, _MAX_MERGED_BYTES), eagerly=eagerly):
+            yield Step("merging", key, partial(self._ageing.merge, key, small))
 
     async def _flush(self, key: str) -> bool:
         await asyncio.to_thread(self._sealer.flush, key)
         return True
-
-    async def _merge(self, key: str, max_bytes: int) -> bool:
-        summaries = self._store.streams[key].summaries
-        if not (merged := await self._ageing.merge(key, max_bytes)):
-            self._merged[key] = summaries
-        return merged
 
     async def _roll_up(self, key: str, partition: Partition) -> bool:
         store = self._store
@@ -163,3 +199,9 @@ class Keeper:
             file = self._store.files.add(content)
             rollup = Partition(file=file, ranges=Ranges(), contents=contents)
         self._store.rollups.install(partition, recipe, rollup)
+
+
+def _lacked(stream: Stream, rule: Retention) -> str | None:
+    """A misspelt key would have rows combine that were meant to stay apart."""
+    names = (name for name in rule.by or () if fold(name) not in RESERVED)
+    return next((n for n in names if stream.schema.columns and not stream.schema.column(n)), None)

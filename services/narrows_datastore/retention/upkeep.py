@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from itertools import chain
 
 from narrows.algorithms.retention import FULL
 from narrows.model.errors import NarrowsError
@@ -74,8 +75,9 @@ class Upkeep:
         return worked
 
     def _report(self, *, is_idle: bool) -> None:
-        fault = next((reason for _, reason in self._faults.values()), None)
-        self._health.report("retention", fault, quietly=True)
+        failures = (reason for _, reason in self._faults.values())
+        faults = chain(self._keeper.faults(self._holdings.rules.retention), failures)
+        self._health.report("retention", next(faults, None), quietly=bool(self._faults))
         store, quota = self._store, self._store.settings.max_data_bytes
         if quota is None or store.used_bytes - store.log_bytes <= FULL * quota:
             self._health.report("quota", None)

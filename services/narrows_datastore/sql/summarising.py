@@ -1,6 +1,8 @@
 """Makes a summary of raw rows, or a coarser one of other summaries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -20,7 +22,10 @@ from narrows_datastore.storage.summary import LAST_TIME, ROWS, sketch_column, st
 
 # A row of a summary takes about as much disk as this many raw rows, or finer summaries.
 _RAW_ROWS_A_GROUP, _FINER_ROWS_A_GROUP = 8, 2
-_FEW_GROUPS = 1000
+_SKETCHED_ROWS_A_GROUP = 256
+_FEW_GROUPS = 100
+# DuckDB's memory grows with the square of a query's aggregates.
+_FIELDS_AT_ONCE = 8
 _STATISTICS = ("count", "sum", "min", "max", "m2", "first", "first time", "last", "last time")
 _NAMING_TYPES = ("VARCHAR", "BOOLEAN")
 
@@ -31,15 +36,25 @@ def summarise(db: Connection, job: Summarise) -> Summarised | None:
     if (chosen := making.choose()) is None:
         return None
     width_s, keys = chosen
-    items = {TIME: f"min({FIRST})", **{key: sql_name(key) for key in keys}, **making.totals}
-    for field in (name for name in making.types if name not in keys):
-        items |= _stored(field, making.statistics(field), making.totals)
-    items |= {sketch_column(sketch): sql for sketch, sql in making.sketches()}
     groups = ", ".join([_bucket(width_s), *map(sql_name, keys)])
-    query = f"SELECT {', '.join(items.values())} FROM {making.rows} GROUP BY {groups}"
-    table = db.sql(query).to_arrow_table().rename_columns(list(items))
-    empty = (name for name in making.types if table[name].null_count == len(table))
-    table = table.drop_columns([statistic("count", name) for name in empty if name not in keys])
+
+    def part(items: Mapping[str, str], fields: Collection[str]) -> pa.Table:
+        rows, order = making.rows([*keys, *fields]), f"GROUP BY {groups} ORDER BY {groups}"
+        query = f"SELECT {', '.join(items.values())} FROM {rows} {order}"
+        return db.sql(query).to_arrow_table().rename_columns(list(items))
+
+    parts = [part({TIME: f"min({FIRST})", **{k: sql_name(k) for k in keys}, **making.totals}, ())]
+    others = [name for name in making.types if name not in keys]
+    for start in range(0, len(others), _FIELDS_AT_ONCE):
+        fields = others[start : start + _FIELDS_AT_ONCE]
+        stored = (_stored(name, making.statistics(name), making.totals) for name in fields)
+        parts.append(part({name: sql for one in stored for name, sql in one.items()}, fields))
+    for sketch, sql in making.sketches():
+        read = [name for name in others if fold(name) in sketch.columns]
+        parts.append(part({sketch_column(sketch): sql}, read))
+    table = pa.table({name: one[name] for one in parts for name in one.column_names})
+    empty = (name for name in others if table[name].null_count == len(table))
+    table = table.drop_columns([statistic("count", name) for name in empty])
     plain = (f.with_type(TIME_TYPE) if pa.types.is_timestamp(f.type) else f for f in table.schema)
     return Summarised(width_s, table.cast(pa.schema(plain)))
 
@@ -61,9 +76,7 @@ def _bucket(width_s: int) -> str:
     return f"{us} - ({us} % {width} + {width}) % {width}"
 
 
-class _Making:
-    rows: str
-    """A subquery."""
+class _Making(ABC):
     totals: dict[str, str]
 
     def __init__(self, db: Connection, job: Summarise) -> None:
@@ -71,15 +84,19 @@ class _Making:
         self.types: dict[str, str] = {column.name: column.type for column in job.schema.columns}
         self._where = "" if job.before is None else f" WHERE epoch_us({FIRST}) < {job.before}"
 
-    def _count(self, *expressions: str) -> int:
-        counted = f"DISTINCT row({', '.join(expressions)})" if expressions else "*"
-        return int(self._db.sql(f"SELECT count({counted}) FROM {self.rows}").fetchall()[0][0])
+    @abstractmethod
+    def rows(self, columns: Collection[str], *, whole: bool = False) -> str:
+        """A subquery. With `whole`, of all of the sources, which say more than a slice of them."""
 
-    def _groups(self, width_s: int, keys: Sequence[str]) -> int:
-        return self._count(_bucket(width_s), *map(sql_name, keys))
+    def _count(self, keys: Sequence[str] = (), width_s: int = 0, *, whole: bool = False) -> int:
+        """The groups, or with neither keys nor a width the rows."""
+        groups = ", ".join([_bucket(width_s)] * bool(width_s) + list(map(sql_name, keys)))
+        rows = self.rows(keys, whole=whole)
+        rows = f"(SELECT DISTINCT {groups} FROM {rows})" if groups else rows
+        return int(self._db.sql(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
 
     def _finest(self, keys: Sequence[str], most: float) -> int | None:
-        return next((w for w in self._job.widths_s if self._groups(w, keys) <= most), None)
+        return next((w for w in self._job.widths_s if self._count(keys, w) <= most), None)
 
     def _wanted_keys(self) -> list[str]:
         """Beside the tags."""
@@ -95,34 +112,41 @@ class _Making:
 class _FromRows(_Making):
     def __init__(self, db: Connection, job: Summarise) -> None:
         super().__init__(db, job)
-        columns = {TIME: "TIMESTAMPTZ", **self.types}
-        every = Fragment.model_validate({"stream": job.schema.name, "columns": columns})
-        self.rows = f"(FROM {rows_sql(db, every, job.sources)}{self._where})"
         self.totals = {ROWS: "count(*)", LAST_TIME: f"max({FIRST})"}
+
+    def rows(self, columns: Collection[str], *, whole: bool = False) -> str:
+        types = {TIME: "TIMESTAMPTZ"} | {name: self.types[name] for name in columns}
+        read = Fragment.model_validate({"stream": self._job.schema.name, "columns": types})
+        sources = [replace(one, ranges=None) if whole else one for one in self._job.sources]
+        return f"(FROM {rows_sql(self._db, read, sources)}{'' if whole else self._where})"
 
     def choose(self) -> tuple[int, list[str]] | None:
         job, tags, fields = self._job, self._job.schema.tags, self._wanted_keys()
         if not (most := self._count() / _RAW_ROWS_A_GROUP):
             return None
         # Unless the operator has named it, a field that would keep rows from combining is no key.
+        each = _SKETCHED_ROWS_A_GROUP if job.sketches else _RAW_ROWS_A_GROUP
+        most_groups = max(self._count(whole=True) / each, _FEW_GROUPS)
         while job.by is None and fields:
-            if self._groups(job.widths_s[-1], tags + fields) <= max(most, _FEW_GROUPS):
+            groups = self._count(tags + fields, job.widths_s[-1], whole=True)
+            if groups <= most_groups or groups <= 2 * self._count(
+                tags, job.widths_s[-1], whole=True
+            ):
                 break
-            fields.remove(max(fields, key=lambda name: self._count(sql_name(name))))
+            fields.remove(max(fields, key=lambda name: self._count([name], whole=True)))
         width_s = self._finest(tags + fields, most) or (None if job.optional else job.widths_s[-1])
         return (width_s, tags + fields) if width_s else None
 
     def statistics(self, field: str) -> dict[str, str]:
         value = sql_name(field)
-        present = f"FILTER (WHERE {value} IS NOT NULL)"
         known = {name: f"{name}({value})" for name in ("count", "min", "max")}
         for end, name in (("first", "min"), ("last", "max")):
             known[end] = f"arg_{name}({value}, {FIRST})"
-            known[f"{end} time"] = f"{name}({FIRST}) {present}"
+            known[f"{end} time"] = f"{name}(CASE WHEN {value} IS NOT NULL THEN {FIRST} END)"
         if sum_type(self.types[field]):
             # DuckDB fails on a variance that is not finite.
             tame = f"abs(CAST({value} AS DOUBLE)) < 1e150"
-            m2 = f"var_pop({value}) FILTER (WHERE {tame}) * count({value})"
+            m2 = f"var_pop(CASE WHEN {tame} THEN {value} END) * count({value})"
             known["sum"] = f"sum({value})"
             known["m2"] = f"CASE WHEN NOT bool_and({tame}) THEN CAST('NaN' AS DOUBLE) ELSE {m2} END"
         return known
@@ -143,7 +167,7 @@ class _FromRows(_Making):
 class _FromSummaries(_Making):
     def __init__(self, db: Connection, job: Summarise) -> None:
         super().__init__(db, job)
-        groups = alike(job.sources)
+        self._groups = groups = alike(job.sources)
         self._keys = [name for name in self.types if all(one.is_key(name) for one in groups)]
         if job.by is not None:
             self._keys = [k for k in self._keys if k in job.schema.tags + self._wanted_keys()]
@@ -153,8 +177,11 @@ class _FromSummaries(_Making):
         self._sketches = list(
             {sketch_column(s): s for g in groups for s, _ in g.sketches()}.values()
         )
-        self.rows = f"({' UNION ALL '.join(map(self._select, groups))})"
         self.totals = {ROWS: f"CAST(sum({COUNT}) AS BIGINT)", LAST_TIME: f"max({LAST})"}
+
+    def rows(self, columns: Collection[str], *, whole: bool = False) -> str:
+        types = {name: self.types[name] for name in columns if name in self.types}
+        return f"({' UNION ALL '.join(self._select(one, types) for one in self._groups)})"
 
     def choose(self) -> tuple[int, list[str]] | None:
         if not (most := self._count() / _FINER_ROWS_A_GROUP):
@@ -182,9 +209,9 @@ class _FromSummaries(_Making):
             whole = f"CASE WHEN count({name}) = count(*) THEN list({name}) END"
             yield sketch, f"{sketches.MERGE}({sketches.kind_sql(*kind)}, {whole})"
 
-    def _select(self, files: Alike) -> str:
-        items = [FIRST, LAST, COUNT, *map(sql_name, self._keys)]
-        for field, kind in self.types.items():
+    def _select(self, files: Alike, types: Mapping[str, str]) -> str:
+        items = [FIRST, LAST, COUNT, *(sql_name(key) for key in self._keys if key in types)]
+        for field, kind in types.items():
             if field not in self._keys:
                 known = files.statistics(field, kind)
                 assert known is not None
@@ -193,4 +220,4 @@ class _FromSummaries(_Making):
         own = {sketch_column(sketch): sql for sketch, sql in files.sketches()}
         for name in map(sketch_column, self._sketches):
             items.append(f"CAST({own.get(name, 'NULL')} AS BLOB) AS {sql_name(name)}")
-        return f"SELECT {', '.join(items)} FROM {files.rows_sql(self.types)}{self._where}"
+        return f"SELECT {', '.join(items)} FROM {files.rows_sql(types)}{self._where}"

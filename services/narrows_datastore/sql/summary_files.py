@@ -60,9 +60,10 @@ class Alike:
         if stored != kind and not (sum_type(stored) and sum_type(kind)):
             return None
 
-        def cast(stored_as: str, type_: str | None) -> str:
-            return f"CAST({self._stored(stored_as)} AS {type_ or 'DOUBLE'})"
+        def cast(stored_as: str, type_: str) -> str:
+            return f"CAST({self._stored(stored_as)} AS {type_})"
 
+        sums = {"sum": total, "m2": "DOUBLE"} if (total := sum_type(kind)) else {}
         values = {one: cast(statistic(one, name), kind) for one in ("min", "max", "first")}
         times = {
             one: f"CASE WHEN {values['min']} IS NOT NULL THEN "
@@ -71,8 +72,7 @@ class Alike:
         }
         return {
             "count": f"coalesce({self._stored(statistic('count', name))}, {COUNT})",
-            "sum": cast(statistic("sum", name), sum_type(kind)),
-            "m2": cast(statistic("m2", name), "DOUBLE"),
+            **{one: cast(statistic(one, name), type_) for one, type_ in sums.items()},
             "last": cast(name, kind),
             **values,
             **times,

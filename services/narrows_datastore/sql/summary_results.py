@@ -10,7 +10,7 @@ from narrows.model.sources import Source
 from narrows_datastore.fragment import SKETCH, Fragment, State
 from narrows_datastore.jobs import FileSource, RowSource
 from narrows_datastore.sql import syntax
-from narrows_datastore.sql.engine import Connection, types_of
+from narrows_datastore.sql.engine import Connection, no_rows, types_of
 from narrows_datastore.sql.scan import columns_read
 from narrows_datastore.sql.statements import empty_result, over_states
 from narrows_datastore.sql.summary_files import COUNT, FILE, FIRST, LAST, Alike, alike, of_constant
@@ -181,7 +181,7 @@ class _Reading:
         subject, *by = (syntax.parse_expression(self._db, sql) for sql in state.arguments)
         if is_time(subject) and state.kind in ("count", "min", "max"):
             return {"count": COUNT, "min": FIRST, "max": LAST}[state.kind]
-        if state.kind == "count_if":
+        if state.kind == "count_if" or (state.kind == "sum" and self._is_boolean(state)):
             return self._statistics(f"CAST({state.arguments[0]} AS INTEGER)")["sum"]
         known = self._statistics(state.arguments[0])
         if state.kind in ("arg_min", "arg_max") and is_time(by[0]):
@@ -200,6 +200,10 @@ class _Reading:
         if TIME in columns_read(self._over_keys(sql)):
             raise _Unanswerable
         return of_constant(sql)
+
+    def _is_boolean(self, state: State) -> bool:
+        query = f"SELECT {state.arguments[0]} FROM ({no_rows(self._fragment.columns)})"
+        return types_of(self._db, query)[0].id == "boolean"
 
     def _is_by_values(self, state: State) -> bool:
         read = columns_read(syntax.parse_expression(self._db, state.arguments[0]))

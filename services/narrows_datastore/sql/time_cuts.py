@@ -11,6 +11,7 @@ from narrows_datastore.sql import syntax
 from narrows_datastore.sql.constants import comparands, is_constant
 from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.macros import LOCAL_BUCKET
+from narrows_datastore.sql.rules.buckets import is_a_date
 from narrows_datastore.sql.scan import references
 from narrows_datastore.sql.syntax import Node, identifier, is_a, is_call, unparse_expression
 
@@ -66,8 +67,7 @@ def _follows_time(db: Connection, node: Node) -> bool:
 
 def _bucketed(db: Connection, node: Node) -> Node | None:
     if is_a(node, "CAST"):
-        as_date = syntax.parse_expression(db, "NULL::DATE") | {"child": node["child"]}
-        return node["child"] if syntax.is_same(node, as_date) else None
+        return node["child"] if is_a_date(db, node) else None
     if is_call(node, "date_trunc", "datetrunc", "time_bucket", LOCAL_BUCKET):
         width, subject, *rest = syntax.arguments(node)
         return subject if all(map(is_constant, (width, *rest))) else None

@@ -36,6 +36,8 @@ class Files:
         self.folder.mkdir(exist_ok=True)
         self._lock = threading.Lock()
         self._verified: dict[str, int] = {}
+        self.damaged: set[str] = set()
+        """The files that could not be read when that was last tried."""
         self._generation = 0
         self._readers: Counter[int] = Counter()
         self._retired: list[tuple[int, str]] = []
@@ -67,6 +69,7 @@ class Files:
         try:
             changed_ns = (self.folder / partition.file).stat().st_mtime_ns
         except OSError as error:
+            self.damaged.add(partition.file)
             raise DamagedFile(self.folder / partition.file, error.strerror) from error
         if self._verified.get(partition.file) != changed_ns:
             self._checked_bytes(partition)
@@ -77,9 +80,12 @@ class Files:
         try:
             content = path.read_bytes()
         except OSError as error:
+            self.damaged.add(partition.file)
             raise DamagedFile(path, error.strerror) from error
         if hashlib.sha256(content).hexdigest() != partition.contents.sha256:
+            self.damaged.add(partition.file)
             raise DamagedFile(path, "its checksum has changed")
+        self.damaged.discard(partition.file)
         return content
 
     @contextmanager
@@ -107,6 +113,7 @@ class Files:
             del self._retired[: len(free)]
         for name in free:
             self._verified.pop(name, None)
+            self.damaged.discard(name)
             (self.folder / name).unlink(missing_ok=True)
 
     def set_aside_unlisted(self, listed: Collection[str]) -> None:

@@ -82,6 +82,9 @@ class Stream:
         """The files that a parent may copy."""
         return [partition for partition in self.files if partition.ranges]
 
+    def without(self, files: Collection[str]) -> "Stream":
+        return self.swapped([one for one in self.files if one.file in files], ()) if files else self
+
     def swapped(self, old: Iterable[Partition], new: Sequence[Partition]) -> "Stream":
         gone = {partition.file for partition in old}
         files = [*(one for one in self.files if one.file not in gone), *new]

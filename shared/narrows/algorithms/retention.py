@@ -17,6 +17,7 @@ FULL, ROOMY = 0.9, 0.8
 """Shares of a budget: past the first, rows give way until it is down to the second."""
 
 _RAW_WEIGHT = 4
+_LEAST_STEP_SHARE = 0.1
 _MAX_DAYS_SHARE = 0.75
 _HALF_LIFE_S = 7 * DAY_S
 
@@ -76,7 +77,9 @@ def thinning(
                 continue
             if not coarsens and oldest and width_s != oldest.width_s:
                 continue
-            before = min(latest, time_before(level, min(excess, size / 2)))
+            # A small step would free less than its own file takes.
+            shed = min(size, max(min(excess, size / 2), _LEAST_STEP_SHARE * total))
+            before = min(latest, time_before(level, shed))
             if any(file.spans[0][0] < before for file in level):
                 load = (size if coarsens else total) / demand.weight(stream, width_s, now)
                 choices.append((last_resort, -load, Thinning(stream, width_s, before)))
@@ -98,7 +101,7 @@ def time_before(files: Sequence[File], size: float) -> int:
 
 
 def widths_above(width_s: int) -> tuple[int, ...]:
-    return tuple(wider for wider in LADDER_S if wider > width_s)
+    return tuple(wider for wider in LADDER_S if wider > width_s and not wider % max(1, width_s))
 
 
 def _share(spans: Iterable[tuple[int, int]], before: int) -> float:

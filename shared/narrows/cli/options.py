@@ -58,7 +58,7 @@ until = click.option("--to", "until", metavar="TIME", help="The first time that 
 resolution = click.option(
     "--resolution",
     metavar="SPAN",
-    help="Let a row count as at the start of a bucket this wide, such as 1h, if no finer is kept.",
+    help="Let rows in a bucket this wide, such as 1h, count as at one time, if no finer is kept.",
 )
 max_error = click.option(
     "--max-error", type=float, help="Let sketches be this coarse, such as 0.02."

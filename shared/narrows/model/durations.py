@@ -13,9 +13,16 @@ def typed_duration(text: str) -> timedelta | None:
     return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else None
 
 
+def any_case(text: str) -> str:
+    """Raises ValueError for `6M`, which is as likely to mean months."""
+    if re.fullmatch(r"[0-9. ]+M", text := text.strip()):
+        raise ValueError(f"{text[:100]!r} is not clear. Write m for minutes, or give days: 180d.")
+    return text.lower()
+
+
 def typed_moment(text: str) -> datetime | timedelta:
     """A time, which is UTC unless it has an offset, or a span before now. Raises ValueError."""
-    if (span := typed_duration(text.strip().lower())) is not None:
+    if (span := typed_duration(any_case(text))) is not None:
         return span
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(text.strip().upper())

@@ -15,7 +15,7 @@ class Limits:
     max_link_bytes: int
     max_staleness_s: float = 0
     resolution_s: int = 0
-    """Rows may count as if at the start of a bucket this wide."""
+    """Rows in a bucket this wide may count as if at one time."""
     max_error: float = 0
     """Sketches may be this coarse."""
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema
 
-from narrows.model.durations import typed_duration
+from narrows.model.durations import any_case, typed_duration
 
 DAY_S = 86_400
 
@@ -22,12 +22,18 @@ def in_words(seconds: int) -> str:
 
 
 def _seconds(given: object) -> int:
-    span = typed_duration(text := str(given).strip().lower())
+    span = typed_duration(text := any_case(str(given)))
     with suppress(ValueError):
         seconds = float(text) if span is None else span.total_seconds()
         if 1 <= seconds <= _MAX_S and seconds.is_integer():
             return int(seconds)
     raise ValueError("give whole seconds, or a span such as 30s, 15m, 12h or 90d")
+
+
+def _with_a_unit(given: object) -> object:
+    if not str(given).strip()[-1:].isalpha():
+        raise ValueError("give a span with its unit, such as 12h or 90d")
+    return given
 
 
 def _divides_a_day(seconds: int) -> int:
@@ -42,5 +48,6 @@ Seconds = Annotated[
     PlainSerializer(in_words, when_used="json"),
     WithJsonSchema({"type": ["string", "integer"], "examples": ["15m"]}),
 ]
+Age = Annotated[Seconds, BeforeValidator(_with_a_unit)]
 Width = Annotated[Seconds, AfterValidator(_divides_a_day)]
 """Of buckets of time, which start at midnight UTC."""

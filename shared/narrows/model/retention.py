@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ByteSize, Field, model_validator
 
 from narrows.model.names import Columns, StreamName
-from narrows.model.quantities import Seconds, Width, in_words
+from narrows.model.quantities import Age, Width, in_words
 
 RETENTION = "retention"
 PRIVACY = "privacy"
@@ -20,7 +20,7 @@ class Retention(BaseModel, frozen=True, extra="forbid"):
 
     stream: StreamName
     mode: Annotated[Mode, BeforeValidator(lambda word: str(word).strip().lower())]
-    after: Seconds | None = None
+    after: Age | None = None
     """The age at which rows expire."""
     max_bytes: ByteSize | None = Field(None, ge=MIN_BUDGET_BYTES)
     """Without it, only the site's quota drops or coarsens them."""

@@ -27,6 +27,13 @@ class Source(BaseModel, frozen=True):
         ends = (name for name in ("first", "last") if name in shown)
         return cls(**{**shown, **{n: microseconds(datetime.fromisoformat(shown[n])) for n in ends}})
 
+    def blurred(self, width_s: int) -> "Source":
+        """With its times moved out to the edges of their buckets."""
+        width = width_s * 10**6
+        first = self.first and self.first // width * width
+        last = None if self.last is None else self.last // width * width + width - 1
+        return self.model_copy(update={"first": first, "last": last})
+
     def shown(self) -> dict[str, Any]:
         times = {name: getattr(self, name) for name in ("first", "last")}
         plain = self.model_dump(mode="json", exclude_defaults=True, exclude=set(times))

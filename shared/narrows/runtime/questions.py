@@ -57,7 +57,7 @@ class Lenient(Question):
     """It may allow what summaries cannot give exactly."""
 
     resolution: Seconds | None = Field(
-        None, description="A row may count as at the start of a bucket this wide, such as `1h`."
+        None, description="A row may count as at another time in a bucket this wide, such as `1h`."
     )
     max_error: float | None = Field(None, gt=0, lt=1, description="Sketches may be this coarse.")
 

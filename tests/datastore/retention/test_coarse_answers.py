@@ -45,6 +45,8 @@ def box(shared_box):
         "SELECT count_if(status = 'ok'), count(DISTINCT machine), max(upper(status)) FROM m",
         "SELECT sum(length(status)), avg(CASE WHEN status = 'ok' THEN 1.0 END) FROM m",
         "SELECT DISTINCT machine, status FROM m",
+        "SELECT cast(time as date), sum(status = 'ok') FROM m WHERE time::Date > '2000-01-01' "
+        "GROUP BY 1",
         "SELECT machine, max(v) FROM m GROUP BY ROLLUP (machine)",
         f"SELECT hour(time), avg(v) FROM m WHERE time >= {at(DAY_S)} GROUP BY 1",
         f"SELECT time_bucket(INTERVAL 5 MINUTE, time), min(v) FROM m WHERE time >= {at(2 * DAY_S)} "

@@ -3,8 +3,10 @@ import asyncio
 import pytest
 
 from narrows.algorithms.retention import Thinning
-from narrows.model.coverage import Coverage, Ranges
+from narrows.model.coverage import Coverage, Deletion, Ranges, Verdict
 from narrows.model.errors import Conflict
+from narrows_datastore.messages import Offer
+from narrows_datastore.replication.replicas import Replicas, replica_of
 from narrows_datastore.storage.commit import Source
 from narrows_datastore.storage.feed import changes
 from tests.support.ageing import START_S, at, readings
@@ -66,3 +68,18 @@ def test_a_deleted_stream_leaves_its_name_free_and_no_position_to_reissue(box, r
     box.check("SELECT time, v FROM m")
     held = Coverage(ranges=Ranges([(1, 1)]), positions=(last,))
     assert box.stream.judge(box.store.files, held).stale == held.ranges
+
+
+def test_a_query_learns_of_a_deletion_that_another_has_just_made_in_its_replica(box):
+    box.write(readings(START_S, 100))
+    store, stream, origin = box.store, box.stream, ("line", "m")
+    offer = Offer(token="0" * 16, name="", ranges=[(1, 1)], runs=stream.epochs, size=0, sha256="")
+    rows, replicas = store.files.read(stream.partitions[0]), Replicas(store.catalog, store.files)
+    copied = Verdict(position=stream.position)
+    seen = [replicas.install(origin, *replica_of(stream.schema, offer, copied, rows))]
+    deletion = Deletion(2, 1, (START_S * 10**6, (START_S + 9) * 10**6))
+    verdict = Verdict(position=stream.position, overwrite_version=2, deletions=(deletion,))
+    assert [replicas.delete_rows(origin, seen, verdict) for _ in "ab"] == [True, True]
+    (left,) = replicas.held[origin].live
+    assert left.contents.rows == 270
+    assert not replicas.delete_rows(origin, [left], verdict)

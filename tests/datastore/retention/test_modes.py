@@ -9,7 +9,9 @@ import pytest
 
 from narrows.algorithms.retention import Thinning
 from narrows.model.errors import Conflict, NarrowsError, Unavailable
+from narrows.model.summaries import Sketch
 from narrows_datastore.storage.commit import Key
+from narrows_datastore.storage.rollups import Recipe
 from tests.support.ageing import DAY_S, START_S, at, readings
 
 DAILY = "SELECT time::DATE, machine, count(*), count(v), sum(v), min(v), max(v), sum(n) FROM m "
@@ -192,6 +194,56 @@ def test_a_damaged_summary_without_its_rows_is_reported(box):
     with pytest.raises(NarrowsError, match=file):
         box.query(COUNT)
     box.check(f"{COUNT} WHERE time >= {at(300)}")
+    fault = next(box.keeper.faults(box.rules))
+    assert "delete the rows from 2024-01-01T00:00:00Z to 2024-01-01T00:04:59.000001Z" in fault
+
+    box.retain("coarsen", max_bytes=100_000)
+    box.write(readings(START_S + 600, 2 * DAY_S, 20))
+    box.settle()
+    assert box.stream.size <= 100_000
+    box.deleter.delete_times("m", START_S * 10**6, (START_S + 299) * 10**6)
+    assert not list(box.keeper.faults(box.rules))
+
+
+@pytest.mark.parametrize(("fields", "with_ids", "budget"), [(0, True, 0.75), (40, False, 0.6)])
+def test_neither_ids_nor_many_fields_cost_a_day_that_fits(box, fields, with_ids, budget):
+    rows = readings(START_S, 4 * DAY_S, 30, 2)
+    if with_ids:
+        rows = rows.set_column(4, "status", [[f"id {number}" for number in range(len(rows))]])
+    box.oracle.add(rows)
+    box.oracle.add, random = lambda _: None, np.random.default_rng(1)
+    for number in range(fields):
+        rows = rows.append_column(f"f{number}", [random.integers(0, 4, len(rows)) / 2])
+    box.write(rows)
+    box.retain("coarsen", max_bytes=(most := int(budget * box.stream.size)))
+    box.settle()
+    box.check(DAILY)
+    assert 0.6 * most < box.stream.size <= 0.8 * most
+    assert box.stream.partitions
+
+
+def test_nothing_ages_by_a_misspelt_key(box):
+    box.write(readings(START_S, 7200))
+    box.retain("coarsen", max_bytes=100_000, by=["stauts"])
+    box.settle()
+    assert not box.stream.summaries
+    assert "lacks 'stauts'" in next(box.keeper.faults(box.rules))
+
+
+@pytest.mark.parametrize("after", ["6M", 90, "90", "1y", "0d"])
+def test_an_age_that_could_mean_far_more_is_refused(box, after):
+    with pytest.raises(ValueError, match="after"):
+        box.retain("expire", after=after)
+
+
+def test_sketches_begin_at_the_resolution_that_was_asked_for(box):
+    sketch = Sketch(form="quantiles", columns=("v",))
+    box.store.rollups.recipes = {"m": Recipe(width_s=900, sketches=(sketch,))}
+    box.write(readings(START_S, 7200))
+    coarsen(box, 3600)
+    assert set(box.sizes()) == {0, 900}
+    coarsen(box, 3600, 900)
+    assert set(box.sizes()) == {0, 3600}
 
 
 def test_the_sites_quota_takes_from_streams_with_a_retention_and_then_refuses(box):

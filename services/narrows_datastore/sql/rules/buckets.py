@@ -52,13 +52,17 @@ def bucket_sql(
     return f"{LOCAL_BUCKET}({start}, {name}, {wall})"
 
 
+def is_a_date(db: Connection, cast: Node) -> bool:
+    """However the type is spelt."""
+    return type_of(db, cast | {"child": syntax.parse_expression(db, "NULL")}) == "date"
+
+
 def cut_of(db: Connection, pushed: Node) -> Cut | None:
     """How the expression cuts the stream's time, if it is a bucket of that."""
     time = syntax.column(TIME)
     if is_a(pushed, "CAST") and syntax.is_same(pushed["child"], time):
-        by_date = syntax.is_same(pushed, syntax.parse_expression(db, f"{sql_name(TIME)}::DATE"))
         day = Cut(bucket=f"date_trunc('day', {sql_name(TIME)})", width_us=24 * _HOUR_US)
-        return day if by_date else None
+        return day if is_a_date(db, pushed) else None
     by_unit = is_call(pushed, "date_trunc", "datetrunc")
     if not (by_unit or is_call(pushed, "time_bucket", LOCAL_BUCKET)):
         return None

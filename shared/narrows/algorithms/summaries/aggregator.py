@@ -1,5 +1,6 @@
 """The interface of every aggregator, and finding them by name."""
 
+import inspect
 import struct
 import zlib
 from abc import ABC, abstractmethod
@@ -100,7 +101,10 @@ class Aggregator(ABC):
 def create(kind: str, /, **settings: Any) -> Aggregator:
     try:
         return _kind(kind)(**settings)
-    except (TypeError, ValueError) as error:
+    except TypeError:
+        known = ", ".join(inspect.signature(_kind(kind)).parameters) or "none"
+        raise BadInput(f"The settings of {kind!r} are not valid. It has {known}.") from None
+    except ValueError as error:
         raise BadInput(f"The settings of {kind!r} are not valid: {error}.") from None
 
 
