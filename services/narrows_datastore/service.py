@@ -25,10 +25,11 @@ from narrows_datastore.ingest import Ingest
 from narrows_datastore.maintenance import Maintenance
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.query.asking import Asking
+from narrows_datastore.query.books import Books
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.coordinator import Coordinator
 from narrows_datastore.query.remembered import Received, Sent
-from narrows_datastore.query.responder import Books, Responder
+from narrows_datastore.query.responder import Responder
 from narrows_datastore.ranking.handover import Handover
 from narrows_datastore.ranking.held import HeldLists
 from narrows_datastore.ranking.rounds import Rounds

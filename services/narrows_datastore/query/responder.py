@@ -1,14 +1,13 @@
 """Answers the parent, for this site and all below it, leaving out what the sites above hold."""
 
 import asyncio
-import heapq
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from narrows.formats.parts import join_parts
-from narrows.model.coverage import Coverage, History, Verdict
+from narrows.model.coverage import Coverage
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.exports import SLICE_WITHIN_S
 from narrows.model.names import fold
@@ -22,49 +21,30 @@ from narrows_datastore.messages import (
     Answer,
     Ask,
     Claim,
-    OriginAnswer,
     StreamAnswer,
-    StreamAsk,
     Survey,
     SurveyAsk,
 )
 from narrows_datastore.query.account import Account, Counter
 from narrows_datastore.query.aged_rows import aged_rows
 from narrows_datastore.query.assembly import FromBelow
+from narrows_datastore.query.books import Books, open_accounts
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_input
-from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
+from narrows_datastore.query.origins import OwnAccount
 from narrows_datastore.query.privacy import sharing_of, told_of, withdrawn, without_values
-from narrows_datastore.query.remembered import Sent
 from narrows_datastore.query.results import Results, Task
 from narrows_datastore.query.survey import survey
 from narrows_datastore.query.terms import FirstReply, Terms, ViewOutdated, Vouched
 from narrows_datastore.query.whole import joined
-from narrows_datastore.ranking.held import HeldLists
 from narrows_datastore.replication.appraiser import Appraiser
-from narrows_datastore.replication.exposure import Exposure
-from narrows_datastore.replication.ledger import Ledger
-from narrows_datastore.replication.outbox import Outbox
 from narrows_datastore.replication.replica import Origin
-from narrows_datastore.replication.restorer import Restorer, SnapshotBehind
-from narrows_datastore.storage.rollups import Rollups
+from narrows_datastore.replication.restorer import SnapshotBehind
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
 
 _OFFERS_AT_ONCE = 16
-
-
-@dataclass(frozen=True)
-class Books:
-    """What a site keeps of its dealings with its parent."""
-
-    ledger: Ledger
-    outbox: Outbox
-    exposure: Exposure
-    restorer: Restorer
-    memory: Sent
-    lists: HeldLists
 
 
 @dataclass(frozen=True)
@@ -216,7 +196,9 @@ class Responder:
         answer = Answer(missing=below.missing, sources=told_of(notes + below.notes, sharing))
         answer.stand_ins = {number: some for number, some in enumerate(below.stand_ins) if some}
         for key, accounts in draft.accounts.items():
-            told = await asyncio.to_thread(self._close, accounts, view, key, ask, terms, below)
+            told = await asyncio.to_thread(
+                self._books.close, accounts, view, key, ask, terms, below
+            )
             told.origins |= {site: withdrawn(c) for (site, of), c in hidden.items() if of == key}
             if told != StreamAnswer():
                 answer.streams[key] = told
@@ -283,7 +265,7 @@ class Responder:
         )
         for key, about in ask.streams.items():
             opening = counter, view, key, about, terms, below, store.rollups
-            accounts = await asyncio.to_thread(_open, *opening)
+            accounts = await asyncio.to_thread(open_accounts, *opening)
             draft.accounts[key] = accounts
             if ask.fragments:
                 ours = {n: t for n, t in tasks.items() if fold(t.below.fragment.stream) == key}
@@ -315,88 +297,6 @@ class Responder:
             if outcome is not None:
                 raise outcome
         return vouched
-
-    def _close(
-        self,
-        accounts: Sequence[Account],
-        view: View,
-        key: str,
-        ask: Ask,
-        terms: Terms,
-        below: FromBelow,
-    ) -> StreamAnswer:
-        about, told_all = ask.streams[key], bool(ask.fragments) or ask.room != 0
-        stream, told = view.streams.get(key), StreamAnswer()
-        history, claims = stream.history if stream else History(), terms.above.get((view.site, key))
-        regained = self._books.restorer.regained(key, stream)
-        history = history.model_copy(update={"regained": regained})
-        doubted = any(not history.has_passed(p) for claim in claims or () for p in claim.positions)
-        if about.archive:
-            told.archive = self._books.restorer.check(key, stream, about.archive)
-            if key in terms.private and stream:
-                told.archive.contested = about.archive.spans
-            doubted |= told.archive.run != about.archive.run
-        if not stream and doubted:
-            # Where nothing is claimed, there is nothing to doubt either.
-            nothing = Verdict(position=history.position)
-            verdicts = [Verdict() if claim.ranges else nothing for claim in claims or [Coverage()]]
-            told.origins[view.site] = OriginAnswer(verdicts=verdicts, history=history)
-        is_private = key in terms.private
-        for account in accounts:
-            if not is_private:
-                told.reads += account.record_shipping()
-            if isinstance(account, OwnAccount):
-                # A request for verdicts alone may overtake a copy, and tell of an older coverage.
-                if told_all:
-                    pins = () if is_private else about.pins
-                    self._books.exposure.note(key, account.copied.whole, account.version, pins)
-                answer = account.answer(history if doubted else None)
-                if answer and is_private:
-                    answer = OriginAnswer(verdicts=answer.verdicts, history=answer.history)
-            elif is_private:
-                continue
-            else:
-                answer = account.answer(below.vouched[account.site, key].history)
-            if answer:
-                told.origins[account.site] = answer
-        told.reads = heapq.nlargest(messages.MAX_READS, told.reads, key=lambda read: read.result)
-        return told
-
-
-def _open(
-    counter: Counter,
-    view: View,
-    key: str,
-    about: StreamAsk,
-    terms: Terms,
-    below: FromBelow,
-    rollups: Rollups,
-) -> list[Account]:
-    if private := key in terms.private:
-        counter = replace(counter, room=0)
-
-    def held(site: str) -> Sequence[Coverage]:
-        return terms.above.get((site, key)) or [Coverage()]
-
-    accounts: list[Account] = [
-        ReplicaAccount(counter, site, key, vouched, about, held(site))
-        for (site, stream), vouched in below.vouched.items()
-        if stream == key
-    ]
-    if key in view.streams:
-        accounts.insert(
-            0,
-            OwnAccount(
-                counter,
-                view.site,
-                view.streams[key],
-                about,
-                held(view.site),
-                rollups,
-                private=private,
-            ),
-        )
-    return accounts
 
 
 def _offer_pinned(accounts: Sequence[Account]) -> None:

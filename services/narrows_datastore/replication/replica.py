@@ -153,7 +153,8 @@ def reconciled(
         if replica.state == "live" or lost != replica.ranges:
             state = if_lost if replica.state == "live" else replica.state
             # The origin has some of a lost summary's rows again.
-            if replica.summary and replica.summary.of & history.commits_of(replica.runs):
+            shared = max((last for _, last in history.commits_of(replica.runs)), default=0)
+            if replica.summary and replica.summary.of & Ranges([(1, shared)]):
                 state = "orphaned"
             update = {"state": state, "lost_after": lost_after}
             replica = cut(replica, lost).model_copy(update=update)

@@ -151,8 +151,9 @@ class Keeper:
 
     def _holder(self, stream: Stream, rule: Retention) -> Holder:
         def size(one: Partition) -> int:
+            """Without a footer, which stays for as long as any of its rows do."""
             rollup = self._store.rollups.of(one)
-            return one.contents.size + (rollup.contents.size if rollup else 0)
+            return sum(one.contents.sizes) + (rollup.contents.size if rollup else 0)
 
         files = [File(one.width_s, size(one), one.contents.spans) for one in stream.files]
         return Holder(files, rule.mode == "coarsen")

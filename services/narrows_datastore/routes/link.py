@@ -25,7 +25,8 @@ from narrows_datastore.messages import (
     SurveyAsk,
     TransferAsk,
 )
-from narrows_datastore.query.responder import Books, Responder
+from narrows_datastore.query.books import Books
+from narrows_datastore.query.responder import Responder
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.view import version_of
 

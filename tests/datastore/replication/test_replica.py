@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from narrows.model.coverage import History, Position, Ranges
 from narrows_datastore.replication.replica import Replica, last_shared, reconciled
 from narrows_datastore.replication.set_aside import REST_S, STRIKES, SetAside
+from narrows_datastore.storage.partition import Contents
 
 run_lengths = st.lists(st.integers(1, 4), max_size=6)
 
@@ -28,6 +29,7 @@ def test_exactly_the_commits_past_the_fork_are_archived_and_a_return_undoes_it(o
     held = data.draw(st.sets(st.integers(1, len(before)), min_size=1))
     ranges, before = Ranges((seq, seq) for seq in held), history(before)
     replica = Replica.model_construct(
+        contents=Contents.model_construct(),
         ranges=ranges,
         runs=before.runs_of(ranges),
         copied=before.position_of(max(held)),

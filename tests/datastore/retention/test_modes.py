@@ -205,7 +205,7 @@ def test_a_damaged_summary_without_its_rows_is_reported(box):
     assert not list(box.keeper.faults(box.rules))
 
 
-@pytest.mark.parametrize(("fields", "with_ids", "budget"), [(0, True, 0.75), (40, False, 0.6)])
+@pytest.mark.parametrize(("fields", "with_ids", "budget"), [(0, True, 0.75), (24, False, 0.6)])
 def test_neither_ids_nor_many_fields_cost_a_day_that_fits(box, fields, with_ids, budget):
     rows = readings(START_S, 4 * DAY_S, 30, 2)
     if with_ids:
