@@ -1,7 +1,11 @@
 """A year of one plant's rows, written to a site with a fixed quota."""
 
+import os
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +21,7 @@ from narrows_loadgen.plant import WALKS, Plant, line_protocol
 
 _START_S = 1_704_067_200
 _PATIENCE_S = 120
+_SAMPLE_S = 0.02
 _STATISTICS = ", ".join(f"sum({name}), min({name}), max({name})" for name in WALKS)
 _DAILY = f"SELECT time::DATE, machine, count(*), {_STATISTICS} FROM m GROUP BY ALL ORDER BY 1, 2"
 
@@ -39,14 +44,14 @@ def measure(fleet: Fleet, days: int, machines: int, step_s: int, quota_bytes: in
     site.http.put(f"{site.url}/v1/resources/retention/m", json=rule).raise_for_status()
     db, plant, folder = duckdb.connect(), Plant(machines), site.folder_of("datastore") / "datastore"
     db.execute("SET TimeZone = 'UTC'").fetchall()
-    expected, rows, peak, refused, started = [], 0, 0, 0, time.perf_counter()
-    for day in range(days):
-        times = np.arange(0, DAY_S, step_s) + _START_S + day * DAY_S
-        table = plant.advance(len(times))
-        table = table.set_column(0, "time", pa.array(np.repeat(times, machines) * 10**6, TIME_TYPE))
-        refused += _write(site, table)
-        rows, peak = rows + len(table), max(peak, _size(folder))
-        expected.append(db.register("m", table).sql(_DAILY).to_arrow_table())
+    expected, rows, refused, started = [], 0, 0, time.perf_counter()
+    with _peak_of(folder) as peak:
+        for day in range(days):
+            times = np.arange(0, DAY_S, step_s) + _START_S + day * DAY_S
+            stamps = pa.array(np.repeat(times, machines) * 10**6, TIME_TYPE)
+            table = plant.advance(len(times)).set_column(0, "time", stamps)
+            refused, rows = refused + _write(site, table), rows + len(table)
+            expected.append(db.register("m", table).sql(_DAILY).to_arrow_table())
     asked = time.perf_counter()
     got, seconds = site.query_table(_DAILY), time.perf_counter() - asked
     _compare(got, pa.concat_tables(expected))
@@ -55,7 +60,7 @@ def measure(fleet: Fleet, days: int, machines: int, step_s: int, quota_bytes: in
         {name: one.get(name) for name in ("resolution_s", "first", "last", "bytes")}
         for one in entries
     ]
-    return Year(rows, quota_bytes, peak, refused, asked - started, seconds, levels)
+    return Year(rows, quota_bytes, peak.result(), refused, asked - started, seconds, levels)
 
 
 def _write(site: Site, table: pa.Table) -> int:
@@ -73,11 +78,29 @@ def _write(site: Site, table: pa.Table) -> int:
             return refused
 
 
+@contextmanager
+def _peak_of(folder: Path) -> Iterator[Future[int]]:
+    ended = threading.Event()
+
+    def watch() -> int:
+        peak = 0
+        while not ended.wait(_SAMPLE_S):
+            peak = max(peak, _size(folder))
+        return peak
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield thread.submit(watch)
+        finally:
+            ended.set()
+
+
 def _size(folder: Path) -> int:
     size = 0
-    for path in folder.rglob("*"):
-        with suppress(FileNotFoundError):
-            size += path.stat().st_size if path.name != "reserve" else 0
+    for parent, _, names in os.walk(folder):
+        for name in set(names) - {"reserve"}:
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).stat().st_size
     return size
 
 

@@ -102,7 +102,7 @@ class Keeper:
         self, streams: Mapping[str, Stream], rules: Mapping[str, Retention]
     ) -> Iterator[Step]:
         store = self._store
-        if (quota := store.settings.max_data_bytes) is None:
+        if (quota := store.usable_bytes) is None:
             return
         # A write that could never fit is no reason to give up rows.
         wanted = store.refused_bytes if store.refused_bytes <= quota / 4 else 0

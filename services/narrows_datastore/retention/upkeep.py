@@ -78,7 +78,7 @@ class Upkeep:
         failures = (reason for _, reason in self._faults.values())
         faults = chain(self._keeper.faults(self._holdings.rules.retention), failures)
         self._health.report("retention", next(faults, None), quietly=bool(self._faults))
-        store, quota = self._store, self._store.settings.max_data_bytes
+        store, quota = self._store, self._store.usable_bytes
         if quota is None or store.used_bytes - store.log_bytes <= FULL * quota:
             self._health.report("quota", None)
         elif is_idle:

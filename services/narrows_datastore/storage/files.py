@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,7 +40,8 @@ class Files:
         """The files that could not be read when that was last tried."""
         self._generation = 0
         self._readers: Counter[int] = Counter()
-        self._retired: list[tuple[int, str]] = []
+        self._retired: list[tuple[int, str, int]] = []
+        self.retired_bytes = 0
 
     def add(self, content: bytes | memoryview) -> str:
         """Store a file durably, under a new name. It counts once the catalog lists it."""
@@ -102,16 +103,22 @@ class Files:
 
     def retire(self, names: Iterable[str]) -> None:
         """Call this after the files have left both the catalog and memory."""
+        sizes = {}
+        for name in names:
+            with suppress(FileNotFoundError):
+                sizes[name] = (self.folder / name).stat().st_size
         with self._lock:
-            self._retired += [(self._generation, name) for name in names]
+            self._retired += [(self._generation, *one) for one in sizes.items()]
+            self.retired_bytes += sum(sizes.values())
             self._generation += 1
 
     def delete_retired(self) -> None:
         with self._lock:
             oldest = min(self._readers, default=self._generation)
-            free = [name for generation, name in self._retired if generation < oldest]
+            free = [(name, size) for generation, name, size in self._retired if generation < oldest]
             del self._retired[: len(free)]
-        for name in free:
+            self.retired_bytes -= sum(size for _, size in free)
+        for name, _ in free:
             self._verified.pop(name, None)
             self.damaged.discard(name)
             (self.folder / name).unlink(missing_ok=True)

@@ -31,6 +31,8 @@ from narrows_datastore.storage.wal import DamagedLog, Log
 
 log = logging.getLogger(__name__)
 
+_MAX_WORKING_BYTES = 256 * 2**20
+
 
 class Store:
     """Opening one recovers the folder.
@@ -78,6 +80,12 @@ class Store:
         return self._sealed_bytes + self.rollups.size + self._log.size + self._index_bytes
 
     @property
+    def usable_bytes(self) -> int | None:
+        """Of `max_data_bytes`. The rest is for the files that steps write before others go."""
+        quota = self.settings.max_data_bytes
+        return quota and quota - min(quota // 8, _MAX_WORKING_BYTES)
+
+    @property
     def log_bytes(self) -> int:
         return self._log.size
 
@@ -87,9 +95,9 @@ class Store:
             raise Unavailable(
                 f"The disk has {free} bytes free, less than min_free_bytes. Free some space."
             )
-        if (quota := self.settings.max_data_bytes) and self.used_bytes + size > quota:
+        if (most := self.usable_bytes) and self.used_bytes + self.files.retired_bytes + size > most:
             raise Unavailable(
-                f"This site's rows take {self.used_bytes} bytes, and {size} more would pass "
+                f"This site's rows take {self.used_bytes} bytes, and {size} more do not fit in "
                 "max_data_bytes. Try again shortly, or write less at once. If it lasts, give "
                 "streams a retention, delete rows, or raise that."
             )
