@@ -52,6 +52,9 @@ class OwnAccount(Account):
                 stale = Ranges.union([verdict.stale, claim.ranges - stream.aged.handed])
                 verdict = verdict.model_copy(update={"stale": stale})
             judged.append((claim, verdict))
+        if stream.aged.placed:
+            gone = Ranges([(1, stream.aged.placed)]) - Ranges.union(f.ranges for f in stream.files)
+            counter.ledger.settle(fold(schema.name), Coverage(ranges=gone))
         self.version = judged[0][1].overwrite_version
         self._stream, self._rollups = stream, rollups
         self._fields = frozenset(fold(one.name) for one in schema.columns if one.role == "field")
