@@ -101,10 +101,11 @@ class Aggregator(ABC):
 def create(kind: str, /, **settings: Any) -> Aggregator:
     try:
         return _kind(kind)(**settings)
-    except TypeError:
-        known = ", ".join(inspect.signature(_kind(kind)).parameters) or "none"
-        raise BadInput(f"The settings of {kind!r} are not valid. It has {known}.") from None
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
+        known = inspect.signature(_kind(kind)).parameters
+        if unknown := sorted(settings.keys() - known):
+            listed = ", ".join(known) or "none"
+            raise BadInput(f"{kind!r} has no setting {unknown[0]!r}. It has {listed}.") from None
         raise BadInput(f"The settings of {kind!r} are not valid: {error}.") from None
 
 
