@@ -105,7 +105,9 @@ def create(kind: str, /, **settings: Any) -> Aggregator:
         known = inspect.signature(_kind(kind)).parameters
         if unknown := sorted(settings.keys() - known):
             listed = ", ".join(known) or "none"
-            raise BadInput(f"{kind!r} has no setting {unknown[0]!r}. It has {listed}.") from None
+            raise BadInput(
+                f"The setting {unknown[0]!r} is not valid. {kind!r} has {listed}."
+            ) from None
         raise BadInput(f"The settings of {kind!r} are not valid: {error}.") from None
 
 
