@@ -13,7 +13,7 @@ from narrows_datastore.fragment import State
 
 FROM = "FROM events GROUP BY 1"
 RANKED = {
-    f"SELECT id, sum(v) {FROM} ORDER BY 2 DESC LIMIT 3": 3,
+    f"SELECT id, sum(v) {FROM} ORDER BY 2 DESC, 1 LIMIT 3": 3,
     f"SELECT id, count(*) {FROM} ORDER BY 2 DESC, 1 DESC LIMIT 3 OFFSET 4": 7,
     f"SELECT id % 7 AS m, count(v) AS c {FROM} ORDER BY c DESC NULLS LAST, m LIMIT 2": 2,
     f"SELECT id {FROM} ORDER BY sum(n) DESC, id LIMIT 5": 5,
