@@ -24,10 +24,11 @@ def sharing_of(view: View, rules: Mapping[str, Privacy], keys: Iterable[str]) ->
 
 
 def told_of(notes: Iterable[Source], sharing: Mapping[str, Sharing]) -> list[Source]:
-    """A note's times are those of single rows."""
+    """A note's times are those of single rows, and a rollup's width follows local queries."""
     return [
         one.blurred(sharing[one.stream].rule.granularity) if one.stream in sharing else one
         for one in combined(notes)
+        if one.source != "rollup" or one.stream not in sharing
     ]
 
 

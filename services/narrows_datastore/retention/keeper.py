@@ -1,7 +1,7 @@
 """Decides the next step of retention, and builds the rollups that aggregators ask for."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,8 +23,9 @@ from narrows.model.retention import Retention
 from narrows.model.sources import Source, combined
 from narrows_datastore.jobs import FileSource, Summarise, Summarised
 from narrows_datastore.retention.ageing import Ageing, Run
+from narrows_datastore.retention.refining import Rebuild, Refining
 from narrows_datastore.storage.partition import Partition, encode
-from narrows_datastore.storage.rollups import Recipe
+from narrows_datastore.storage.rollups import Entry
 from narrows_datastore.storage.sealer import Sealer
 from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream, numbered
@@ -49,6 +50,7 @@ class Step(NamedTuple):
 class Keeper:
     def __init__(self, store: Store, sealer: Sealer, ageing: Ageing, run: Run) -> None:
         self._demand = Demand()
+        self._refining = Refining(store)
         self._store = store
         self._sealer = sealer
         self._ageing = ageing
@@ -69,7 +71,7 @@ class Keeper:
         for step in (
             *self._for_the_site(streams, ruled),
             *(step for key in ruled for step in self._for_a_stream(key, streams[key], ruled[key])),
-            *(step for key in store.rollups.recipes for step in self._rollups(key, streams)),
+            *(step for key in streams for step in self._rollups(key, streams[key], ruled.get(key))),
         ):
             found.setdefault(step.stream, step)
         return list(found.values())
@@ -91,8 +93,9 @@ class Keeper:
             if rule and not (rule.after or rule.max_bytes or store.settings.max_data_bytes):
                 yield f"Nothing of {name!r} ages. Give its rule max_bytes, or set max_data_bytes."
 
-    def heed(self, notes: Iterable[Source]) -> None:
-        """Learn which of this site's levels were too coarse for a query."""
+    def heed(self, notes: Sequence[Source]) -> None:
+        """Learn which of this site's levels and rollups were too coarse for a query."""
+        self._refining.heed(notes)
         for note in combined(notes):
             was_missed = note.source == "coarsened" and note.use == "left out"
             if was_missed and note.resolution_s and self._store.settings.site in note.sites:
@@ -138,9 +141,12 @@ class Keeper:
                 yield self._thin(step, rule)
         yield from self._merging(key, (rule.max_bytes or size) * _MERGED_SHARE, eagerly=False)
 
-    def _rollups(self, key: str, streams: Mapping[str, Stream]) -> Iterator[Step]:
-        if key in streams and (due := self._store.rollups.due(streams[key])):
-            yield Step("rollup", key, partial(self._roll_up, key, due[0]))
+    def _rollups(self, key: str, stream: Stream, rule: Retention | None) -> Iterator[Step]:
+        """What is required comes first, and tells what a finer rollup would take."""
+        if recipe := self._store.rollups.recipes.get(key):
+            due = self._store.rollups.due(stream)
+            if work := Rebuild(due[0], recipe) if due else self._refining.next(key, stream, rule):
+                yield Step("rollup", key, partial(self._roll_up, key, work))
 
     def _excess(self, subject: str, size: int, budget: int) -> float:
         if size > (ROOMY if subject in self._shrinking else FULL) * budget:
@@ -176,30 +182,32 @@ class Keeper:
         await asyncio.to_thread(self._sealer.flush, key)
         return True
 
-    async def _roll_up(self, key: str, partition: Partition) -> bool:
-        store = self._store
+    async def _roll_up(self, key: str, work: Rebuild) -> bool:
+        store, (partition, recipe, finer) = self._store, work
         with store.files.pinned():
-            stream, recipe = store.streams[key], store.rollups.recipes.get(key)
-            if recipe is None or partition not in stream.partitions:
+            stream = store.streams[key]
+            if recipe != store.rollups.recipes.get(key) or partition not in stream.partitions:
                 return False
             await asyncio.to_thread(store.files.verify, partition)
-            sources, widths = (FileSource("", partition),), (recipe.width_s,)
+            sources = (FileSource("", partition),)
+            widths = *(finer.widths_s if finer else ()), recipe.width_s
             job = Summarise(stream.schema, sources, widths, recipe.by, recipe.sketches, None, True)
             made = await self._run(job)
-        await asyncio.to_thread(self._install, stream, partition, recipe, made)
+        await asyncio.to_thread(self._install, stream, work, made)
         return True
 
-    def _install(
-        self, stream: Stream, partition: Partition, recipe: Recipe, made: Summarised | None
-    ) -> None:
-        rollup = None
+    def _install(self, stream: Stream, work: Rebuild, made: Summarised | None) -> None:
+        (partition, recipe, finer), rollup = work, None
         if made:
-            summary = Summary(width_s=made.width_s, of=partition.ranges)
+            required_s = recipe.width_s if made.width_s < recipe.width_s else 0
+            summary = Summary(width_s=made.width_s, required_s=required_s, of=partition.ranges)
             contents, content = encode(stream.schema, numbered(made.rows, 0, 2**62), summary)
-            self._store.check_room(len(content))
+            # One that frees room must not wait for room.
+            if not (old := self._store.rollups.of(partition)) or len(content) > old.contents.size:
+                self._store.check_room(len(content))
             file = self._store.files.add(content)
             rollup = Partition(file=file, ranges=Ranges(), contents=contents)
-        self._store.rollups.install(partition, recipe, rollup)
+        self._store.rollups.install(partition, Entry(recipe=recipe, rollup=rollup, finer=finer))
 
 
 def _lacked(stream: Stream, rule: Retention) -> str | None:

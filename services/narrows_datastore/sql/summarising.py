@@ -7,6 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from narrows.algorithms.summaries.aggregator import create
+from narrows.algorithms.summaries.granularity import LEAST_ROWS_A_GROUP
 from narrows.model.batch import TIME_TYPE
 from narrows.model.errors import BadInput
 from narrows.model.names import TIME, fold, sql_name
@@ -17,11 +18,18 @@ from narrows_datastore.sql import sketches
 from narrows_datastore.sql.aggregates import STATES
 from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.sources import rows_sql
-from narrows_datastore.sql.summary_files import COUNT, FIRST, LAST, Alike, alike, sum_type
+from narrows_datastore.sql.summary_files import (
+    COUNT,
+    FIRST,
+    LAST,
+    Alike,
+    alike,
+    bucket_sql,
+    sum_type,
+)
 from narrows_datastore.storage.summary import LAST_TIME, ROWS, sketch_column, statistic
 
-# A row of a summary takes about as much disk as this many raw rows, or finer summaries.
-_RAW_ROWS_A_GROUP, _FINER_ROWS_A_GROUP = 8, 2
+_FINER_ROWS_A_GROUP = 2
 _SKETCHED_ROWS_A_GROUP = 256
 _FEW_GROUPS = 100
 # DuckDB's memory grows with the square of a query's aggregates.
@@ -36,7 +44,7 @@ def summarise(db: Connection, job: Summarise) -> Summarised | None:
     if (chosen := making.choose()) is None:
         return None
     width_s, keys = chosen
-    groups = ", ".join([_bucket(width_s), *map(sql_name, keys)])
+    groups = ", ".join([bucket_sql(width_s), *map(sql_name, keys)])
 
     def part(items: Mapping[str, str], fields: Collection[str]) -> pa.Table:
         rows, order = making.rows([*keys, *fields]), f"GROUP BY {groups} ORDER BY {groups}"
@@ -70,10 +78,14 @@ def _stored(field: str, known: Mapping[str, str], totals: Mapping[str, str]) -> 
     }
 
 
-def _bucket(width_s: int) -> str:
-    # Unlike `%` alone, this rounds times before 1970 down too.
-    us, width = f"epoch_us({FIRST})", width_s * 10**6
-    return f"{us} - ({us} % {width} + {width}) % {width}"
+def _ends(values: tuple[str, str], times: tuple[str, str]) -> dict[str, str]:
+    """The first and last value and their times, from the SQL for each end."""
+    known: dict[str, str] = {}
+    for end, name, value, time in zip(
+        ("first", "last"), ("min", "max"), values, times, strict=True
+    ):
+        known |= {end: f"arg_{name}({value}, {time})", f"{end} time": f"{name}({time})"}
+    return known
 
 
 class _Making(ABC):
@@ -90,7 +102,7 @@ class _Making(ABC):
 
     def _count(self, keys: Sequence[str] = (), width_s: int = 0, *, whole: bool = False) -> int:
         """The groups, or with neither keys nor a width the rows."""
-        groups = ", ".join([_bucket(width_s)] * bool(width_s) + list(map(sql_name, keys)))
+        groups = ", ".join([bucket_sql(width_s)] * bool(width_s) + list(map(sql_name, keys)))
         rows = self.rows(keys, whole=whole)
         rows = f"(SELECT DISTINCT {groups} FROM {rows})" if groups else rows
         return int(self._db.sql(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
@@ -122,10 +134,10 @@ class _FromRows(_Making):
 
     def choose(self) -> tuple[int, list[str]] | None:
         job, tags, fields = self._job, self._job.schema.tags, self._wanted_keys()
-        if not (most := self._count() / _RAW_ROWS_A_GROUP):
+        if not (most := self._count() / LEAST_ROWS_A_GROUP):
             return None
         # Unless the operator has named it, a field that would keep rows from combining is no key.
-        each = _SKETCHED_ROWS_A_GROUP if job.sketches else _RAW_ROWS_A_GROUP
+        each = _SKETCHED_ROWS_A_GROUP if job.sketches else LEAST_ROWS_A_GROUP
         most_groups = max(self._count(whole=True) / each, _FEW_GROUPS)
         while job.by is None and fields:
             groups = self._count(tags + fields, job.widths_s[-1], whole=True)
@@ -140,9 +152,8 @@ class _FromRows(_Making):
     def statistics(self, field: str) -> dict[str, str]:
         value = sql_name(field)
         known = {name: f"{name}({value})" for name in ("count", "min", "max")}
-        for end, name in (("first", "min"), ("last", "max")):
-            known[end] = f"arg_{name}({value}, {FIRST})"
-            known[f"{end} time"] = f"{name}(CASE WHEN {value} IS NOT NULL THEN {FIRST} END)"
+        time = f"CASE WHEN {value} IS NOT NULL THEN {FIRST} END"
+        known |= _ends((value, value), (time, time))
         if sum_type(self.types[field]):
             # DuckDB fails on a variance that is not finite.
             tame = f"abs(CAST({value} AS DOUBLE)) < 1e150"
@@ -192,9 +203,7 @@ class _FromSummaries(_Making):
         of = {name: sql_name(statistic(name, field)) for name in _STATISTICS}
         known = {name: f"{name}({of[name]})" for name in ("min", "max")}
         known["count"] = f"CAST(sum({of['count']}) AS BIGINT)"
-        for end, name in (("first", "min"), ("last", "max")):
-            known[end] = f"arg_{name}({of[end]}, {of[f'{end} time']})"
-            known[f"{end} time"] = f"{name}({of[f'{end} time']})"
+        known |= _ends((of["first"], of["last"]), (of["first time"], of["last time"]))
         if sum_type(self.types[field]):
             mean = f"CAST({of['sum']} AS DOUBLE) / {of['count']}"
             moments = f"(struct_pack(n := {of['count']}, mean := {mean}, m2 := {of['m2']}))"

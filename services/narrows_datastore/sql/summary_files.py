@@ -21,6 +21,13 @@ def sum_type(kind: str) -> str | None:
     return None if kind not in _NUMBERS else "DOUBLE" if kind == "DOUBLE" else "HUGEINT"
 
 
+def bucket_sql(width_s: int) -> str:
+    """The first microsecond of a row's bucket."""
+    # Unlike `%` alone, this rounds times before 1970 down too.
+    us, width = f"epoch_us({FIRST})", width_s * 10**6
+    return f"{us} - ({us} % {width} + {width}) % {width}"
+
+
 def of_constant(sql: str) -> dict[str, str]:
     """The statistics of an expression that has one value in all the rows summarised."""
     return {

@@ -14,7 +14,8 @@ from narrows_datastore.sql.engine import Connection, no_rows, types_of
 from narrows_datastore.sql.scan import columns_read
 from narrows_datastore.sql.statements import empty_result, over_states
 from narrows_datastore.sql.summary_files import COUNT, FILE, FIRST, LAST, Alike, alike, of_constant
-from narrows_datastore.sql.time_cuts import NeedsEveryTime, at_time, cuts_in, is_time
+from narrows_datastore.sql.time_cuts import NeedsEveryTime, cuts_in, is_time, same_at
+from narrows_datastore.sql.wanted_widths import wanted_widths
 
 _FROM_STATISTICS = {
     **{name: f"{{{name}}}" for name in ("count", "sum", "min", "max")},
@@ -102,11 +103,13 @@ def _read_rollups(
         reading = _Reading(db, fragment, files)
     except (_Unanswerable, NeedsEveryTime):
         return []
-    unfit = {number for number, fit, _, _ in reading.fits() if fit != _Fit.EXACT}
+    stream, sites, fits = fold(fragment.stream), (files.site,), reading.fits()
+    note = Source(stream=stream, source="rollup", use="exact", sites=sites)
+    for width_s in reading.wanted(is_cut=any(fit == _Fit.CUT for _, fit, _, _ in fits)):
+        found.notes.append(note.model_copy(update={"use": "wanted", "resolution_s": width_s}))
+    unfit = {number for number, fit, _, _ in fits if fit != _Fit.EXACT}
     if used := [one for number, one in enumerate(files.files) if number not in unfit]:
         found.results.append(_Reading(db, fragment, Alike(used)).result([_Fit.EXACT]))
-        stream, sites = fold(fragment.stream), (files.site,)
-        note = Source(stream=stream, source="rollup", use="exact", sites=sites)
         found.notes += [note.model_copy(update={"resolution_s": files.width_s}), *reading.notes]
     return used
 
@@ -121,6 +124,7 @@ class _Reading:
         self.notes: list[Source] = []
         self._sketches: list[str] = []
         self._unmade: set[int] = set()
+        self._cuts: list[syntax.Node] = []
         steady = list(map(self._steady, fragment.filters))
         ruled_out = [
             f"({same} AND NOT coalesce({sql}, false))"
@@ -143,18 +147,24 @@ class _Reading:
             f"FROM {self._rows} WHERE {self._fit} > 0 GROUP BY 1, 2"
         ).fetchall()
 
+    def wanted(self, *, is_cut: bool) -> set[int]:
+        """Finer rollups that answer count too, since nothing else would keep them."""
+        summaries = (one.partition.summary for one in self._files.files)
+        required_s = max(one.required_s for one in summaries if one)
+        if not (self._cuts and (is_cut or required_s)):
+            return set()
+        rows = f"{self._rows} WHERE {self._fit} IN ({_Fit.EXACT:d}, {_Fit.CUT:d})"
+        return wanted_widths(self._db, self._cuts, rows, required_s or self._files.width_s)
+
     def result(self, used: Sequence[_Fit]) -> str:
         rows = f"(FROM {self._rows} WHERE {self._fit} IN ({', '.join(f'{n:d}' for n in used)}))"
         return over_states(self._fragment, rows, self._states, self._unmade)
 
     def _steady(self, sql: str) -> str:
         """Whether an expression over the keys has one value in all the rows summarised."""
-        db, node = self._db, self._over_keys(sql)
-        same = (
-            f"({at_time(db, cut, FIRST)}) IS NOT DISTINCT FROM ({at_time(db, cut, LAST)})"
-            for cut in cuts_in(db, node)
-        )
-        return f"({' AND '.join(same) or 'true'})"
+        cuts = cuts_in(self._db, self._over_keys(sql))
+        self._cuts += cuts
+        return same_at(self._db, cuts, FIRST, LAST)
 
     def _over_keys(self, sql: str) -> syntax.Node:
         node = syntax.parse_expression(self._db, sql)

@@ -5,6 +5,7 @@ or a comparison with a constant. Where it is equal at two times, it is equal at 
 """
 
 import copy
+from collections.abc import Iterable
 
 from narrows.model.names import TIME, fold
 from narrows_datastore.sql import syntax
@@ -54,6 +55,15 @@ def at_time(db: Connection, node: Node, time: str) -> str:
     for reference in filter(is_time, references(node)):
         syntax.rewrite(db, reference, time)
     return unparse_expression(db, node)
+
+
+def same_at(db: Connection, cuts: Iterable[Node], first: str, last: str) -> str:
+    """SQL for whether no cut falls between two times."""
+    same = (
+        f"({at_time(db, cut, first)}) IS NOT DISTINCT FROM ({at_time(db, cut, last)})"
+        for cut in cuts
+    )
+    return f"({' AND '.join(same) or 'true'})"
 
 
 def is_time(node: Node) -> bool:

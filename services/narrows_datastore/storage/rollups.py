@@ -6,7 +6,7 @@ partition, which gets its own.
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -29,10 +29,20 @@ class Recipe(BaseModel, frozen=True):
     sketches: tuple[Sketch, ...] = ()
 
 
-class _Entry(BaseModel, frozen=True):
+class Finer(BaseModel, frozen=True):
+    """What was tried for one partition, beyond its recipe."""
+
+    widths_s: tuple[int, ...]
+    """The finest first."""
+    groups: int
+    """The rows of its rollup at the recipe's width."""
+
+
+class Entry(BaseModel, frozen=True):
     recipe: Recipe
     rollup: Partition | None
     """None where it would be no quicker to read than the rows."""
+    finer: Finer | None = None
 
 
 class Progress(NamedTuple):
@@ -50,17 +60,20 @@ class Rollups:
         self._files = files
         self._lock = threading.Lock()
         saved = catalog.rows("SELECT partition, entry FROM rollups")
-        entries = ((file, _Entry.model_validate_json(entry)) for file, entry in saved)
+        entries = ((file, Entry.model_validate_json(entry)) for file, entry in saved)
         self._entries = {
             file: entry
             for file, entry in entries
             if not entry.rollup or (files.folder / entry.rollup.file).exists()
         }
-        self.size = _size(self._entries)
+        self.size = _size(_rollups(self._entries.values()))
 
     @property
     def file_names(self) -> set[str]:
-        return {entry.rollup.file for entry in self._entries.values() if entry.rollup}
+        return {one.file for one in _rollups(self._entries.values())}
+
+    def entry(self, partition: Partition) -> Entry | None:
+        return self._entries.get(partition.file)
 
     def of(self, partition: Partition) -> Partition | None:
         return entry.rollup if (entry := self._entries.get(partition.file)) else None
@@ -90,14 +103,13 @@ class Rollups:
         total = len(stream.partitions)
         return Progress(total - len(self.due(stream)) if key in self.recipes else 0, total)
 
-    def install(self, partition: Partition, recipe: Recipe, rollup: Partition | None) -> None:
-        entry = _Entry(recipe=recipe, rollup=rollup)
+    def install(self, partition: Partition, entry: Entry) -> None:
         try:
             with self._catalog.transaction() as db:
                 row = partition.file, entry.model_dump_json()
                 db.execute("REPLACE INTO rollups VALUES (?, ?)", row)
         except BaseException:
-            self._files.retire([rollup.file] if rollup else [])
+            self._files.retire(one.file for one in _rollups([entry]))
             raise
         self._swap({partition.file: entry})
 
@@ -110,14 +122,18 @@ class Rollups:
             with self._catalog.transaction() as db:
                 db.executemany("DELETE FROM rollups WHERE partition = ?", zip(unwanted))
 
-    def _swap(self, changes: Mapping[str, _Entry | None]) -> None:
+    def _swap(self, changes: Mapping[str, Entry | None]) -> None:
         with self._lock:
-            before = self.file_names
+            old = _rollups(map(self._entries.get, changes))
             entries = {**self._entries, **changes}
             self._entries = {file: entry for file, entry in entries.items() if entry}
-            self.size = _size(self._entries)
-            self._files.retire(before - self.file_names)
+            self.size += _size(_rollups(changes.values())) - _size(old)
+            self._files.retire(one.file for one in old)
 
 
-def _size(entries: Mapping[str, _Entry]) -> int:
-    return sum(entry.rollup.contents.size for entry in entries.values() if entry.rollup)
+def _rollups(entries: Iterable[Entry | None]) -> list[Partition]:
+    return [entry.rollup for entry in entries if entry and entry.rollup]
+
+
+def _size(rollups: Iterable[Partition]) -> int:
+    return sum(one.contents.size for one in rollups)

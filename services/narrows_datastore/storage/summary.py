@@ -19,6 +19,8 @@ _SKETCH = f"{INTERNAL_PREFIX} sketch "
 
 class Summary(BaseModel, frozen=True):
     width_s: int
+    required_s: int = 0
+    """Of a rollup that is finer than its aggregators require, their width."""
     through: tuple[int, ...] = ()
     """The finer widths that some of its rows have had."""
     of: Ranges = Ranges()

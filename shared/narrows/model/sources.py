@@ -13,7 +13,8 @@ from narrows.model.quantities import DAY_S, in_words
 class Source(BaseModel, frozen=True):
     stream: str
     source: Literal["rollup", "coarsened", "sketch", "expired", "private"]
-    use: Literal["exact", "approximate", "left out"]
+    use: Literal["exact", "approximate", "left out", "wanted"]
+    """A rollup that is wanted tells its own site what a query needs, and is in no answer."""
     sites: tuple[str, ...] = ()
     resolution_s: int | None = None
     first: int | None = None
@@ -41,9 +42,9 @@ class Source(BaseModel, frozen=True):
 
 
 def combined(sources: Iterable[Source]) -> list[Source]:
-    """One for all that differ only in their sites, times and error."""
+    """As they are told: one for all that differ only in their sites, times and error."""
     alike: dict[tuple[object, ...], list[Source]] = {}
-    for one in sources:
+    for one in (one for one in sources if one.use != "wanted"):
         key = one.stream, one.source, one.use, one.resolution_s or 0, one.form or ""
         alike.setdefault(key, []).append(one)
     return [_joined(alike[key]) for key in sorted(alike)]

@@ -1,6 +1,6 @@
 """Which requirements a site meets for one stream, and what it offers for the others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,13 +11,13 @@ from narrows.model.names import TIME
 from narrows.model.quantities import DAY_S
 from narrows.model.requirements import Capacity, Requirement
 from narrows.model.retention import Privacy
-from narrows.model.schema import NUMBERS, ColumnType
-from narrows.model.summaries import ROLLUP, Installed
+from narrows.model.schema import NUMBERS, ColumnType, StreamSchema
+from narrows.model.summaries import ROLLUP, Installed, Sketch
 
 _ROW_BYTES, _NUMBER_BYTES, _OTHER_BYTES = 4, 25, 4
 # Summaries may weigh as much as the rows that they summarise. Once installed they may reach twice
 # that, so that a rate which hovers does not have them dropped and rebuilt.
-_MOST_WEIGHT, _MOST_WEIGHT_HELD = 1, 2
+MOST_WEIGHT, _MOST_WEIGHT_HELD = 1, 2
 _WIDTHS_S = [width for width in range(1, DAY_S + 1) if not DAY_S % width]
 
 
@@ -84,7 +84,7 @@ class Admission:
             return Refusal("columns", fault)
         if meet([*conditions.own, *self.aggregators], wanted):
             return None
-        most = _MOST_WEIGHT_HELD if meet(self._held, wanted) else _MOST_WEIGHT
+        most = _MOST_WEIGHT_HELD if meet(self._held, wanted) else MOST_WEIGHT
         if self._weight([*conditions.own, *self._with(wanted)]) <= most:
             return None
         budget = "its `max_bytes`" if conditions.has_budget else "its room in the site's quota"
@@ -120,12 +120,14 @@ class Admission:
         if not (traffic and schema and (self._conditions.has_budget or capacity.has_quota)):
             return 0
         rows = max(1, traffic.rows_per_s * bucket_s(aggregators) / traffic.series)
-        fields = (column for column in schema.columns if column.role == "field")
-        size = _ROW_BYTES + sum(
-            _NUMBER_BYTES if c.type in NUMBERS else _OTHER_BYTES for c in fields
-        )
-        sketches = sum(sketch_bytes(each, rows) for each in aggregators if each.form != ROLLUP)
-        return (size + sketches) / (rows * traffic.bytes_per_row)
+        return group_bytes(schema, aggregators, rows) / (rows * traffic.bytes_per_row)
+
+
+def group_bytes(schema: StreamSchema, kept: Iterable[Installed | Sketch], rows: float) -> float:
+    """An estimate, for one row of a summary that stands for so many `rows`."""
+    fields = (column for column in schema.columns if column.role == "field")
+    size = _ROW_BYTES + sum(_NUMBER_BYTES if c.type in NUMBERS else _OTHER_BYTES for c in fields)
+    return size + sum(sketch_bytes(each, rows) for each in kept if each.form != ROLLUP)
 
 
 def forbidden(requirement: Requirement, rule: Privacy | None, site: str) -> Refusal | None:

@@ -12,7 +12,7 @@ from narrows.model.errors import BadInput
 from narrows.model.names import fold
 from narrows.model.requirements import Requirement
 from narrows.model.schema import ColumnType
-from narrows.model.summaries import ROLLUP, Installed
+from narrows.model.summaries import ROLLUP, Installed, Sketch
 
 
 class _Step(NamedTuple):
@@ -62,7 +62,7 @@ def check_types(spec: Installed, types: Sequence[ColumnType]) -> None:
     _try(create(spec.form, **spec.settings), spec.columns, types)
 
 
-def sketch_bytes(spec: Installed, rows: float) -> float:
+def sketch_bytes(spec: Installed | Sketch, rows: float) -> float:
     """An estimate, for a completed spec and so many rows."""
     return _estimate(spec.form, settings_key(spec.settings), rows)
 
