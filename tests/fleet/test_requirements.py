@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 from tests.fleet.managed import at, connected, resources, states
-from tests.support.live import eventually, metric
+from tests.support.ageing import START_S, Everything, readings
+from tests.support.live import ask, eventually, metric
 
 ROWS = 20_000
 
@@ -179,3 +180,30 @@ def test_retention_from_a_parent_needs_its_own_permit(tiers, tmp_path):
     assert (state["state"], "`retention`" in state["reason"]) == ("refused", True)
     assert (resources(line, "retention"), list(resources(line, "pin"))) == ({}, ["q"])
     assert apply("").exit_code == 0
+
+
+def test_a_rollup_follows_queries_from_above_and_a_privacy_rule_hides_its_width(tiers):
+    cloud, line, oracle = tiers.cloud, tiers.line, Everything()
+    line.append_table("f", rows := readings(START_S, 7200, 2), ["machine"])
+    line.client.flush()
+    oracle.add(rows, "line")
+    put(cloud, "requirement", stream="f", resolution="1h").raise_for_status()
+    await_state(cloud, "line", "ready")
+
+    def widths_read(site, minutes):
+        bucket = f"time_bucket(INTERVAL {minutes} minute, time)"
+        sql = f"SELECT {bucket} AS t, count(*), avg(v) FROM m WHERE time < '2025-01-01' GROUP BY t"
+        answer = ask(site, sql.replace("FROM m", "FROM f")).raise_for_status().json()
+        oracle.check(sql, answer)
+        sources = answer.get("sources", [])
+        assert {(one["source"], one["use"]) for one in sources} <= {("rollup", "exact")}
+        return [one["resolution_s"] for one in sources]
+
+    assert (widths_read(cloud, 60), widths_read(cloud, 10)) == ([3600], [])
+    assert eventually(lambda: widths_read(cloud, 10)) == [600]
+    assert eventually(lambda: widths_read(line, 5)) == [300]
+    assert (verdicts(cloud)["line"]["state"], installed(line)) == ("ready", [("rollup", "1h")])
+
+    put(line, "privacy", stream="f", granularity="1h").raise_for_status()
+    eventually(lambda: not widths_read(cloud, 60))
+    assert widths_read(line, 60) == [300]

@@ -16,9 +16,10 @@ from narrows.algorithms.retention import (
     Thinning,
     thinning,
 )
+from narrows.algorithms.summaries.granularity import finer_widths
 from narrows.model.batch import rfc3339
 from narrows.model.coverage import Ranges
-from narrows.model.names import RESERVED, fold
+from narrows.model.names import RESERVED, TIME, fold
 from narrows.model.retention import Retention
 from narrows.model.sources import Source, combined
 from narrows_datastore.jobs import FileSource, Summarise, Summarised
@@ -29,7 +30,8 @@ from narrows_datastore.storage.rollups import Entry
 from narrows_datastore.storage.sealer import Sealer
 from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream, numbered
-from narrows_datastore.storage.summary import Summary
+from narrows_datastore.storage.summary import LAST_TIME, ROWS, Summary
+from narrows_datastore.storage.tables import integers
 
 SITE_WIDE = ""
 """In the place of a stream's name."""
@@ -142,11 +144,8 @@ class Keeper:
         yield from self._merging(key, (rule.max_bytes or size) * _MERGED_SHARE, eagerly=False)
 
     def _rollups(self, key: str, stream: Stream, rule: Retention | None) -> Iterator[Step]:
-        """What is required comes first, and tells what a finer rollup would take."""
-        if recipe := self._store.rollups.recipes.get(key):
-            due = self._store.rollups.due(stream)
-            if work := Rebuild(due[0], recipe) if due else self._refining.next(key, stream, rule):
-                yield Step("rollup", key, partial(self._roll_up, key, work))
+        if work := self._refining.next(key, stream, rule):
+            yield Step("rollup", key, partial(self._roll_up, key, work))
 
     def _excess(self, subject: str, size: int, budget: int) -> float:
         if size > (ROOMY if subject in self._shrinking else FULL) * budget:
@@ -183,23 +182,28 @@ class Keeper:
         return True
 
     async def _roll_up(self, key: str, work: Rebuild) -> bool:
-        store, (partition, recipe, finer) = self._store, work
+        store, (partition, recipe, width_s, _) = self._store, work
         with store.files.pinned():
             stream = store.streams[key]
             if recipe != store.rollups.recipes.get(key) or partition not in stream.partitions:
                 return False
             await asyncio.to_thread(store.files.verify, partition)
             sources = (FileSource("", partition),)
-            widths = *(finer.widths_s if finer else ()), recipe.width_s
+            widths = tuple(sorted({width_s, recipe.width_s}))
             job = Summarise(stream.schema, sources, widths, recipe.by, recipe.sketches, None, True)
             made = await self._run(job)
         await asyncio.to_thread(self._install, stream, work, made)
         return True
 
     def _install(self, stream: Stream, work: Rebuild, made: Summarised | None) -> None:
-        (partition, recipe, finer), rollup = work, None
+        (partition, recipe, width_s, finer), rollup = work, None
         if made:
             required_s = recipe.width_s if made.width_s < recipe.width_s else 0
+            if made.width_s != width_s:
+                finer = {}  # Or it would be tried without end.
+            elif not required_s:
+                groups = (integers(made.rows, name) for name in (ROWS, TIME, LAST_TIME))
+                finer = finer_widths(width_s, *groups)
             summary = Summary(width_s=made.width_s, required_s=required_s, of=partition.ranges)
             contents, content = encode(stream.schema, numbered(made.rows, 0, 2**62), summary)
             # One that frees room must not wait for room.

@@ -105,7 +105,7 @@ def _read_rollups(
         return []
     stream, sites, fits = fold(fragment.stream), (files.site,), reading.fits()
     note = Source(stream=stream, source="rollup", use="exact", sites=sites)
-    for width_s in reading.wanted(is_cut=any(fit == _Fit.CUT for _, fit, _, _ in fits)):
+    for width_s in reading.wanted(fits):
         found.notes.append(note.model_copy(update={"use": "wanted", "resolution_s": width_s}))
     unfit = {number for number, fit, _, _ in fits if fit != _Fit.EXACT}
     if used := [one for number, one in enumerate(files.files) if number not in unfit]:
@@ -147,14 +147,14 @@ class _Reading:
             f"FROM {self._rows} WHERE {self._fit} > 0 GROUP BY 1, 2"
         ).fetchall()
 
-    def wanted(self, *, is_cut: bool) -> set[int]:
+    def wanted(self, fits: Sequence[tuple[int, int, int, int]]) -> set[int]:
         """Finer rollups that answer count too, since nothing else would keep them."""
         summaries = (one.partition.summary for one in self._files.files)
         required_s = max(one.required_s for one in summaries if one)
-        if not (self._cuts and (is_cut or required_s)):
+        if not (self._cuts and any(required_s or fit == _Fit.CUT for _, fit, _, _ in fits)):
             return set()
-        rows = f"{self._rows} WHERE {self._fit} IN ({_Fit.EXACT:d}, {_Fit.CUT:d})"
-        return wanted_widths(self._db, self._cuts, rows, required_s or self._files.width_s)
+        first, last = min(one[2] for one in fits), max(one[3] for one in fits)
+        return wanted_widths(self._db, self._cuts, first, last, required_s or self._files.width_s)
 
     def result(self, used: Sequence[_Fit]) -> str:
         rows = f"(FROM {self._rows} WHERE {self._fit} IN ({', '.join(f'{n:d}' for n in used)}))"

@@ -29,20 +29,12 @@ class Recipe(BaseModel, frozen=True):
     sketches: tuple[Sketch, ...] = ()
 
 
-class Finer(BaseModel, frozen=True):
-    """What was tried for one partition, beyond its recipe."""
-
-    widths_s: tuple[int, ...]
-    """The finest first."""
-    groups: int
-    """The rows of its rollup at the recipe's width."""
-
-
 class Entry(BaseModel, frozen=True):
     recipe: Recipe
     rollup: Partition | None
     """None where it would be no quicker to read than the rows."""
-    finer: Finer | None = None
+    finer: dict[int, int] = {}
+    """The widths below the recipe's that are worth having, and the most rows at each."""
 
 
 class Progress(NamedTuple):

@@ -1,16 +1,22 @@
 """How much finer than is required a stream's rollups are.
 
-Queries say which widths are in demand. Each partition then takes as many of those as its own rows
+Queries say which widths are in demand. Each partition then serves as many of those as its own rows
 make worthwhile. A partition never changes, so only demand needs hysteresis.
 
->>> hour = Shape(rows=3600, spans=[(0, 3599 * 10**6)], required_s=3600, groups=1)
->>> widths_for(hour, {300, 120, 5})
-(60, 300, 3600)
+>>> rows, first, last = np.array([3600]), np.array([0]), np.array([3599 * 10**6])
+>>> finer = finer_widths(3600, rows, first, last)
+>>> min(finer), finer[60]
+(8, 60)
+>>> best_first(finer, 3600, {300, 120, 5}, held_s=3600)
+[60, 300, 120, 3600]
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from narrows.model.quantities import DAY_S
 
@@ -23,34 +29,31 @@ _ENDS, _BEGINS, _MOST = 0.5, 2.1, 8
 _PAUSE_S = DAY_S
 
 
-class Shape(NamedTuple):
-    """Of one partition."""
+def finer_widths(
+    required_s: int, rows: NDArray[np.int64], first: NDArray[np.int64], last: NDArray[np.int64]
+) -> dict[int, int]:
+    """The widths at which enough rows would still combine, and the most groups at each.
 
-    rows: int
-    spans: Sequence[tuple[int, int]]
-    required_s: int
-    groups: int
-    """The rows of its rollup at the required width."""
-
-    def groups_at(self, width_s: int) -> float:
-        """An estimate, as if each series had rows throughout."""
-        return self.groups * self._buckets(width_s) / self._buckets(self.required_s)
-
-    def _buckets(self, width_s: int) -> int:
+    The arrays are of the groups at the required width.
+    """
+    found, most = {}, rows.sum() / LEAST_ROWS_A_GROUP
+    for width_s in (one for one in range(1, required_s // 2 + 1) if not required_s % one):
         width = width_s * 10**6
-        return sum(last // width - first // width + 1 for first, last in self.spans)
+        if (groups := np.minimum(rows, last // width - first // width + 1).sum()) <= most:
+            found[width_s] = int(groups)
+    return found
 
 
-def widths_for(
-    shape: Shape, wanted: Iterable[int], affords: Callable[[float], bool] = lambda _: True
-) -> tuple[int, ...]:
-    """From the best to the required one, each a divisor of the next. `affords` is given groups."""
-    widths = [shape.required_s]
-    for each in sorted(wanted, reverse=True):
-        groups = shape.groups_at(finer := math.gcd(widths[0], each))
-        if finer < widths[0] and groups * LEAST_ROWS_A_GROUP <= shape.rows and affords(groups):
-            widths.insert(0, finer)
-    return tuple(widths)
+def best_first(
+    finer: Iterable[int], required_s: int, wanted: Collection[int], held_s: int
+) -> list[int]:
+    """The widths that are no finer than they need be, by how many of those wanted they serve."""
+    ranks = {}
+    for width_s in (*finer, required_s):
+        served = [one for one in wanted if not math.gcd(one, required_s) % width_s]
+        if math.gcd(required_s, *served) == width_s:
+            ranks[width_s] = len(served), width_s == held_s, width_s
+    return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
 
 class _Count(NamedTuple):
