@@ -37,6 +37,8 @@ class Aggregator(ABC):
     """The name of its entry point."""
     finest: ClassVar[dict[str, Any]] = {}
     """The settings that decide its error, at their finest. Coarsening them passes the defaults."""
+    error_is_a_share: ClassVar[bool] = True
+    """If so, a requirement's `error` must be less than 1."""
 
     @property
     @abstractmethod

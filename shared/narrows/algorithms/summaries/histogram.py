@@ -26,6 +26,7 @@ class Histogram(Aggregator):
 
     kind = "histogram"
     finest: ClassVar[dict[str, Any]] = {"width": 2**-20}
+    error_is_a_share = False
 
     def __init__(self, width: float = 1.0, max_bins: int = 1024) -> None:
         self._width = float(within("width", width, 1e-300, _MAX_WIDTH))

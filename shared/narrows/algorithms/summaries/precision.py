@@ -101,6 +101,11 @@ def _try(
 def _within(form: str, settings: dict[str, Any], error: float) -> dict[str, Any]:
     if form == ROLLUP or not (given := create(form, **settings)).bound:
         raise BadInput(f"The form {form!r} is exact. Leave out `error`.")
+    if error >= 1 and given.error_is_a_share:
+        raise BadInput(
+            f"The error of {form!r} is a share, so {error:g} would allow {error:.0%}. "
+            "Give less than 1, such as 0.05 or 5%."
+        )
     if both := sorted(settings.keys() & given.finest.keys()):
         raise BadInput(f"Give either `error` or the setting {both[0]!r}, which decides it.")
     steps = _ladder(form, settings_key(settings))

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from narrows.algorithms.summaries import aggregator, planning, precision
+from narrows.algorithms.summaries import aggregator, granularity, planning, precision
 from narrows.algorithms.summaries.admission import Admission, Asked, Conditions, coarsest
 from narrows.algorithms.summaries.aggregator import covers, create
 from narrows.algorithms.summaries.planning import fewest
@@ -63,7 +63,7 @@ def test_no_smaller_set_meets_every_requirement(wanted, present):
         assert {sketch for sketch, _ in plan} <= {None, *(sketch for sketch, _ in wanted)}
 
 
-@pytest.mark.parametrize("module", [aggregator, planning, precision])
+@pytest.mark.parametrize("module", [aggregator, granularity, planning, precision])
 def test_the_examples(module):
     failed, tried = doctest.testmod(module)
     assert tried > failed == 0
@@ -111,6 +111,8 @@ def test_an_estimate_is_near_the_size_with_rows_that_all_differ(form, rows):
         (need("quantiles", "v", settings={"k": 2}), "k must be"),
         (need("quantiles", "v", settings={"k": 100}, error=0.1), "either `error` or .* 'k'"),
         (need("distinct", "v", error=1e-6), "least error of 'distinct' is 0.0019"),
+        (need("quantiles", "v", error=5), "would allow 500%. Give less than 1, such as 0.05 or 5%"),
+        (need("distinct", "v", error=1), "would allow 100%"),
         (need(error=0.1), "is exact"),
         (need("statistics", ["time", "v"], error=0.1), "is exact"),
     ],
@@ -118,6 +120,10 @@ def test_an_estimate_is_near_the_size_with_rows_that_all_differ(form, rows):
 def test_what_no_site_could_meet(wrong, complaint):
     with pytest.raises(BadInput, match=complaint):
         completed(wrong)
+
+
+def test_a_histograms_error_is_a_width_and_may_pass_1():
+    assert completed(need("histogram", "v", error=5)).settings["width"] == 4
 
 
 COLUMNS = Column(name="V", type="DOUBLE"), Column(name="host", type="VARCHAR", role="tag")
