@@ -94,17 +94,13 @@ class Ageing:
         by: tuple[str, ...] | None,
     ) -> bool:
         taken = _Taken()
-        removal = taken.removal
-        try:
+        with self._remover.preparing(taken.removal) as removal:
             await asyncio.to_thread(self._take, taken, step, stream, victims, bool(widths))
             if widths:
                 recipe = self._store.rollups.recipes.get(step.stream)
                 sketches = recipe.sketches if recipe else ()
                 job = Summarise(stream.schema, (), widths, by, sketches, step.before)
                 await self._summarise(taken, job)
-        except BaseException:
-            self._store.files.retire(one.file for one in removal.rest)
-            raise
         removal.aged = lambda aged, _: _after(aged, taken, step, expires=not widths)
         return bool(removal.old) and await asyncio.to_thread(
             self._remover.commit, step.stream, removal

@@ -63,17 +63,13 @@ class Deleter:
             gone = {"expired": aged.expired - times, "unkept": aged.unkept - times}
             return aged.model_copy(update={"deleted_at": seq, "deletions": some, **gone})
 
-        removal = Removal(aged=note)
-        try:
+        with self._remover.preparing(Removal(aged=note)) as removal:
             for one in batch:
                 if not _goes_whole(one, deletion):
                     rows = self._store.files.read(one)
                     self._remover.take(removal, stream, one, rows, deleted_by(deletion, rows))
                 else:
                     self._remover.take_whole(removal, one)
-        except BaseException:
-            self._store.files.retire(one.file for one in removal.rest)
-            raise
         return removal
 
     def _check(self, key: str, times: Ranges) -> None:

@@ -5,7 +5,8 @@ rows go stale, and a summary takes the new number. So each row counts once, at e
 """
 
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -48,6 +49,15 @@ class Remover:
     def __init__(self, store: Store, sealer: Sealer) -> None:
         self._store = store
         self._sealer = sealer
+
+    @contextmanager
+    def preparing(self, removal: Removal) -> Iterator[Removal]:
+        """If the block fails, the files that it has written go. This does not block."""
+        try:
+            yield removal
+        except BaseException:
+            self._store.files.retire(one.file for one in removal.rest)
+            raise
 
     def take_whole(self, removal: Removal, partition: Partition) -> None:
         removal.old.append(partition)
