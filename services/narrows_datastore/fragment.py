@@ -13,7 +13,7 @@ from narrows.model.schema import NUMBERS, ColumnType
 from narrows.model.topk import Opening
 from narrows_datastore.steps import Step
 
-PLAN_VERSION = 2
+PLAN_VERSION = 3
 MAX_FRAGMENTS = 64
 RANKED_STATES = ("rows", "count", "count_if", "sum")
 SKETCH = "sketch"

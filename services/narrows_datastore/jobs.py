@@ -85,7 +85,8 @@ class FileSource:
     piece: int = UNCHARGED
     """What this file's share of a result is charged to."""
     rollup: Partition | None = None
-    """A summary of just these rows, to read in their place if it gives the same."""
+    """A summary of just these rows, to read in their place if it gives the same. A copy of one
+    is its own `partition`, as it has no rows to fall back on."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,14 @@ class Partial:
     ranked: RankedList | None = None
     """The result, if it is to be held. The payload is then its first reply."""
     notes: tuple[Source, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fitting:
+    files: frozenset[str] = frozenset()
+    """The rollups that give just what their rows would."""
+    notes: tuple[Source, ...] = ()
+    """Of the widths that are wanted."""
 
 
 @dataclass(frozen=True)
@@ -247,6 +256,11 @@ class RunFragment(Job[Partial]):
     input: Input
     max_bytes: int
     remembered: pa.Table | None = None
+
+
+@dataclass(frozen=True)
+class FitRollups(Job[Fitting]):
+    input: Input
 
 
 @dataclass(frozen=True)

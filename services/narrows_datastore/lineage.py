@@ -25,9 +25,9 @@ def lineage(
 ) -> list[Entry]:
     """Sites below that have the stream are listed too, with nothing held."""
     entries = list(_own(view.site, own, rollups)) if (own := view.own(key)) else []
-    for site, held in view.held_of(key).items():
+    for site in sorted(site for site, stream in view.held if stream == key):
         made = [copy for copy in copies if copy.origin == (site, key)]
-        entries += _copied(site, held, made, _path(site, view.site, sites))
+        entries += _copied(site, view.held[site, key], made, _path(site, view.site, sites))
     listed = {entry["site"] for entry in entries}
     return entries + [
         {"site": site, "form": "remote", "steps": [{"step": "written", "site": site}]}
@@ -60,15 +60,24 @@ def _copied(site: str, held: Held, copies: Sequence[Copy], path: list[str]) -> I
     for state, replicas in by_state.items():
         for files in _by_form(replicas):
             entry = _entry(site, "coarsened" if files[0].summary else "raw", files)
-            commits = Ranges.union(one.ranges for one in files)
-            entry["steps"] += [{"step": "copied", "site": above} for above in path]
-            if made := [copy for copy in copies if copy.ranges & commits]:
-                entry["steps"][-1] |= {
-                    "why": sorted({"pin" if copy.pinned else copy.strategy for copy in made}),
-                    "at": rfc3339(int(max(copy.at for copy in made)) * 10**6),
-                }
+            entry["steps"] += _climb(files, [one for one in copies if not one.rollup], path)
             lacks = {name for one in replicas if one in files for name in one.lacks}
             yield entry | {"replica": state, "lacks": sorted(lacks)}
+    for files in _by_form(held.rollups):
+        entry = _entry(site, "rollup", files)
+        entry["steps"] += _climb(files, [one for one in copies if one.rollup], path)
+        yield entry | {"replica": "live", "lacks": []}
+
+
+def _climb(files: Sequence[Partition], copies: Sequence[Copy], path: list[str]) -> list[Entry]:
+    steps: list[Entry] = [{"step": "copied", "site": above} for above in path]
+    commits = Ranges.union(one.ranges for one in files)
+    if made := [copy for copy in copies if copy.ranges & commits]:
+        steps[-1] |= {
+            "why": sorted({"pin" if copy.pinned else copy.strategy for copy in made}),
+            "at": rfc3339(int(max(copy.at for copy in made)) * 10**6),
+        }
+    return steps
 
 
 def _by_form(files: Iterable[Partition]) -> list[list[Partition]]:

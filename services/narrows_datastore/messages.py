@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, model_validator
 
 from narrows.algorithms.replication.rules import Rule
 from narrows.model.coverage import Coverage, History, Position, Ranges, Verdict
@@ -25,9 +25,11 @@ MAX_CELLS = 32_000_000
 REMEMBERED_COVERAGES = 1024
 MAX_READS = 1024
 MAX_SPANS = 128
+MARK_CHARS = 12
 _MAX_GAPS = 4
 
 Token = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+Mark = Annotated[str, Field(pattern=f"^[0-9a-f]{{{MARK_CHARS}}}$")]
 PieceName = Annotated[str, Field(max_length=320)]
 
 
@@ -62,8 +64,10 @@ class Claim(BaseModel):
     """What one site above holds of one origin."""
 
     coverage: Coverage | None = None
+    marks: tuple[Mark, ...] = ()
+    """Of its copies of rollups."""
     version: str | None = None
-    """The digest of a long coverage, which is left out if the asker has sent it before."""
+    """The digest of a long claim. The rest is left out if the asker has sent it before."""
 
 
 class ArchiveAsk(BaseModel):
@@ -104,6 +108,8 @@ class StreamAsk(BaseModel):
     """The digest of the schemas that the asker planned with."""
     held: dict[str, list[Claim]] = {}
     """By origin: the asker's claim, and then those of the sites above it."""
+    rollups: dict[str, Claim] = {}
+    """By origin, the asker's alone."""
     rule: Rule = Rule()
     pins: tuple[Want, ...] = ()
     declined: dict[str, Ranges] = {}
@@ -137,7 +143,7 @@ class Offer(BaseModel, frozen=True):
     token: Token
     name: PieceName
     ranges: Annotated[Ranges, Field(min_length=1)]
-    runs: tuple[Position, ...] = Field(min_length=1)
+    runs: tuple[Position, ...] = ()
     size: NonNegativeInt
     sha256: str
     lacks: tuple[str, ...] = ()
@@ -149,6 +155,14 @@ class Offer(BaseModel, frozen=True):
     """With `shipped`, the bytes that have earned it."""
     pinned: bool = False
     summary: Summary | None = None
+    mark: Mark | None = None
+    """If it is a rollup."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if not (self.summary if self.mark else self.runs):
+            raise ValueError("an offer needs its runs, or a mark and a summary")
+        return self
 
 
 class Read(NamedTuple):
@@ -191,6 +205,16 @@ class OriginAnswer(BaseModel):
     gaps: Gaps | None = None
 
 
+class RollupAnswer(BaseModel):
+    """A place counts from 0, through the marks that were claimed and then through the offers."""
+
+    offers: list[Offer] = []
+    read: dict[int, Ranges] = {}
+    """By fragment, the places of the rollups that give what its payload leaves out."""
+    gone: Ranges = Ranges()
+    """The places of those that will not be named again."""
+
+
 class ArchiveAnswer(BaseModel):
     run: str
     seq: NonNegativeInt
@@ -202,6 +226,7 @@ class ArchiveAnswer(BaseModel):
 
 class StreamAnswer(BaseModel):
     origins: dict[str, OriginAnswer] = {}
+    rollups: dict[str, RollupAnswer] = {}
     archive: ArchiveAnswer | None = None
     reads: list[Read] = Field([], max_length=MAX_READS)
 

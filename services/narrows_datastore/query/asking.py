@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from narrows.algorithms.replication.rules import Rule
 from narrows.formats.parts import split_parts
@@ -23,6 +24,7 @@ from narrows_datastore.messages import (
     Ask,
     Claim,
     OriginAnswer,
+    RollupAnswer,
     StreamAsk,
     Survey,
     SurveyAsk,
@@ -36,7 +38,9 @@ from narrows_datastore.replication.policies import Stance
 from narrows_datastore.replication.replica import Held, Origin
 from narrows_datastore.view import View
 
-_MAX_INLINE_COVERAGE_BYTES = 400
+T = TypeVar("T")
+
+_MAX_INLINE_CLAIM_BYTES = 400
 # A child keeps its results and offers within its allowance, but not what it says about them.
 _HEADER_BYTES = 256 * 1024
 
@@ -64,12 +68,19 @@ class Heard:
 
     @property
     def origins(self) -> list[tuple[Origin, OriginAnswer]]:
-        """Only those asked for, so that a child speaks for no site outside its subtree."""
+        return self._asked_for((key, one.origins) for key, one in self.answer.streams.items())
+
+    @property
+    def rollups(self) -> list[tuple[Origin, RollupAnswer]]:
+        return self._asked_for((key, one.rollups) for key, one in self.answer.streams.items())
+
+    def _asked_for(self, told: Iterable[tuple[str, Mapping[str, T]]]) -> list[tuple[Origin, T]]:
+        """A child speaks for no site outside its subtree."""
         question = self.question
         return [
             ((site, key), about)
-            for key, stream in self.answer.streams.items()
-            for site, about in stream.origins.items()
+            for key, by_site in told
+            for site, about in by_site.items()
             if key in question.stances and site in (question.child, *question.sites)
         ]
 
@@ -193,10 +204,12 @@ class Asking:
             archive=self._archives.ask((child, key), view.held.get((child, key), Held())),
         )
         for site in question.sites:
-            own = view.held.get((site, key), Held()).coverage
-            if (above := terms.above.get((site, key), ())) or own:
-                coverages = (own or Coverage(), *above)
-                ask.held[site] = [self._claim(child, one, abridged=abridged) for one in coverages]
+            held = view.held.get((site, key), Held())
+            if (above := terms.above.get((site, key), ())) or held.coverage:
+                claims = (Claim(coverage=one) for one in (held.coverage or Coverage(), *above))
+                ask.held[site] = [self._claim(child, one, abridged=abridged) for one in claims]
+            if marks := tuple(one.mark for one in held.rollups):
+                ask.rollups[site] = self._claim(child, Claim(marks=marks), abridged=abridged)
             if declined := self._fetcher.set_aside.declined((site, key)):
                 ask.declined[site] = declined
         return ask
@@ -209,9 +222,9 @@ class Asking:
         marked = tuple(name for name in rule.marked if name.startswith(sites) and name not in held)
         return Rule(threshold=rule.threshold, seed=rule.seed, marked=marked)
 
-    def _claim(self, child: str, coverage: Coverage, *, abridged: bool) -> Claim:
-        if len(written := messages.encode(coverage)) <= _MAX_INLINE_COVERAGE_BYTES:
-            return Claim(coverage=coverage)
+    def _claim(self, child: str, whole: Claim, *, abridged: bool) -> Claim:
+        if len(written := messages.encode(whole)) <= _MAX_INLINE_CLAIM_BYTES:
+            return whole
         version = messages.digest(written)
         if abridged and (child, version) in self._told:
             self._told.move_to_end((child, version))
@@ -219,7 +232,7 @@ class Asking:
         self._told[child, version] = None
         if len(self._told) > messages.REMEMBERED_COVERAGES:
             self._told.popitem(last=False)
-        return Claim(coverage=coverage, version=version)
+        return whole.model_copy(update={"version": version})
 
     async def _call(self, child: str, ask: Ask, terms: Terms) -> list[bytes]:
         route = EXPORT if terms.bulk else FRAGMENT if ask.fragments else OFFERS

@@ -12,7 +12,7 @@ from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import StandIn
 from narrows_datastore.query.branches import Branch
 from narrows_datastore.query.children import Children
-from narrows_datastore.query.inputs import Sources, replica_sources
+from narrows_datastore.query.inputs import Sources, replica_sources, rollup_sources
 from narrows_datastore.query.terms import Contribution, FirstReply, Terms, ViewOutdated, Vouched
 from narrows_datastore.replication.appraiser import Spared
 from narrows_datastore.replication.replica import Held, Origin, Replica, cut, holding
@@ -25,12 +25,14 @@ class FromBelow:
 
     payloads: list[list[Payload]]
     sources: list[Sources]
-    """For each fragment, the replicas that no origin has vouched for. These are never offered."""
+    """For each fragment, the copies of rollups, and the replicas that no origin has vouched for."""
     stand_ins: list[dict[str, StandIn]]
     """For each fragment and such origin, what those and the payloads cover."""
     firsts: list[list[FirstReply]]
     """For each fragment, the results that sites hold for a top-k."""
     vouched: dict[Origin, Vouched] = field(default_factory=dict)
+    rolled_up: set[Origin] = field(default_factory=set)
+    """Those with copies of rollups among the sources."""
     missing: dict[str, int | None] = field(default_factory=dict)
     as_of: float | None = None
     """If any child was not asked, since when its replicas are known to be complete."""
@@ -74,6 +76,13 @@ def assemble(
                 held = view.held.get(origin := (site, fold(fragment.stream)), Held())
                 if fragment.step or (fragment.is_whole and origin in one.vouched):
                     continue
+                if copies := one.rolled_up.get((index, origin)):
+                    sources = rollup_sources(site, copies)
+                    damaged |= children.discard_damaged(origin, sources)
+                    below.sources[number] += sources
+                    below.rolled_up.add(origin)
+                    read = Ranges.union(copy.ranges for copy in copies)
+                    below.spared.append(Spared(child, origin, fragment, read, rolled_up=True))
                 if origin in one.vouched:
                     replicas = holding(one.vouched[origin].replicas, fragment.reads)
                 elif one.as_of or site in one.missing:

@@ -1,29 +1,47 @@
 """Opens each origin's account for a request of the parent's, and enters its outcome."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from narrows.model.coverage import Coverage, History, Verdict
 from narrows_datastore import messages
+from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import (
     Ask,
     OriginAnswer,
+    RollupAnswer,
     StreamAnswer,
     StreamAsk,
 )
-from narrows_datastore.query.account import Account, Counter
+from narrows_datastore.query.account import Account
 from narrows_datastore.query.assembly import FromBelow
+from narrows_datastore.query.offering import Counter, Offering
 from narrows_datastore.query.origins import OwnAccount, ReplicaAccount
 from narrows_datastore.query.remembered import Sent
+from narrows_datastore.query.rollup_account import RollupAccount
 from narrows_datastore.query.terms import Terms
 from narrows_datastore.ranking.held import HeldLists
 from narrows_datastore.replication.exposure import Exposure
-from narrows_datastore.replication.ledger import Ledger
+from narrows_datastore.replication.ledger import Ledger, entry_of
 from narrows_datastore.replication.outbox import Outbox
+from narrows_datastore.replication.replica import Held
 from narrows_datastore.replication.restorer import Restorer
-from narrows_datastore.storage.rollups import Rollups
+from narrows_datastore.storage.partition import Partition
 from narrows_datastore.view import View
+
+
+@dataclass(frozen=True)
+class Accounts:
+    """Of one stream."""
+
+    rows: list[Account]
+    rollups: dict[str, RollupAccount]
+    """By origin."""
+
+    @property
+    def all(self) -> list[Offering]:
+        return [*self.rows, *self.rollups.values()]
 
 
 @dataclass(frozen=True)
@@ -39,7 +57,7 @@ class Books:
 
     def close(
         self,
-        accounts: Sequence[Account],
+        accounts: Accounts,
         view: View,
         key: str,
         ask: Ask,
@@ -63,9 +81,12 @@ class Books:
             verdicts = [Verdict() if claim.ranges else nothing for claim in claims or [Coverage()]]
             told.origins[view.site] = OriginAnswer(verdicts=verdicts, history=history)
         is_private = key in terms.private
-        for account in accounts:
-            if not is_private:
-                told.reads += account.record_shipping()
+        for offering in () if is_private else accounts.all:
+            told.reads += offering.record_shipping()
+        for site, rollups in accounts.rollups.items():
+            if (of_rollups := rollups.answer()) != RollupAnswer():
+                told.rollups[site] = of_rollups
+        for account in accounts.rows:
             if isinstance(account, OwnAccount):
                 # A request for verdicts alone may overtake a copy, and tell of an older coverage.
                 if told_all:
@@ -91,10 +112,11 @@ def open_accounts(
     about: StreamAsk,
     terms: Terms,
     below: FromBelow,
-    rollups: Rollups,
-) -> list[Account]:
+    holdings: Holdings,
+) -> Accounts:
     if private := key in terms.private:
         counter = replace(counter, room=0)
+    rollups = holdings.store.rollups
 
     def held(site: str) -> Sequence[Coverage]:
         return terms.above.get((site, key)) or [Coverage()]
@@ -117,4 +139,19 @@ def open_accounts(
                 private=private,
             ),
         )
-    return accounts
+
+    def present(site: str) -> Iterable[Partition]:
+        if private:
+            return ()
+        if site != view.site:
+            return holdings.replicas.held.get((site, key), Held()).rollups
+        return filter(None, map(rollups.of, own.partitions)) if (own := view.own(key)) else ()
+
+    def of_rollups(site: str) -> RollupAccount:
+        entry = key if site == view.site else entry_of(key, site)
+        claimed = terms.marks_above.get((site, key), ())
+        return RollupAccount(counter, site, entry, about, claimed, present(site))
+
+    read = {site for site, stream in below.rolled_up if stream == key}
+    sites = sorted({view.site, *about.rollups, *read})
+    return Accounts(accounts, {site: of_rollups(site) for site in sites})

@@ -43,6 +43,7 @@ class Children:
         """`stance` takes a child and a stream's key."""
         self.stance = stance
         self.survey = asking.survey
+        self.discard_rollups = fetcher.discard_rollups
         self.files = holdings.store.files
         self._holdings = holdings
         self._asking = asking
@@ -71,6 +72,7 @@ class Children:
             try:
                 async with asyncio.timeout(terms.remaining_s() * _TRANSFER_SHARE):
                     vouched = await self._settling.settle(view, heard, terms)
+                    rolled_up = await self._settling.settle_rollups(view, heard, terms)
             except (NarrowsError, TimeoutError) as error:
                 if not question.may_copy:
                     raise Unavailable(f"Cannot use the answer of {name!r}. {error}") from error
@@ -87,6 +89,7 @@ class Children:
                 stand_ins=heard.answer.stand_ins,
                 firsts=heard.firsts,
                 notes=heard.answer.sources,
+                rolled_up=rolled_up,
             )
 
     async def vouch(

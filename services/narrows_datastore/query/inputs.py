@@ -13,6 +13,7 @@ from narrows_datastore.jobs import UNCHARGED, FileSource, Input, RowSource
 from narrows_datastore.query.aged_rows import aged_rows
 from narrows_datastore.replication.pieces import Piece, uncovered
 from narrows_datastore.replication.replica import Replica
+from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.rollups import Rollups
@@ -109,6 +110,10 @@ def replica_sources(fragment: Fragment, site: str, replicas: Iterable[Replica]) 
         for replica in replicas
         if site not in fragment.skip and may_match(fragment, replica)
     ]
+
+
+def rollup_sources(site: str, copies: Iterable[RollupCopy]) -> list[FileSource]:
+    return [FileSource(site, copy, rollup=copy) for copy in copies]
 
 
 def may_match(fragment: Fragment, partition: Partition) -> bool:

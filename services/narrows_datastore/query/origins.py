@@ -11,9 +11,11 @@ from narrows.model.coverage import Coverage, Position, Ranges, Verdict
 from narrows.model.names import SEQ, TIME, fold
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.messages import Gaps, Read, StreamAsk
-from narrows_datastore.query.account import Account, Counter
+from narrows_datastore.query.account import Account
 from narrows_datastore.query.inputs import Sources, own_sources, piece_sources
+from narrows_datastore.query.offering import Counter
 from narrows_datastore.query.terms import Vouched
+from narrows_datastore.replication.ledger import entry_of
 from narrows_datastore.replication.pieces import (
     Fields,
     Piece,
@@ -149,7 +151,7 @@ class ReplicaAccount(Account):
         position, version = vouched.verdict.position, vouched.verdict.overwrite_version
         verdicts = vouched.above or [Verdict(position=position, overwrite_version=version)]
         judged = list(zip(claims, verdicts, strict=True))
-        super().__init__(counter, site, f"{key}\n{site}", vouched.replicas, (), about, judged)
+        super().__init__(counter, site, entry_of(key, site), vouched.replicas, (), about, judged)
 
     def _sources(self, fragment: Fragment, pieces: Sequence[Piece]) -> Sources:
         return piece_sources(fragment, self.site, pieces, {})

@@ -25,13 +25,14 @@ from narrows_datastore.messages import (
     Survey,
     SurveyAsk,
 )
-from narrows_datastore.query.account import Account, Counter
+from narrows_datastore.query.account import Account
 from narrows_datastore.query.aged_rows import aged_rows
 from narrows_datastore.query.assembly import FromBelow
-from narrows_datastore.query.books import Books, open_accounts
+from narrows_datastore.query.books import Accounts, Books, open_accounts
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_input
+from narrows_datastore.query.offering import Counter
 from narrows_datastore.query.origins import OwnAccount
 from narrows_datastore.query.privacy import sharing_of, told_of, withdrawn, without_values
 from narrows_datastore.query.results import Results, Task
@@ -51,14 +52,15 @@ _OFFERS_AT_ONCE = 16
 class _Draft:
     """An answer that nothing has been entered in the books for."""
 
-    accounts: dict[str, list[Account]]
+    accounts: dict[str, Accounts]
     partials: dict[int, Partial]
     firsts: list[tuple[int, FirstReply]]
     """From below, each with the number of its fragment."""
 
     @property
     def copied_bytes(self) -> int:
-        return sum(o.size for some in self.accounts.values() for one in some for o in one.offers)
+        offering = (one for some in self.accounts.values() for one in some.all)
+        return sum(offer.size for one in offering for offer in one.offers)
 
     @property
     def size(self) -> int:
@@ -87,7 +89,7 @@ class Responder:
         self._seal_soon = seal_soon
         self._appraiser = appraiser
         self._results = Results(workers, books.lists, self._settings.max_result_bytes)
-        self._coverages: OrderedDict[str, Coverage] = OrderedDict()
+        self._claims: OrderedDict[str, Claim] = OrderedDict()
 
     async def answer(self, ask: Ask, *, bulk: bool = False) -> list[bytes]:
         """The message's parts. An ask without fragments is for verdicts and offers alone."""
@@ -101,9 +103,14 @@ class Responder:
             raise BadInput("A fragment reads a stream that its request does not describe.")
         try:
             claims = {
-                (site, key): [self._coverage(claim) for claim in held]
+                (site, key): [self._whole(claim).coverage or Coverage() for claim in held]
                 for key, about in ask.streams.items()
                 for site, held in about.held.items()
+            }
+            marks = {
+                (site, key): self._whole(claim).marks
+                for key, about in ask.streams.items()
+                for site, claim in about.rollups.items()
             }
         except KeyError:
             return join_parts([messages.encode(Answer(unknown_coverage=True))])
@@ -116,6 +123,7 @@ class Responder:
                 deadline,
                 settings.max_query_link_bytes,
                 claims,
+                marks,
                 bulk=bulk,
                 max_result_bytes=ask.max_result_bytes,
             )
@@ -142,15 +150,16 @@ class Responder:
                     raise rule.refusal("An export would need the times of its rows")
                 return await survey(self._children, view, sites, ask.scans, terms, for_parent=True)
 
-    def _coverage(self, claim: Claim) -> Coverage:
+    def _whole(self, claim: Claim) -> Claim:
         """Raises KeyError for a version that is not remembered."""
         if claim.version is None:
-            return claim.coverage or Coverage()
-        coverage = self._coverages[claim.version] = claim.coverage or self._coverages[claim.version]
-        self._coverages.move_to_end(claim.version)
-        if len(self._coverages) > messages.REMEMBERED_COVERAGES:
-            self._coverages.popitem(last=False)
-        return coverage
+            return claim
+        if claim.coverage or claim.marks:
+            self._claims[claim.version] = claim
+        self._claims.move_to_end(claim.version)
+        if len(self._claims) > messages.REMEMBERED_COVERAGES:
+            self._claims.popitem(last=False)
+        return self._claims[claim.version]
 
     async def _answer(
         self, ask: Ask, view: View, terms: Terms, sharing: Mapping[str, Sharing]
@@ -162,7 +171,7 @@ class Responder:
         sites, fragments = await self._holdings.directory.sites(), []
         if ask.fragments and (sites or any(one.digest for one in schemas.values())):
             fragments = await self._workers.run(CheckFragments(tuple(ask.fragments)))
-        notes: list[Source] = []
+        asked, notes = fragments, list[Source]()
         if fragments and (sharing or ask.coarse):
             fragments, notes = await self._workers.run(
                 Restrict(tuple(fragments), sharing, ask.coarse)
@@ -178,6 +187,7 @@ class Responder:
         tasks = {
             number: Task(
                 await self._unaccounted(fragment, view, terms, below, number),
+                asked[number],
                 self._books.memory.recall(fragment, ask.remembered.get(number, "")),
             )
             for number, fragment in enumerate(fragments)
@@ -202,7 +212,9 @@ class Responder:
             told.origins |= {site: withdrawn(c) for (site, of), c in hidden.items() if of == key}
             if told != StreamAnswer():
                 answer.streams[key] = told
-            if any(isinstance(one, OwnAccount) and one.has_earned_a_seal() for one in accounts):
+            if any(
+                isinstance(one, OwnAccount) and one.has_earned_a_seal() for one in accounts.rows
+            ):
                 self._seal_soon(key)
         payloads = await self._payloads(ask, tasks, draft, answer)
         self._results.pricing.sent(payloads)
@@ -264,14 +276,14 @@ class Responder:
             spendable=math.inf if ask.max_bytes is None else ask.max_bytes,
         )
         for key, about in ask.streams.items():
-            opening = counter, view, key, about, terms, below, store.rollups
+            opening = counter, view, key, about, terms, below, self._holdings
             accounts = await asyncio.to_thread(open_accounts, *opening)
             draft.accounts[key] = accounts
             if ask.fragments:
                 ours = {n: t for n, t in tasks.items() if fold(t.below.fragment.stream) == key}
                 draft.partials.update(await self._results.of(accounts, ours, terms))
             else:
-                await asyncio.to_thread(_offer_pinned, accounts)
+                await asyncio.to_thread(_offer_pinned, accounts.rows)
         return draft
 
     async def _vouch_for_replicas(

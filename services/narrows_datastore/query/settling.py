@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from narrows.model.coverage import Ranges
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows_datastore.holdings import Holdings
-from narrows_datastore.messages import OriginAnswer
+from narrows_datastore.messages import Offer, OriginAnswer
 from narrows_datastore.query.asking import Heard
-from narrows_datastore.query.terms import Terms, ViewOutdated, Vouched
+from narrows_datastore.query.terms import RolledUp, Terms, ViewOutdated, Vouched
 from narrows_datastore.replication.archives import Archives
 from narrows_datastore.replication.fetcher import Fetcher, Wanted
 from narrows_datastore.replication.freshness import Freshness, Sighting
 from narrows_datastore.replication.replica import Held, Origin, Replica, joined, judged
+from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.replication.set_aside import STRIKES
 from narrows_datastore.view import View
 
@@ -28,6 +29,11 @@ class Settling:
     async def face_losses(self, view: View, heard: Heard) -> dict[Origin, Sequence[Replica]]:
         """The archived files that count. Raises ViewOutdated if the replicas have had to change."""
         replicas, child, outdated = self._holdings.replicas, heard.question.child, False
+        for origin, rollups in heard.rollups:
+            if rollups.gone:
+                gone = _at(view.held.get(origin, Held()).rollups, rollups.gone, child)
+                with contextlib.suppress(Unavailable):
+                    await asyncio.to_thread(self._fetcher.discard_rollups, origin, gone)
         for origin, about in heard.origins:
             outdated |= about.verdicts[0].position is None
             if (verdict := about.verdicts[0]).deletions:
@@ -58,6 +64,19 @@ class Settling:
             for origin, about in heard.origins
         }
 
+    async def settle_rollups(self, view: View, heard: Heard, terms: Terms) -> RolledUp:
+        named = {}
+        for origin, about in heard.rollups:
+            copies = list(view.held.get(origin, Held()).rollups)
+            for offer in about.offers:
+                wanted = _wanted(view, heard, origin, offer, rollup=True)
+                deleted_at = view.schemas(origin[1]).deleted_at.get(origin[0], 0)
+                within_s, tally = terms.remaining_s(), terms.tally
+                copies.append(await self._fetcher.fetch_rollup(wanted, deleted_at, within_s, tally))
+            for number, places in about.read.items():
+                named[number, origin] = _at(copies, places, heard.question.child)
+        return named
+
     async def _settle(
         self,
         view: View,
@@ -67,7 +86,7 @@ class Settling:
         terms: Terms,
         each_alone: bool,
     ) -> Vouched:
-        child, stance = heard.question.child, heard.question.stances[origin[1]]
+        child = heard.question.child
         held, replicas = view.held.get(origin, Held()), self._holdings.replicas
         verdict, *above = about.verdicts
         if len(above) != len(terms.above.get(origin, ())):
@@ -83,11 +102,9 @@ class Settling:
         for withheld in about.withheld:
             self._fetcher.set_aside.failed(origin, withheld.ranges, withheld.reason, STRIKES)
         for offer in about.offers:
-            if (schema := view.schemas(origin[1]).sites.get(origin[0])) is None:
-                raise NarrowsError(f"Site {child!r} offers rows of a stream that has no schema.")
-            wanted = Wanted(child, origin, schema, offer, verdict, stance, usable)
+            wanted, within_s = _wanted(view, heard, origin, offer), terms.remaining_s()
             try:
-                replica = await self._fetcher.fetch(wanted, terms.remaining_s(), terms.tally)
+                replica = await self._fetcher.fetch(wanted, verdict, usable, within_s, terms.tally)
                 usable = joined(usable, replica)
             except NarrowsError as error:
                 if not (each_alone and error.facts.get("struck")):
@@ -103,3 +120,20 @@ class Settling:
             with contextlib.suppress(Unavailable):
                 await asyncio.to_thread(replicas.mark_complete, origin, until, commits)
         return Vouched(usable, verdict, above, about.history, until, gaps)
+
+
+def _wanted(
+    view: View, heard: Heard, origin: Origin, offer: Offer, *, rollup: bool = False
+) -> Wanted:
+    child = heard.question.child
+    if (schema := view.schemas(origin[1]).sites.get(origin[0])) is None:
+        raise NarrowsError(f"Site {child!r} offers rows of a stream that has no schema.")
+    if bool(offer.mark) != rollup:
+        raise NarrowsError(f"Site {child!r} offers a rollup as rows, or rows as a rollup.")
+    return Wanted(child, origin, schema, offer, heard.question.stances[origin[1]])
+
+
+def _at(copies: Sequence[RollupCopy], places: Ranges, child: str) -> list[RollupCopy]:
+    if places - Ranges([(0, len(copies) - 1)]):
+        raise NarrowsError(f"Site {child!r} names a rollup that is not held here.")
+    return [one for first, last in places for one in copies[first : last + 1]]

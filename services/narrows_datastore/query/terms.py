@@ -11,6 +11,7 @@ from narrows.model.sources import Source
 from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import Gaps, StandIn
 from narrows_datastore.replication.replica import Origin, Replica
+from narrows_datastore.replication.rollup_copy import RollupCopy
 
 # Shares of a query's remaining time. A child gives up before its parent does, so that a slow query
 # is told from a silent site.
@@ -48,6 +49,8 @@ class Terms:
     max_link_bytes: int
     above: Mapping[Origin, Sequence[Coverage]] = field(default_factory=dict)
     """What the sites above this one hold of those below it."""
+    marks_above: Mapping[Origin, Sequence[str]] = field(default_factory=dict)
+    """The rollups that the parent has copies of."""
     tally: Tally = field(default_factory=Tally)
     max_staleness_s: float = 0
     bulk: bool = False
@@ -92,6 +95,10 @@ class FirstReply:
     content: bytes
 
 
+RolledUp = Mapping[tuple[int, Origin], Sequence[RollupCopy]]
+"""By a fragment's number and an origin, the copies that give what its payload leaves out."""
+
+
 @dataclass(frozen=True)
 class Contribution:
     """A child's subtree is its payloads, one for each fragment, together with replicas."""
@@ -107,3 +114,4 @@ class Contribution:
     firsts: Sequence[tuple[int, FirstReply]] = ()
     """Each with the number of its fragment."""
     notes: Sequence[Source] = ()
+    rolled_up: RolledUp = field(default_factory=dict)

@@ -22,12 +22,13 @@ from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import Appraise, FileSource, Input
 from narrows_datastore.messages import Read
 from narrows_datastore.metrics import Metrics
-from narrows_datastore.query.inputs import replica_sources
+from narrows_datastore.query.inputs import replica_sources, rollup_sources
 from narrows_datastore.query.remembered import shape_of
 from narrows_datastore.replication.copies import Copies
 from narrows_datastore.replication.policies import Stance
 from narrows_datastore.replication.pricing import Pricing
-from narrows_datastore.replication.replica import Held, Origin, Replica, cut, holding
+from narrows_datastore.replication.replica import Held, Origin, cut, holding
+from narrows_datastore.storage.partition import Partition
 from narrows_datastore.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ class Spared(NamedTuple):
     origin: Origin
     fragment: Fragment
     ranges: Ranges
+    rolled_up: bool = False
+    """It read copies of their rollups."""
 
 
 class Appraiser:
@@ -72,7 +75,7 @@ class Appraiser:
 
     def note(self, spared: Iterable[Spared]) -> None:
         for one in spared:
-            key = one.origin, one.ranges, messages.encode(one.fragment)
+            key = one.origin, one.ranges, one.rolled_up, messages.encode(one.fragment)
             if key in self._waiting or len(self._waiting) < MAX_WAITING:
                 self._waiting[key] = one, self._waiting.get(key, (one, 0))[1] + 1
                 self._added.notify()
@@ -97,13 +100,11 @@ class Appraiser:
             await asyncio.sleep(_REST_FACTOR * (time.monotonic() - started))
 
     async def _appraise(self, spared: Spared, times: int) -> None:
-        child, origin, fragment, ranges = spared
+        child, origin, fragment, ranges, _ = spared
         shape = origin, shape_of(fragment)
         known = self._grouped.get(shape, Ranges())
         with self._holdings.view() as view:
-            live = holding(view.held.get(origin, Held()).live, fragment.reads)
-            read = [cut(one, part) for one in live if (part := (one.ranges & ranges) - known)]
-            if not (sources := replica_sources(fragment, origin[0], read)):
+            if not (sources := _read(view.held.get(origin, Held()), spared, ranges - known)):
                 return
             numbered = (replace(s, piece=n) for n, s in enumerate(sources))
             result = await self._workers.run(Appraise(Input(fragment, tuple(numbered))))
@@ -116,11 +117,11 @@ class Appraiser:
         elif not result.overflowed:
             again = self._pricing.price(result.payload)
         for size in filter(None, [price, *[again] * (times - 1)]):
-            saved = {_replica(sources[n]): size * share for n, share in result.shares.items()}
+            saved = {sources[n].partition: size * share for n, share in result.shares.items()}
             await self._credit(child, origin, fragment, saved)
 
     async def _credit(
-        self, child: str, origin: Origin, fragment: Fragment, saved: dict[Replica, float]
+        self, child: str, origin: Origin, fragment: Fragment, saved: dict[Partition, float]
     ) -> None:
         self._metrics.replica_saved.inc(sum(saved.values()))
         credits = await asyncio.to_thread(
@@ -130,6 +131,10 @@ class Appraiser:
         self._journal.add_reads(child, origin[1], self._stance(child, origin[1]).strategy, reads)
 
 
-def _replica(source: FileSource) -> Replica:
-    assert isinstance(source.partition, Replica)
-    return source.partition
+def _read(held: Held, spared: Spared, ranges: Ranges) -> list[FileSource]:
+    site, fragment = spared.origin[0], spared.fragment
+    if spared.rolled_up:
+        return rollup_sources(site, (one for one in held.rollups if not one.ranges - ranges))
+    live = holding(held.live, fragment.reads)
+    read = (cut(one, part) for one in live if (part := one.ranges & ranges))
+    return replica_sources(fragment, site, read)

@@ -10,8 +10,10 @@ from pydantic import BaseModel
 
 from narrows.model.coverage import Ranges
 from narrows.model.replication import Strategy
-from narrows_datastore.replication.replica import Origin, Replica
+from narrows_datastore.replication.replica import Origin
+from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.storage.catalog import Catalog
+from narrows_datastore.storage.partition import Partition
 
 MAX_COPIES = 10_000
 HALF_LIFE_S = 86_400
@@ -29,6 +31,7 @@ class Copy(BaseModel):
     fields: tuple[str, ...]
     widened: bool
     """It added fields to rows that were held."""
+    rollup: bool = False
     at: float
     strategy: Strategy
     pinned: bool
@@ -75,7 +78,7 @@ class Copies:
 
     def add(self, copy: Copy) -> None:
         if not copy.widened:
-            self.release(copy.origin, copy.ranges, evicted=False)
+            self.release(copy.origin, copy.ranges, evicted=False, rollup=copy.rollup)
         with self._lock:
             self._copies[number := next(self._numbers)] = copy
             self._unsaved.add(number)
@@ -83,23 +86,29 @@ class Copies:
                 self._unsaved.add(self._copies.popitem(last=False)[0])
 
     def release(
-        self, origin: Origin, ranges: Ranges, *, evicted: bool, fields: Set[str] | None = None
+        self,
+        origin: Origin,
+        ranges: Ranges,
+        *,
+        evicted: bool,
+        fields: Set[str] | None = None,
+        rollup: bool = False,
     ) -> None:
         """With `fields`, only the copies that brought nothing else are gone."""
         with self._lock:
             for number, copy in self._of(origin).items():
                 gone = fields is None or (copy.fields and fields >= set(copy.fields))
-                if gone and (held := copy.held - ranges) != copy.held:
+                if gone and copy.rollup == rollup and (held := copy.held - ranges) != copy.held:
                     copy.held, copy.evicted = held, evicted
                     self._unsaved.add(number)
 
     def credit(
-        self, origin: Origin, saved: Mapping[Replica, float], read: Collection[str], now: float
+        self, origin: Origin, saved: Mapping[Partition, float], read: Collection[str], now: float
     ) -> list[tuple[Copy, float]]:
         """Share what each replica has saved among the copies that brought the columns `read`."""
         with self._lock:
             copies, shares = self._of(origin), defaultdict[int, float](float)
-            weights = defaultdict[Replica, dict[int, float]](dict)
+            weights = defaultdict[Partition, dict[int, float]](dict)
             for number, replica, commits in _overlaps(copies, list(saved)):
                 copy = copies[number]
                 columns = sum(field in read for field in copy.fields)
@@ -117,7 +126,9 @@ class Copies:
                 self._unsaved.add(number)
             return [(copies[number], size) for number, size in shares.items()]
 
-    def worths(self, replicas: Mapping[Origin, Sequence[Replica]], now: float) -> dict[str, float]:
+    def worths(
+        self, replicas: Mapping[Origin, Sequence[Partition]], now: float
+    ) -> dict[str, float]:
         """By file."""
         by_origin, worths = (
             defaultdict[Origin, dict[int, Copy]](dict),
@@ -146,11 +157,14 @@ class Copies:
 
 
 def _overlaps(
-    copies: Mapping[int, Copy], replicas: Sequence[Replica]
-) -> Iterator[tuple[int, Replica, int]]:
-    """A copy's number, a replica, and a count of commits that they share."""
-    spans = sorted(((*span, one) for one in replicas for span in one.ranges), key=lambda s: s[0])
+    copies: Mapping[int, Copy], replicas: Sequence[Partition]
+) -> Iterator[tuple[int, Partition, int]]:
+    """A copy's number, a file of its kind, and a count of commits that they share."""
+    by_kind = defaultdict[bool, list[tuple[int, int, Partition]]](list)
+    for span in sorted(((*s, one) for one in replicas for s in one.ranges), key=lambda s: s[0]):
+        by_kind[isinstance(span[2], RollupCopy)].append(span)
     for number, copy in copies.items():
+        spans = by_kind[copy.rollup]
         for first, last in copy.held:
             index = bisect_left(spans, first, key=lambda span: span[1])
             while index < len(spans) and spans[index][0] <= last:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from narrows.model.names import RESERVED, fold
 from narrows_datastore.messages import Bar, Want
 from narrows_datastore.replication.replica import Origin, Replica
+from narrows_datastore.replication.rollup_copy import RollupCopy
 
 _BAR_STEP = 4
 
@@ -15,21 +16,24 @@ class Candidate(NamedTuple):
     """Bytes read from it of late, for each byte of disk."""
     size: int
     origin: Origin
-    replica: Replica
+    replica: Replica | RollupCopy
     fields: frozenset[str] | None
     """Those to drop, if pins keep the rest."""
 
 
 def candidate(
-    origin: Origin, replica: Replica, pins: Iterable[Want], worth: float
+    origin: Origin, replica: Replica | RollupCopy, pins: Iterable[Want], worth: float
 ) -> Candidate | None:
     contents = replica.contents
     if not contents.rows:
         return None  # It would only be offered again.
+    whole = Candidate(worth / contents.size, contents.size, origin, replica, None)
+    if isinstance(replica, RollupCopy):
+        return whole
     if replica.outlives:
         return None
     if not (meeting := [pin for pin in pins if pin.meets(contents.spans)]):
-        return Candidate(worth / contents.size, contents.size, origin, replica, None)
+        return whole
     if replica.summary:
         return None
     loose = {

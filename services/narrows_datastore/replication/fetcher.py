@@ -4,14 +4,15 @@ import asyncio
 import hashlib
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
 import pyarrow as pa
 
 from narrows.formats.wire import decode_table
-from narrows.model.coverage import Verdict
+from narrows.model.coverage import Ranges, Verdict
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import TRANSFER
 from narrows.model.names import RESERVED, fold
@@ -29,7 +30,8 @@ from narrows_datastore.replication.pieces import OFFER_BYTES
 from narrows_datastore.replication.policies import Stance
 from narrows_datastore.replication.quota import NoRoom, Quota
 from narrows_datastore.replication.replica import Held, Origin, Replica, schema_of
-from narrows_datastore.replication.replicas import replica_of
+from narrows_datastore.replication.replicas import replica_of, rollup_copy_of
+from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.replication.set_aside import STRIKES, SetAside
 from narrows_datastore.storage.files import DamagedFile
 from narrows_datastore.storage.tables import concat
@@ -46,10 +48,7 @@ class Wanted(NamedTuple):
     origin: Origin
     stream: StreamSchema
     offer: Offer
-    verdict: Verdict
     stance: Stance
-    held: Sequence[Replica]
-    """What the origin has just vouched for."""
 
 
 class Fetcher:
@@ -75,23 +74,74 @@ class Fetcher:
         self._journal = journal
         self._locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def fetch(self, wanted: Wanted, timeout_s: float, tally: Tally) -> Replica:
-        """The offered rows. The files must be pinned. What arrives before a failure is kept.
+    async def fetch(
+        self,
+        wanted: Wanted,
+        verdict: Verdict,
+        held: Sequence[Replica],
+        timeout_s: float,
+        tally: Tally,
+    ) -> Replica:
+        """The offered rows. `held` is what the origin has just vouched for."""
+        offer = wanted.offer
+
+        def found(now: Held) -> Replica | None:
+            same = (r for r in now.live if (r.token, r.ranges) == (offer.token, offer.ranges))
+            return next(same, None)
+
+        store = partial(self._store, wanted, verdict, held)
+        return await self._transfer(wanted, found, store, timeout_s, tally)
+
+    async def fetch_rollup(
+        self, wanted: Wanted, deleted_at: int, timeout_s: float, tally: Tally
+    ) -> RollupCopy:
+        def found(now: Held) -> RollupCopy | None:
+            return next((one for one in now.rollups if one.mark == wanted.offer.mark), None)
+
+        def unpack(path: Path) -> tuple[RollupCopy, memoryview]:
+            return rollup_copy_of(wanted.stream, wanted.offer, deleted_at, _checked(wanted, path))
+
+        async def store(path: Path) -> RollupCopy:
+            unstored, content = await _to_the_end(unpack, path)
+            install = partial(self._replicas.install_rollup, wanted.origin, unstored, content)
+            return await self._admit(wanted, path, install, (), len(content))
+
+        return await self._transfer(wanted, found, store, timeout_s, tally)
+
+    def discard_rollups(self, origin: Origin, copies: Collection[RollupCopy]) -> None:
+        """This may block."""
+        self._replicas.discard(origin, {one.file for one in copies})
+        lost = Ranges.union(one.ranges for one in copies) - self._replicas.held[origin].rolled_up
+        self.copies.release(origin, lost, evicted=False, rollup=True)
+
+    def delete_abandoned(self) -> None:
+        for path in self._folder.glob("*"):
+            if path not in self._locks and path.stat().st_mtime < time.time() - _KEEP_UNFINISHED_S:
+                path.unlink(missing_ok=True)
+
+    async def _transfer(
+        self,
+        wanted: Wanted,
+        found: Callable[[Held], T | None],
+        store: Callable[[Path], Awaitable[T]],
+        timeout_s: float,
+        tally: Tally,
+    ) -> T:
+        """The files must be pinned. What arrives before a failure is kept.
 
         An error with the fact `struck` is this transfer's own, and counts towards setting it aside.
         """
         child, origin, offer = wanted.child, wanted.origin, wanted.offer
         path = self._folder / f"{messages.digest(origin[0].encode())}-{offer.token}.part"
         async with self._locks.setdefault(path, asyncio.Lock()):
-            for replica in self._replicas.held.get(origin, Held()).live:
-                if (replica.token, replica.ranges) == (offer.token, offer.ranges):
-                    return replica  # Another query has just fetched it.
+            if stored := found(self._replicas.held.get(origin, Held())):
+                return stored  # Another query has just fetched it.
             try:
                 with self.stalls.attempt((child, origin[1])) as advanced:
                     if offer.size > self.quota.room():
                         raise NoRoom
                     await self._download(child, offer, path, timeout_s, tally, advanced)
-                    replica = await self._store(wanted, path)
+                    stored = await store(path)
             except OSError as error:
                 self._metrics.transfers.labels("failed").inc()
                 raise Unavailable(f"Cannot store a replica: {error.strerror}.") from error
@@ -106,12 +156,7 @@ class Fetcher:
         self._journal.add(child, origin[1], "copy", offer.size)
         self._metrics.copied.inc(offer.size)
         tally.replicated += 1
-        return replica
-
-    def delete_abandoned(self) -> None:
-        for path in self._folder.glob("*"):
-            if path not in self._locks and path.stat().st_mtime < time.time() - _KEEP_UNFINISHED_S:
-                path.unlink(missing_ok=True)
+        return stored
 
     async def _download(
         self,
@@ -142,48 +187,54 @@ class Fetcher:
                 tally.drawn_bytes += reply.link_bytes
                 await _to_the_end(_append, path, unwritten)
 
-    async def _store(self, wanted: Wanted, path: Path) -> Replica:
+    async def _store(
+        self, wanted: Wanted, verdict: Verdict, held: Sequence[Replica], path: Path
+    ) -> Replica:
         origin, offer = wanted.origin, wanted.offer
-        unstored, content, columns = await _to_the_end(self._unpack, wanted, path)
-        bases = [one for one in wanted.held if offer.ranges & one.ranges]
+        bases = [one for one in held if offer.ranges & one.ranges]
+
+        def unpack() -> tuple[Replica, memoryview, list[str]]:
+            sent = _checked(wanted, path)
+            try:
+                rows = self._widened(wanted, bases, sent) if offer.widens else sent
+            except NarrowsError:
+                path.unlink()
+                raise
+            return *replica_of(wanted.stream, offer, verdict, rows), sent.column_names
+
+        unstored, content, columns = await _to_the_end(unpack)
         live = {one.file for one in self._replicas.held.get(origin, Held()).live}
         replaced = (one for one in bases if one.file in live and not one.ranges - offer.ranges)
         growth = len(content) - sum(one.contents.size for one in replaced)
+        install = partial(self._replicas.install, origin, unstored, content)
+        return await self._admit(wanted, path, install, columns, growth, {b.file for b in bases})
 
-        def install() -> Replica:
-            replica = self._replicas.install(origin, unstored, content)
+    async def _admit(
+        self,
+        wanted: Wanted,
+        path: Path,
+        install: Callable[[], T],
+        columns: Iterable[str],
+        growth: int,
+        spared: Collection[str] = (),
+    ) -> T:
+        def finish() -> T:
+            stored = install()
             path.unlink()
             self.copies.add(_record(wanted, columns))
-            return replica
+            return stored
 
         try:
-            async with self.quota.admitting(max(1, growth), {one.file for one in bases}):
-                return await _to_the_end(install)
+            async with self.quota.admitting(max(1, growth), spared):
+                return await _to_the_end(finish)
         except NoRoom as error:
             # Or every query would wait for it again. What has arrived is kept for the next try.
-            self.set_aside.failed(origin, offer.ranges, error.detail, STRIKES)
+            self.set_aside.failed(wanted.origin, wanted.offer.ranges, error.detail, STRIKES)
             raise
 
-    def _unpack(self, wanted: Wanted, path: Path) -> tuple[Replica, memoryview, list[str]]:
-        """As `replica_of`, with the columns that were sent."""
-        origin, offer = wanted.origin, wanted.offer
-        content = path.read_bytes()
-        try:
-            if hashlib.sha256(content).hexdigest() != offer.sha256:
-                raise Unavailable(
-                    f"A partition from {origin[0]!r} failed its checksum.", struck=True
-                )
-            sent = decode_table(content, messages.MAX_CELLS)
-            rows = self._widened(wanted, sent) if offer.widens else sent
-        except NarrowsError:
-            path.unlink()
-            raise
-        return *replica_of(wanted.stream, offer, wanted.verdict, rows), sent.column_names
-
-    def _widened(self, wanted: Wanted, more: pa.Table) -> pa.Table:
+    def _widened(self, wanted: Wanted, bases: Sequence[Replica], more: pa.Table) -> pa.Table:
         """Replicas that the fields do not fit are dropped, so that the next offer is whole."""
         offer = wanted.offer
-        bases = [replica for replica in wanted.held if offer.ranges & replica.ranges]
         try:
             tables = [self._files.read_commits(base, offer.ranges & base.ranges) for base in bases]
             held = concat(schema_of(bases) if bases else wanted.stream, tables)
@@ -195,7 +246,20 @@ class Fetcher:
             ) from error
 
 
-def _record(wanted: Wanted, columns: Sequence[str]) -> Copy:
+def _checked(wanted: Wanted, path: Path) -> pa.Table:
+    content = path.read_bytes()
+    try:
+        if hashlib.sha256(content).hexdigest() != wanted.offer.sha256:
+            raise Unavailable(
+                f"A partition from {wanted.origin[0]!r} failed its checksum.", struck=True
+            )
+        return decode_table(content, messages.MAX_CELLS)
+    except NarrowsError:
+        path.unlink()
+        raise
+
+
+def _record(wanted: Wanted, columns: Iterable[str]) -> Copy:
     offer, stance, now, keys = wanted.offer, wanted.stance, time.time(), {*wanted.stream.tags}
     return Copy(
         child=wanted.child,
@@ -206,6 +270,7 @@ def _record(wanted: Wanted, columns: Sequence[str]) -> Copy:
             fold(name) for name in columns if name not in keys | RESERVED and not offer.summary
         ),
         widened=bool(offer.widens),
+        rollup=bool(offer.mark),
         at=now,
         strategy=stance.strategy,
         pinned=offer.pinned,

@@ -6,6 +6,8 @@ It holds one long poll open on each link, which costs nothing while nothing chan
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Set
+from contextlib import suppress
 from typing import NamedTuple
 
 from narrows.model.errors import NarrowsError, Unavailable
@@ -62,6 +64,7 @@ class Follower:
                 self._quota.reachable = {s.name: s.via for s in tree.sites if s.connected}
                 direct = [site for site in tree.sites if site.via == site.name]
                 await self._holdings.directory.disown(tree.disowned)
+                await self._drop_rollups({site.name for site in tree.sites})
                 for site in direct:
                     await self._holdings.directory.learn(site.name, {})
                 self._follow(
@@ -111,15 +114,26 @@ class Follower:
             await asyncio.sleep(retry_s if failed else _SETTLE_S)
             retry_s = min(2 * retry_s, _LAST_RETRY_S) if failed else _FIRST_RETRY_S
 
+    async def _drop_rollups(self, listed: Set[str]) -> None:
+        """Those of sites that have been retired, and so will not name them again."""
+        for origin, held in self._holdings.replicas.held.items():
+            if held.rollups and origin[0] not in listed:
+                with suppress(Unavailable):
+                    await asyncio.to_thread(self._children.discard_rollups, origin, held.rollups)
+
     async def _follow_deletions(self, branch: _Branch) -> None:
-        """Ask for a verdict on each replica whose origin has deleted rows, or the stream."""
+        """Where an origin has deleted rows, or the stream, drop rollups and ask for a verdict."""
         for (site, key), held in self._holdings.replicas.held.items():
-            if branch.may_copy and site in branch.sites and held.coverage:
-                known = self._holdings.directory.below.get(branch.child, {}).get(key, Schemas())
-                is_behind = known.deleted_at.get(site, 0) > held.coverage.overwrite_version
-                if is_behind or site not in known.sites:
-                    await self._children.reconsider(branch.child, (site, key), _VOUCH_WITHIN_S)
-                    self._holdings.changed.notify()
+            if site not in branch.sites:
+                continue
+            known = self._holdings.directory.below.get(branch.child, {}).get(key, Schemas())
+            deleted_at, is_gone = known.deleted_at.get(site, 0), site not in known.sites
+            if old := [one for one in held.rollups if is_gone or one.deleted_at != deleted_at]:
+                await asyncio.to_thread(self._children.discard_rollups, (site, key), old)
+            is_behind = held.coverage and (is_gone or deleted_at > held.coverage.overwrite_version)
+            if branch.may_copy and is_behind:
+                await self._children.reconsider(branch.child, (site, key), _VOUCH_WITHIN_S)
+                self._holdings.changed.notify()
 
     async def _copy(self, branch: _Branch, key: str) -> bool:
         """Whether all on offer has been copied. One stream's failure holds up no other."""

@@ -1,7 +1,7 @@
 """The access ledger: the result bytes that this site has shipped from what its parent lacks.
 
 An entry is keyed by a sequence number, so it follows its rows through sealing and compaction, and
-by the fields that were read, which share its bytes equally.
+by the fields that were read, which share its bytes equally. A rollup counts as one more field.
 """
 
 import threading
@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import orjson
 
 from narrows.model.coverage import Coverage, Ranges
-from narrows_datastore.replication.pieces import Fields
+from narrows_datastore.replication.pieces import ROLLUP, Fields
 from narrows_datastore.storage.catalog import Catalog
 
 MAX_FIELD_SETS = 128
@@ -68,7 +68,7 @@ class Ledger:
             page = self._pages.get(key, {})
             for read, sizes in list(page.items()):
                 for ranges, lacked in parts:
-                    if read and read <= lacked:
+                    if read and (read <= lacked or (lacked and read == ROLLUP)):
                         continue
                     for seq in _within(sorted(sizes), ranges):
                         size = sizes.pop(seq)
@@ -78,6 +78,13 @@ class Ledger:
                 if not sizes:
                     del page[read]
 
+    def settle_rollups(self, key: str, copied: Ranges) -> None:
+        with self._lock:
+            sizes = self._pages.get(key, {}).get(ROLLUP, {})
+            for seq in _within(sorted(sizes), copied):
+                del sizes[seq]
+                self._unsaved.add(key)
+
     def save(self) -> None:
         with self._lock:
             unsaved, self._unsaved = self._unsaved, set()
@@ -85,6 +92,11 @@ class Ledger:
         if rows:
             with self._catalog.transaction() as db:
                 db.executemany("REPLACE INTO shipped VALUES (?, ?)", rows)
+
+
+def entry_of(key: str, origin: str) -> str:
+    """For a stream of a site further down. This site's own go by their key alone."""
+    return f"{key}\n{origin}"
 
 
 def _add(page: _Page, read: Fields, seq: int, size: float) -> None:

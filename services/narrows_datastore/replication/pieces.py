@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from narrows.formats.wire import encode_table
 from narrows.model.coverage import Coverage, Ranges
-from narrows.model.names import RESERVED, SEQ, TIME, fold
+from narrows.model.names import INTERNAL_PREFIX, RESERVED, SEQ, TIME, fold
 from narrows_datastore.messages import digest
 from narrows_datastore.replication.columns import parcel, with_keys
 from narrows_datastore.replication.replica import Replica
+from narrows_datastore.replication.rollup_copy import mark_of
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition, Spans, time_spans
 from narrows_datastore.storage.stream import Stream
@@ -20,6 +22,8 @@ from narrows_datastore.storage.tables import integers
 
 Fields = frozenset[str]
 """Folded names of columns."""
+
+ROLLUP = Fields([f"{INTERNAL_PREFIX} rollup"])
 
 # Roughly what an offer and its transfer add to the link.
 OFFER_BYTES = 250
@@ -67,6 +71,14 @@ class Piece:
     def absent(self) -> Fields:
         return frozenset(self.partition.lacks if isinstance(self.partition, Replica) else ())
 
+    @property
+    def mark(self) -> str | None:
+        return None
+
+    def read(self, files: Files, fields: Fields) -> pa.Table:
+        names = (name for name, _ in self.partition.contents.columns)
+        return files.read_commits(self.partition, self.ranges, with_keys(names, self.tags, fields))
+
     def is_owed(self, columns: Fields) -> bool:
         """Whether it falls to this site to answer a fragment that reads these."""
         return columns.isdisjoint(self.absent) and (self.bare or bool(columns & self.missing))
@@ -106,6 +118,30 @@ class Piece:
     def cost(self, files: Files, fields: Fields) -> int:
         """The bytes that copying these would put on the link. The first call encodes them."""
         return OFFER_BYTES + _encoded_size(files, self, fields)
+
+
+class RollupPiece(Piece):
+    """Its `partition` is a rollup, which is copied whole, as if every column were a tag."""
+
+    @classmethod
+    def of(cls, rollup: Partition) -> "RollupPiece":
+        assert rollup.summary is not None
+        contents, names = rollup.contents, tuple(name for name, _ in rollup.contents.columns)
+        return cls(rollup, rollup.summary.of, contents.rows, contents.spans, names)
+
+    @property
+    def fields(self) -> Fields:
+        return ROLLUP
+
+    @property
+    def mark(self) -> str:
+        return mark_of(self.partition)
+
+    def read(self, files: Files, fields: Fields) -> pa.Table:
+        return files.read(self.partition)
+
+    def name(self, site: str, fields: Fields) -> str:
+        return super().name(site, Fields(["(rollup)"]))
 
 
 def uncovered(partitions: Sequence[Partition], files: Files, covered: Ranges) -> list[Piece]:
@@ -188,6 +224,5 @@ def _measure(files: Files, partition: Partition, ranges: Ranges) -> tuple[int, S
 
 @lru_cache(maxsize=16_384)
 def _encoded_size(files: Files, piece: Piece, fields: Fields) -> int:
-    names = (name for name, _ in piece.partition.contents.columns)
-    rows = files.read_commits(piece.partition, piece.ranges, with_keys(names, piece.tags, fields))
+    rows = piece.read(files, fields)
     return len(encode_table(parcel(rows, piece.tags, fields, bare=piece.bare).rows))

@@ -14,7 +14,7 @@ from narrows_datastore.replication.copies import Copies
 from narrows_datastore.replication.eviction import Candidate, bars, candidate, weakest
 from narrows_datastore.replication.outbox import MAX_OUTBOX_BYTES
 from narrows_datastore.replication.policies import Stance
-from narrows_datastore.replication.replica import Origin
+from narrows_datastore.replication.replica import Origin, Replica
 from narrows_datastore.storage.files import DamagedFile
 
 _TICK_S, _RANK_EVERY_S = 1, 5
@@ -88,7 +88,8 @@ class Quota:
             victims = weakest((one for one in ranked if one.replica.file not in spared), excess)
             if not victims or (size and sum(one.size for one in victims) < excess):
                 raise NoRoom
-            if doubted := {one.origin for one in victims} - asked:
+            of_rows = (one.origin for one in victims if isinstance(one.replica, Replica))
+            if doubted := set(of_rows) - asked:
                 asked |= doubted
                 await asyncio.gather(*map(self._ask, doubted))
             else:
@@ -116,26 +117,28 @@ class Quota:
     def _rank(self) -> list[Candidate]:
         """The weakest first."""
         reachable, now = self.reachable, time.monotonic()
-        live = {
-            origin: held.live
-            for origin, held in self._holdings.replicas.held.items()
-            if origin[0] in reachable and self._silent_until.get(origin, now) <= now
-        }
-        worths, found = self._copies.worths(live, time.time()), []
-        for origin, replicas in live.items():
-            pins = self._stance(reachable[origin[0]], origin[1]).pins
-            found += [candidate(origin, one, pins, worths[one.file]) for one in replicas]
+        held = self._holdings.replicas.held
+        worths = self._copies.worths(
+            {o: [*h.live, *h.rollups] for o, h in held.items()}, time.time()
+        )
+        found: list[Candidate | None] = []
+        for origin, some in held.items():
+            found += [candidate(origin, one, (), worths[one.file]) for one in some.rollups]
+            if origin[0] in reachable and self._silent_until.get(origin, now) <= now:
+                pins = self._stance(reachable[origin[0]], origin[1]).pins
+                found += [candidate(origin, one, pins, worths[one.file]) for one in some.live]
         return sorted(filter(None, found), key=lambda one: one.value)
 
     def _evict(self, victims: Sequence[Candidate]) -> None:
         replicas = self._holdings.replicas
         for _, _, origin, replica, fields in victims:
             try:
-                if fields:
+                if fields and isinstance(replica, Replica):
                     replicas.narrow(origin, replica, fields)
             except DamagedFile:
                 fields = None
             if not fields:
                 replicas.discard(origin, {replica.file})
-            self._copies.release(origin, replica.ranges, evicted=True, fields=fields)
+            rollup = not isinstance(replica, Replica)
+            self._copies.release(origin, replica.ranges, evicted=True, fields=fields, rollup=rollup)
             self._metrics.evictions.inc()

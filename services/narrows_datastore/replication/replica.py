@@ -9,6 +9,7 @@ from typing import Literal, cast
 from narrows.model.coverage import Coverage, History, Lack, Position, Ranges, Verdict
 from narrows.model.names import NANOS, RESERVED, fold
 from narrows.model.schema import Column, ColumnType, Identity, StreamSchema
+from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.summary import is_derived
 
@@ -55,6 +56,15 @@ class Replica(Partition, frozen=True):
 class Held:
     replicas: tuple[Replica, ...] = ()
     complete_until: int | None = None
+    rollups: tuple[RollupCopy, ...] = ()
+
+    @property
+    def files(self) -> list[Partition]:
+        return [*self.replicas, *self.rollups]
+
+    @cached_property
+    def rolled_up(self) -> Ranges:
+        return Ranges.union(one.ranges for one in self.rollups)
 
     @cached_property
     def live(self) -> list[Replica]:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, groupby
+from typing import TypeVar
 
 import numpy as np
+import orjson
 import pyarrow as pa
 
 from narrows.model.batch import column_type
@@ -29,13 +31,16 @@ from narrows_datastore.replication.replica import (
     reconciled,
     schema_of,
 )
+from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.storage.catalog import Catalog
 from narrows_datastore.storage.compaction import run_to_merge
 from narrows_datastore.storage.files import Files
-from narrows_datastore.storage.partition import encode
+from narrows_datastore.storage.partition import Partition, encode
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.summary import is_derived
 from narrows_datastore.storage.tables import concat, deleted_by
+
+P = TypeVar("P", bound=Partition)
 
 
 class Replicas:
@@ -43,16 +48,20 @@ class Replicas:
         self._catalog = catalog
         self._files = files
         self._lock = threading.Lock()
-        replicas = defaultdict(list)
+        replicas, rollups = defaultdict(list), defaultdict(list)
         for site, key, entry in catalog.rows("SELECT site, stream, entry FROM replicas"):
-            replicas[site, key].append(Replica.model_validate_json(entry))
+            if "mark" in orjson.loads(entry):
+                rollups[site, key].append(RollupCopy.model_validate_json(entry))
+            else:
+                replicas[site, key].append(Replica.model_validate_json(entry))
         marks = catalog.rows("SELECT site, stream, until FROM completeness")
         until = {(site, key): time for site, key, time in marks}
         self.held: Mapping[Origin, Held] = {
-            origin: Held(_in_order(found), until.get(origin)) for origin, found in replicas.items()
+            origin: Held(_in_order(replicas[origin]), until.get(origin), _in_order(rollups[origin]))
+            for origin in {**replicas, **rollups}
         }
         """Replaced on each change, and never changed in place."""
-        self.size = sum(r.contents.size for found in replicas.values() for r in found)
+        self.size = sum(map(_size, self.held.values()))
 
     def install(self, origin: Origin, unstored: Replica, content: memoryview) -> Replica:
         """Store what `replica_of` has made. It is there whole after a crash, or not at all."""
@@ -63,6 +72,19 @@ class Replicas:
 
         self._change(origin, add, written=replica.file)
         return replica
+
+    def install_rollup(
+        self, origin: Origin, unstored: RollupCopy, content: memoryview
+    ) -> RollupCopy:
+        """It replaces the copies that share a commit with it."""
+        copy = unstored.model_copy(update={"file": self._files.add(content)})
+
+        def add(held: Held) -> Held:
+            others = (one for one in held.rollups if not one.ranges & copy.ranges)
+            return replace(held, rollups=_in_order([*others, copy]))
+
+        self._change(origin, add, written=copy.file)
+        return copy
 
     def judge(self, origin: Origin, files: Collection[str], verdict: Verdict) -> None:
         """Apply an origin's verdict to the replicas that it was asked about."""
@@ -111,7 +133,11 @@ class Replicas:
         self._change(origin, drop)
 
     def discard(self, origin: Origin, files: Collection[str]) -> None:
-        self._change(origin, lambda held: _revised(held, files, lambda _: None))
+        def drop(held: Held) -> Held:
+            rollups = tuple(one for one in held.rollups if one.file not in files)
+            return replace(_revised(held, files, lambda _: None), rollups=rollups)
+
+        self._change(origin, drop)
 
     def mark_complete(self, origin: Origin, until: int, given: Ranges) -> None:
         """The commits `given` make it so, unless some of them have been evicted meanwhile."""
@@ -210,13 +236,13 @@ class Replicas:
                 after = before
                 raise
             finally:
-                kept = {"", *(replica.file for replica in after.replicas)}
-                self._files.retire({written, *(r.file for r in before.replicas)} - kept)
+                kept = {"", *(replica.file for replica in after.files)}
+                self._files.retire({written, *(r.file for r in before.files)} - kept)
             return after != before
 
     def _commit(self, origin: Origin, before: Held, after: Held) -> None:
-        old = {replica.file: replica for replica in before.replicas}
-        new = {replica.file: replica for replica in after.replicas}
+        old = {replica.file: replica for replica in before.files}
+        new = {replica.file: replica for replica in after.files}
         changed = [replica for file, replica in new.items() if old.get(file) is not replica]
         with self._catalog.transaction() as db:
             db.executemany(
@@ -237,10 +263,7 @@ def replica_of(
 ) -> tuple[Replica, memoryview]:
     """An offer's rows as a replica that has no file yet, and what its file is to hold."""
     assert verdict.position is not None
-    own = (f for f in rows.schema if f.name not in RESERVED and not is_derived(f.name))
-    columns = [(f.name, column_type(f.type)) for f in own]
-    schema = make_schema(stream.name, stream.identity, stream.tags, columns)
-    last = offer.ranges[-1][1]
+    schema, last = _schema(stream, rows), offer.ranges[-1][1]
     untouched = verdict.overwrite_version <= last
     contents, content = encode(
         schema, rows if offer.summary else concat(schema, [rows]), offer.summary
@@ -262,6 +285,29 @@ def replica_of(
     return replica, content
 
 
+def rollup_copy_of(
+    stream: StreamSchema, offer: Offer, deleted_at: int, rows: pa.Table
+) -> tuple[RollupCopy, memoryview]:
+    """As `replica_of`."""
+    assert offer.mark is not None
+    contents, content = encode(_schema(stream, rows), rows, offer.summary)
+    copy = RollupCopy(
+        file="",
+        ranges=offer.ranges,
+        contents=contents,
+        stream=stream.name,
+        mark=offer.mark,
+        deleted_at=deleted_at,
+    )
+    return copy, content
+
+
+def _schema(stream: StreamSchema, rows: pa.Table) -> StreamSchema:
+    own = (f for f in rows.schema if f.name not in RESERVED and not is_derived(f.name))
+    columns = [(f.name, column_type(f.type)) for f in own]
+    return make_schema(stream.name, stream.identity, stream.tags, columns)
+
+
 def _revised(
     held: Held, files: Collection[str], revise: Callable[[Replica], Replica | None]
 ) -> Held:
@@ -273,7 +319,7 @@ def _revised(
         lost = after is None or after.state == "orphaned" or after.ranges != replica.ranges
         if until is not None and lost:
             until = min([until, *(first for first, _ in replica.contents.spans)])
-    return Held(tuple(kept), until)
+    return Held(tuple(kept), until, held.rollups)
 
 
 def _without_repeats(held: Held) -> Held:
@@ -292,9 +338,9 @@ def _seq(position: Position) -> int:
     return position.seq
 
 
-def _in_order(replicas: Sequence[Replica]) -> tuple[Replica, ...]:
+def _in_order(replicas: Sequence[P]) -> tuple[P, ...]:
     return tuple(sorted(replicas, key=lambda replica: replica.ranges))
 
 
 def _size(held: Held) -> int:
-    return sum(replica.contents.size for replica in held.replicas)
+    return sum(replica.contents.size for replica in held.files)

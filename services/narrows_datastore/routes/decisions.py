@@ -69,7 +69,8 @@ def _stream(
 
 
 def _copy(copy: Copy, held: Held) -> dict[str, Any]:
-    is_held = held.coverage and copy.held & held.coverage.ranges
+    ranges = held.rolled_up if copy.rollup else held.coverage and held.coverage.ranges
+    is_held = ranges and copy.held & ranges
     return {
         "time": rfc3339(int(copy.at) * 1_000_000),
         "site": copy.child,
@@ -78,6 +79,7 @@ def _copy(copy: Copy, held: Held) -> dict[str, Any]:
         "partition": copy.name,
         "seq": list(copy.ranges),
         "fields": copy.fields,
+        "rollup": copy.rollup,
         "strategy": copy.strategy,
         "threshold": None if copy.pinned else copy.threshold,
         "shipped_bytes": copy.shipped,

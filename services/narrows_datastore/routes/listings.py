@@ -69,6 +69,11 @@ def router(
                         | {"replica": True, "state": replica.state, "lacks": replica.lacks}
                         for replica in held.replicas
                     ]
+                    listed += [
+                        _partition(copy, copy.stream, site)
+                        | {"replica": True, "state": "live", "lacks": (), "rollup": True}
+                        for copy in held.rollups
+                    ]
         failing = [
             {
                 "site": one.origin[0],

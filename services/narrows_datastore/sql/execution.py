@@ -12,6 +12,8 @@ from narrows.formats.wire import encode_table
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import (
     Appraise,
+    FitRollups,
+    Fitting,
     MergeResults,
     Partial,
     Rendered,
@@ -27,6 +29,7 @@ from narrows_datastore.sql.results import results_of
 from narrows_datastore.sql.scan import result_view
 from narrows_datastore.sql.sources import register, register_table
 from narrows_datastore.sql.statements import TRACE, result_columns
+from narrows_datastore.sql.summary_results import over_summaries
 
 _SAMPLE_BYTES = 2**20
 
@@ -43,6 +46,11 @@ def run_fragment(db: Connection, job: RunFragment) -> Partial:
         traced = traced.filter(send)
     shares = _shares(traced, 1 / max(1, len(traced)))
     return Partial(_payload(traced), shares, overflowed, fates, notes=notes)
+
+
+def fit_rollups(db: Connection, job: FitRollups) -> Fitting:
+    found = over_summaries(db, job.input.fragment, job.input.sources)
+    return Fitting(frozenset(found.rollups), tuple(n for n in found.notes if n.use == "wanted"))
 
 
 def appraise(db: Connection, job: Appraise) -> Partial:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from narrows.formats.wire import decode_table
+from narrows.model.errors import NarrowsError
 from narrows.model.sources import Source
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import FileSource, Input, RowSource
@@ -51,6 +52,11 @@ def results_of(db: Connection, one: Input, *, traced: bool = False) -> Results:
         found = Results([over_rows(fragment, rows, traced=traced)], notes)
     else:
         summarised = over_summaries(db, fragment, one.sources)
+        if any(isinstance(left, FileSource) and left.partition.summary for left in summarised.raw):
+            raise NarrowsError(
+                "A site below has left a part of the result to a rollup that cannot give it here. "
+                "Run the same version, with the same kinds of aggregator, at both."
+            )
         found = Results(_over_raw(db, fragment, summarised.raw, traced), summarised.notes)
         columns = ", ".join(result_columns(fragment) + TRACE * traced)
         found.parts.extend(f"SELECT {columns} FROM ({sql})" for sql in summarised.results)

@@ -48,6 +48,8 @@ class Summarised:
     """Each is traced."""
     raw: list[FileSource | RowSource] = field(default_factory=list)
     """What is still to be read."""
+    rollups: set[str] = field(default_factory=set)
+    """The files of those that have been read in place of their rows."""
     notes: list[Source] = field(default_factory=list)
 
 
@@ -56,10 +58,10 @@ def over_summaries(
 ) -> Summarised:
     found, coarse, rolled_up = Summarised(), [], {}
     for source in sources:
-        if isinstance(source, FileSource) and source.partition.summary:
-            coarse.append(source)
-        elif isinstance(source, FileSource) and source.rollup:
+        if isinstance(source, FileSource) and source.rollup:
             rolled_up[source.rollup.file] = source
+        elif isinstance(source, FileSource) and source.partition.summary:
+            coarse.append(source)
         else:
             found.raw.append(source)
     for files in alike(coarse):
@@ -67,7 +69,8 @@ def over_summaries(
     rollups = (replace(one, partition=one.rollup) for one in rolled_up.values() if one.rollup)
     for files in alike(rollups):
         used = _read_rollups(db, fragment, files, found)
-        found.raw += [rolled_up[f.partition.file] for f in files.files if f not in used]
+        found.rollups.update(one.partition.file for one in used)
+    found.raw += [one for file, one in rolled_up.items() if file not in found.rollups]
     return found
 
 

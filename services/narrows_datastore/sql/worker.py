@@ -21,6 +21,7 @@ from narrows_datastore.sql.admission import checked_condition, checked_fragment
 from narrows_datastore.sql.engine import connect, translated_errors
 from narrows_datastore.sql.execution import (
     appraise,
+    fit_rollups,
     merge_results,
     render_rows,
     run_final,
@@ -38,7 +39,7 @@ from narrows_datastore.storage.partition import PARTITIONS
 # only trees of up to 256 JSON levels, about 80 of an expression, so deeper ones are then refused.
 _RECURSION_LIMIT = 8000
 _READING_ROWS = jobs.RunFragment, jobs.Appraise, jobs.MergeResults, jobs.RunFinal
-_READING_SUMMARIES = jobs.Summarise, jobs.AskSketch
+_READING_SUMMARIES = jobs.Summarise, jobs.AskSketch, jobs.FitRollups
 
 
 class Worker:
@@ -74,6 +75,8 @@ class Worker:
                     return merge_results(db, job)
                 case jobs.RunFragment():
                     return run_fragment(db, job)
+                case jobs.FitRollups():
+                    return fit_rollups(db, job)
                 case jobs.Appraise():
                     return appraise(db, job)
                 case jobs.RunFinal():

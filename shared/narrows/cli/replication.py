@@ -76,7 +76,7 @@ def _standing(one: dict[str, Any]) -> list[str]:
 
 def _story(copy: dict[str, Any]) -> list[str]:
     commits = ", ".join(f"{a}-{b}" if a < b else str(a) for a, b in copy["seq"])
-    fields = ", ".join(copy["fields"]) or "time and tags"
+    fields = "their rollup" if copy["rollup"] else ", ".join(copy["fields"]) or "time and tags"
     return [
         f"{copy['time']}  {copy['stream']} of {copy['origin']}, commits {commits}: {fields}",
         f"  {copy['reason']}",
