@@ -1,52 +1,20 @@
 """The pool of query worker processes. They start on demand, and stop when idle."""
 
 import asyncio
-import os
-import socket
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from narrows.model.errors import NarrowsError, TooCostly, Unavailable
 from narrows.runtime.settings import Settings
+from narrows.runtime.worker_process import WorkerProcess
 from narrows_datastore.jobs import Job
 
 R = TypeVar("R")
 
 IDLE_S = 60
 MAX_WAITING_JOBS = 1000
-
-# Other allocators reserve far more than they use, and the worker's limit counts what is reserved.
-_ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
-
-
-class _Worker:
-    def __init__(self, folder: Path, memory_bytes: int) -> None:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            module = ("-m", "narrows_datastore.sql")
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", *module, str(theirs.fileno()), str(memory_bytes)],
-                cwd=folder,
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                env={k: v for k, v in os.environ.items() if "NARROWS" not in k} | _ENVIRONMENT,
-            )
-            self._channel = Connection(ours.detach())
-        self.last_used = time.monotonic()
-
-    def do(self, job: Job[Any]) -> Any:
-        self._channel.send(job)
-        return self._channel.recv()
-
-    def end(self) -> None:
-        """Also makes a `do` in another thread fail."""
-        with self.process:
-            self.process.kill()
 
 
 class Workers:
@@ -55,7 +23,7 @@ class Workers:
         self._memory_bytes = int(settings.query_memory_bytes)
         self._slots = asyncio.Semaphore(settings.query_workers)
         self._threads = ThreadPoolExecutor(2 * settings.query_workers + 1, "query")
-        self._idle: list[_Worker] = []
+        self._idle: list[WorkerProcess] = []
         self._jobs = 0
         self.count = 0
 
@@ -108,19 +76,19 @@ class Workers:
                 self._end(worker)
         return outcome
 
-    def _take(self) -> _Worker:
+    def _take(self) -> WorkerProcess:
         while self._idle:
             if (worker := self._idle.pop()).process.poll() is None:
                 return worker
             self._end(worker)
         try:
-            worker = _Worker(self._folder, self._memory_bytes)
+            worker = WorkerProcess("narrows_datastore.sql", self._folder, self._memory_bytes)
         except OSError as error:
             raise Unavailable(f"Cannot start a query worker: {error.strerror}.") from error
         self.count += 1
         return worker
 
-    def _end(self, worker: _Worker) -> None:
+    def _end(self, worker: WorkerProcess) -> None:
         self.count -= 1
         worker.process.kill()
         self._threads.submit(worker.end)

@@ -29,6 +29,7 @@ from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.model.summaries import AGGREGATOR, Installed
 from narrows.model.tokens import Token
+from narrows.runtime.settings import Permit
 
 REQUIRED = "required:"
 """Begins the name of each aggregator that the manager has installed for requirements."""
@@ -49,6 +50,10 @@ class Kind:
     """What alone writes it, in words."""
     check: Callable[[Any], object] = lambda _: None
     """Raises BadInput for a spec that its model cannot tell is wrong. It may block."""
+    route: str | None = None
+    """Where its consumer checks and takes it, if it is not written at /v1/resources."""
+    permit: Permit = "resources"
+    """What a parent needs to set it, beside `resources`."""
 
 
 def _stream_and_site(spec: dict[str, Any]) -> Hashable:
@@ -57,6 +62,12 @@ def _stream_and_site(spec: dict[str, Any]) -> Hashable:
 
 def _stream(spec: dict[str, Any]) -> Hashable:
     return fold(spec["stream"])
+
+
+def _reaction(name: str, spec: type[BaseModel], service: str) -> Kind:
+    return Kind(
+        name, spec, lambda _: object(), "", (service,), route=f"/v1/{name}s", permit="react"
+    )
 
 
 KINDS = {
@@ -70,7 +81,7 @@ KINDS = {
             ("datastore",),
         ),
         Kind(PIN, Pin, lambda _: object(), "rows", ("datastore",)),
-        Kind(RETENTION, Retention, _stream, "stream", ("datastore",)),
+        Kind(RETENTION, Retention, _stream, "stream", ("datastore",), permit="retention"),
         Kind(PRIVACY, Privacy, _stream, "stream", ("datastore",), from_parent=False),
         Kind(AGGREGATOR, Installed, lambda _: object(), "rows", ("datastore",), check=completed),
         Kind(REQUIREMENT, Requirement, lambda _: object(), "rows", (), False, check=completed),

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from narrows.algorithms.summaries.aggregator import create
+from narrows.backends.sql.aggregates import STATES
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.functions import Functions
+from narrows.backends.sql.row_wise import is_row_wise
+from narrows.backends.sql.syntax import Node, parse_expression, unparse_expression
 from narrows.model.errors import BadInput
 from narrows_datastore.fragment import MAX_FRAGMENTS, RANKED_STATES, SKETCH, Fragment, State
-from narrows_datastore.sql.aggregates import STATES
-from narrows_datastore.sql.engine import Connection
-from narrows_datastore.sql.functions import Functions
-from narrows_datastore.sql.guard import is_row_wise, is_window_call
-from narrows_datastore.sql.syntax import Node, parse_expression, unparse_expression
+from narrows_datastore.sql.guard import is_window_call
 from narrows_datastore.steps import AsOf, Intervals, Step, Windows
 
 _LIKE_THIS = "Write one such as severity >= 3 AND line = 'a'."

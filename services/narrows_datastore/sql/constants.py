@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from narrows.backends.sql.confined import Connection, types_of
+from narrows.backends.sql.syntax import Node, is_query, is_same, unparse_expression, walk
 from narrows.model.errors import BadInput
-from narrows_datastore.sql.engine import Connection, types_of
 from narrows_datastore.sql.scan import references
-from narrows_datastore.sql.syntax import Node, is_query, is_same, unparse_expression, walk
 
 _SIDES = {
     "COMPARE_GREATERTHAN": (True, False),

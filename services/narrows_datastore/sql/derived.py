@@ -3,13 +3,13 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import no_rows, run
+from narrows.backends.sql.syntax import Node, identifier, is_a, is_query, walk
 from narrows.model.names import INTERNAL_PREFIX
 from narrows_datastore.jobs import Table
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.engine import no_rows, run
 from narrows_datastore.sql.scan import Scan
 from narrows_datastore.sql.step_sql import step_sql
-from narrows_datastore.sql.syntax import Node, identifier, is_a, is_query, walk
 from narrows_datastore.steps import AsOf, Step
 
 

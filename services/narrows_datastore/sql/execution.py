@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from narrows.algorithms.keys import can_name
 from narrows.algorithms.topk.node import RankedList
+from narrows.backends.sql.confined import Connection, run
 from narrows.formats.topk import encode_replies, whole_bytes
 from narrows.formats.wire import encode_table
 from narrows_datastore.fragment import Fragment
@@ -21,7 +22,6 @@ from narrows_datastore.jobs import (
     RunFinal,
     RunFragment,
 )
-from narrows_datastore.sql.engine import Connection, run
 from narrows_datastore.sql.novelty import novel
 from narrows_datastore.sql.render import fetch, render
 from narrows_datastore.sql.restriction import sketch_notes

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from narrows.backends.sql.syntax import Node, children, identifier, is_query
 from narrows.model.errors import BadInput
 from narrows_datastore.sql.rules.inline import look_through
 from narrows_datastore.sql.scan import Scan
-from narrows_datastore.sql.syntax import Node, children, identifier, is_query
 
 
 @dataclass

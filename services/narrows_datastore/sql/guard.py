@@ -1,10 +1,8 @@
 """Admits only what reads streams: no files, no network, no settings and no writes."""
 
-from narrows.model.errors import BadInput
-from narrows.model.names import INTERNAL_PREFIX
-from narrows_datastore.sql.functions import Functions
-from narrows_datastore.sql.listing import check_listing
-from narrows_datastore.sql.syntax import (
+from narrows.backends.sql.functions import Functions
+from narrows.backends.sql.row_wise import is_row_wise
+from narrows.backends.sql.syntax import (
     ONE_QUERY,
     Node,
     children,
@@ -13,20 +11,13 @@ from narrows_datastore.sql.syntax import (
     is_query,
     walk,
 )
+from narrows.model.errors import BadInput
+from narrows.model.names import INTERNAL_PREFIX
+from narrows_datastore.sql.listing import check_listing
 
 _QUERIES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"}
 _TABLES = {"BASE_TABLE", "SUBQUERY", "JOIN", "EMPTY", "EXPRESSION_LIST", "PIVOT", "TABLE_FUNCTION"}
 _GENERATORS = ("range", "generate_series", "unnest", "json_each", "json_tree")
-_ROW_WISE = {
-    "COLUMN_REF",
-    "CONSTANT",
-    "CAST",
-    "TYPE",
-    "COMPARISON",
-    "CONJUNCTION",
-    "CASE",
-    "BETWEEN",
-}
 
 
 def check_query(query: Node, functions: Functions) -> None:
@@ -59,22 +50,6 @@ def _check_table(table: Node) -> None:
                 f"The table function {name} is not allowed; only {', '.join(_GENERATORS)} are. "
                 + ONE_QUERY
             )
-
-
-def is_row_wise(expression: Node, functions: Functions) -> bool:
-    """Whether its value depends on one row's columns alone, and is the same at any site."""
-    for node in walk(expression):
-        if is_a(node, "FUNCTION"):
-            qualified = node["catalog"] or node["schema"] not in ("", "main")
-            from_now = node["function_name"] == "age" and len(node["arguments"]) == 1
-            if qualified or from_now or identifier(node["function_name"]) not in functions.pure:
-                return False
-        elif is_a(node, "OPERATOR"):
-            if node["type"] == "GROUPING_FUNCTION":
-                return False
-        elif "class" in node and node["class"] not in _ROW_WISE:
-            return False
-    return True
 
 
 def is_window_call(expression: Node, functions: Functions) -> bool:

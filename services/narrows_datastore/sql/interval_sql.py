@@ -7,8 +7,8 @@ Sums over pieces are then right for any grouping by those buckets.
 
 from typing import Literal
 
+from narrows.backends.sql.confined import PAST_LIMIT
 from narrows.model.names import INTERNAL_PREFIX, TIME, sql_name, sql_text
-from narrows_datastore.sql.engine import PAST_LIMIT
 from narrows_datastore.steps import Cut, Intervals, Measure
 
 MAX_CROSSED_BUCKETS = 100_000

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection, no_rows
+from narrows.backends.sql.syntax import Node, identifier, walk
 from narrows.model.errors import BadInput
 from narrows.model.names import RESERVED, TIME, fold, sql_name, sql_text
 from narrows_datastore.jobs import MakePlan, Table
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.engine import Connection, no_rows
-from narrows_datastore.sql.syntax import Node, identifier, walk
 
 _TABLES, _ALL_TABLES = '"tables"', "__show_tables_expanded"
 _LISTED = {"name": "VARCHAR", "kind": "VARCHAR"}

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from narrows.backends.sql.confined import Connection
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import DROPPED, IDLE, USED
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.sources import register
 
 # A sum of floats depends on the order of its terms, which sealing and threads change.

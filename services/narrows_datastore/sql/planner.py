@@ -9,16 +9,17 @@ from itertools import pairwise
 
 import duckdb
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection, no_rows, run, types_of
+from narrows.backends.sql.functions import Functions
+from narrows.backends.sql.syntax import Node, identifier, is_a, walk
 from narrows.model.errors import BadInput
 from narrows.model.names import fold, sql_name
 from narrows_datastore.fragment import MAX_FRAGMENTS, Fragment
 from narrows_datastore.jobs import EVERY_TABLE, MakePlan, Plan, Reference, Table, Unbound
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.derived import Derivations, Derived
-from narrows_datastore.sql.engine import Connection, no_rows, run, types_of
 from narrows_datastore.sql.finder import Finder
 from narrows_datastore.sql.fragments import fragment_of
-from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.guard import check_query
 from narrows_datastore.sql.listing import answer_listings, is_a_list
 from narrows_datastore.sql.rules.approximate import make_exact
@@ -37,7 +38,6 @@ from narrows_datastore.sql.rules.windows import push_windows
 from narrows_datastore.sql.scan import Scan, references, result_view, stream_columns
 from narrows_datastore.sql.sources import register_table
 from narrows_datastore.sql.statements import empty_result, explained
-from narrows_datastore.sql.syntax import Node, identifier, is_a, walk
 
 log = logging.getLogger(__name__)
 

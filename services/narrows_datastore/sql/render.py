@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
+from narrows.backends.sql.confined import Connection, types_of
 from narrows.model.limits import past_result_limit
 from narrows.model.names import FORMULA, PLAIN_NUMBER, sql_name, sql_text
 from narrows_datastore.jobs import Format, Rendered
-from narrows_datastore.sql.engine import Connection, types_of
 
 _BATCH_ROWS = 16_384
 _INTEGERS = {f"{u}{size}" for u in ("", "u") for size in ("tinyint", "smallint", "integer")}

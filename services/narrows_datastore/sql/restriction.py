@@ -1,11 +1,11 @@
 """Gives a parent less than it has asked for: by a privacy rule, or to spare a congested link."""
 
 from narrows.algorithms.summaries.aggregator import create
+from narrows.backends.sql.confined import Connection
 from narrows.model.names import fold
 from narrows.model.sources import Source
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import Restrict
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.sharing import shared
 from narrows_datastore.sql.sketches import coarsest
 from narrows_datastore.sql.summary_results import sketch_note

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from narrows.backends.sql.confined import Connection, run, types_of
 from narrows.formats.wire import decode_table
 from narrows.model.errors import NarrowsError
 from narrows.model.sources import Source
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import FileSource, Input, RowSource
-from narrows_datastore.sql.engine import Connection, run, types_of
 from narrows_datastore.sql.sources import register, rows_sql
 from narrows_datastore.sql.statements import (
     TRACE,

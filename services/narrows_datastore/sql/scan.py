@@ -8,15 +8,15 @@ from typing import Any
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection, no_rows, types_of
+from narrows.backends.sql.functions import Functions
+from narrows.backends.sql.row_wise import is_row_wise
+from narrows.backends.sql.syntax import Node, identifier, is_a, is_call, is_query, walk
 from narrows.model.names import sql_name
 from narrows.model.topk import Opening
 from narrows_datastore.fragment import Sort, State
 from narrows_datastore.jobs import Table
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.engine import Connection, no_rows, types_of
-from narrows_datastore.sql.functions import Functions
-from narrows_datastore.sql.guard import is_row_wise
-from narrows_datastore.sql.syntax import Node, identifier, is_a, is_call, is_query, walk
 
 # Types that come back from Arrow as they went in.
 _PORTABLE = {

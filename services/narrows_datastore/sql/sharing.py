@@ -6,15 +6,15 @@ ended. So the checks on time decide between an answer and a refusal, and not wha
 
 from dataclasses import dataclass, field
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection
 from narrows.model.batch import MAX_TIME_US
 from narrows.model.errors import Forbidden
 from narrows.model.names import SITE, TIME, fold, sql_name
 from narrows.model.sources import Source
 from narrows_datastore.fragment import Bound, Fragment, State
 from narrows_datastore.jobs import Sharing
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.constants import comparands, time_limits
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.scan import references
 from narrows_datastore.sql.summary_files import sum_type
 from narrows_datastore.sql.time_cuts import NeedsEveryTime, at_time, cuts_in, innermost, is_time

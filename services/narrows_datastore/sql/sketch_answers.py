@@ -4,10 +4,10 @@ import inspect
 from dataclasses import replace
 
 from narrows.algorithms.summaries.aggregator import Aggregator, create, deserialise
+from narrows.backends.sql.confined import Connection
 from narrows.model.errors import BadInput
 from narrows.model.sources import Source
 from narrows_datastore.jobs import AskSketch, Input, Rendered, RenderRows
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.execution import render_rows
 from narrows_datastore.sql.results import results_of
 from narrows_datastore.sql.scan import state_column

@@ -6,13 +6,13 @@ it knows to be so, and anything else runs whole.
 
 from collections.abc import Iterator, Mapping
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.functions import Functions
+from narrows.backends.sql.syntax import Node, identifier, is_a, is_query, walk
 from narrows.model.exports import Slicing
 from narrows.model.names import TIME
 from narrows_datastore.jobs import FindSlicing
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.engine import Connection
-from narrows_datastore.sql.functions import Functions
-from narrows_datastore.sql.syntax import Node, identifier, is_a, is_query, walk
 
 # Not pure, and yet no other row has a part in their values.
 _PER_ROW = {"now", "today", "ago", "current_date", "get_current_timestamp", "hash", "unnest"}

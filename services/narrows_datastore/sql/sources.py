@@ -6,10 +6,10 @@ from itertools import count
 
 import pyarrow as pa
 
+from narrows.backends.sql.confined import Connection, no_rows, run
 from narrows.model.names import NANOS, SEQ, SITE, fold, sql_name, sql_text
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import FileSource, Reference, RowSource
-from narrows_datastore.sql.engine import Connection, no_rows, run
 from narrows_datastore.sql.statements import PIECE
 from narrows_datastore.storage.partition import PARTITIONS
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from narrows.backends.sql.confined import no_rows
 from narrows.model.names import sql_name
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import UNCHARGED
 from narrows_datastore.sql.aggregates import merge_sql, partial_sql
-from narrows_datastore.sql.engine import no_rows
 from narrows_datastore.sql.scan import key_column, state_column
 from narrows_datastore.sql.step_sql import step_sql, step_text
 

@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from narrows.algorithms.summaries.aggregator import create
 from narrows.algorithms.summaries.granularity import LEAST_ROWS_A_GROUP
+from narrows.backends.sql.aggregates import STATES
+from narrows.backends.sql.confined import Connection
 from narrows.model.batch import TIME_TYPE
 from narrows.model.errors import BadInput
 from narrows.model.names import TIME, fold, sql_name
@@ -15,8 +17,6 @@ from narrows.model.summaries import Sketch
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import Summarise, Summarised
 from narrows_datastore.sql import sketches
-from narrows_datastore.sql.aggregates import STATES
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.sources import rows_sql
 from narrows_datastore.sql.summary_files import (
     COUNT,

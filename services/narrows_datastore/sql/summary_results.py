@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from narrows.algorithms.summaries.aggregator import covers, create
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection, no_rows, types_of
 from narrows.model.names import TIME, fold
 from narrows.model.sources import Source
 from narrows_datastore.fragment import SKETCH, Fragment, State
 from narrows_datastore.jobs import FileSource, RowSource
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.engine import Connection, no_rows, types_of
 from narrows_datastore.sql.scan import columns_read
 from narrows_datastore.sql.statements import empty_result, over_states
 from narrows_datastore.sql.summary_files import COUNT, FILE, FIRST, LAST, Alike, alike, of_constant

@@ -7,14 +7,14 @@ or a comparison with a constant. Where it is equal at two times, it is equal at 
 import copy
 from collections.abc import Iterable
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.syntax import Node, identifier, is_a, is_call, unparse_expression
 from narrows.model.names import TIME, fold
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.constants import comparands, is_constant
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.macros import LOCAL_BUCKET
 from narrows_datastore.sql.rules.buckets import is_a_date
 from narrows_datastore.sql.scan import references
-from narrows_datastore.sql.syntax import Node, identifier, is_a, is_call, unparse_expression
 
 _BY_DAY = "day dayofmonth dayofweek dow isodow weekday dayofyear doy dayname week weekofyear"
 _BY_DAY += " month monthname quarter year isoyear yearweek"

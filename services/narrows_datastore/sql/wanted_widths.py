@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.syntax import Node, unparse_expression
 from narrows.model.batch import TIME_TYPE
 from narrows.model.names import TIME, sql_name
 from narrows_datastore.sql.constants import comparands
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.sources import register
-from narrows_datastore.sql.syntax import Node, unparse_expression
 
 _SECOND, _MINUTE = 10**6, 60 * 10**6
 # A month of hours, for months that begin on the half hour.

@@ -4,21 +4,16 @@ It runs in the datastore's folder, one job at a time, and dies with the datastor
 """
 
 import contextlib
-import os
-import resource
-import signal
 import sys
-import threading
-from multiprocessing.connection import Connection as Channel
-from pathlib import Path
 from typing import Any
 
-import psutil
-
+from narrows.backends.sql.confined import translated_errors
+from narrows.backends.sql.functions import Functions
 from narrows.model.errors import NarrowsError
+from narrows.runtime.worker_process import give_way, join_parent
 from narrows_datastore import jobs
 from narrows_datastore.sql.admission import checked_condition, checked_fragment
-from narrows_datastore.sql.engine import connect, translated_errors
+from narrows_datastore.sql.engine import connect
 from narrows_datastore.sql.execution import (
     appraise,
     fit_rollups,
@@ -27,7 +22,6 @@ from narrows_datastore.sql.execution import (
     run_final,
     run_fragment,
 )
-from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.planner import Planner, find_streams
 from narrows_datastore.sql.restriction import restrict
 from narrows_datastore.sql.sketch_answers import ask_sketch
@@ -86,28 +80,11 @@ class Worker:
         raise TypeError(job)
 
 
-def _give_way_to_ingest(memory_bytes: int) -> None:
-    os.nice(5)
-    # DuckDB's own limit is no hard cap. This one makes an allocation fail, which can be caught.
-    baseline = getattr(psutil.Process().memory_info(), "data", 0)
-    with contextlib.suppress(ValueError):  # A lower limit is in force already.
-        resource.setrlimit(resource.RLIMIT_DATA, (baseline + memory_bytes,) * 2)
-    with contextlib.suppress(OSError):  # Linux only.
-        Path("/proc/self/oom_score_adj").write_text("1000")
-
-
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(0)
-
-
 def main() -> None:
-    channel, memory_bytes = Channel(int(sys.argv[1])), int(sys.argv[2])
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    channel, memory_bytes = join_parent()
     sys.setrecursionlimit(_RECURSION_LIMIT)
     worker = Worker(memory_bytes)
-    _give_way_to_ingest(memory_bytes)
+    give_way(memory_bytes)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             try:

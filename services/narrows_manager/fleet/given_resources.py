@@ -14,13 +14,11 @@ from narrows.model.errors import BadInput, Conflict, Forbidden, NotFound
 from narrows.model.fleet import Specs, Standing
 from narrows.model.link_policy import LINK_POLICY, LinkPolicy
 from narrows.model.names import fold
-from narrows.model.retention import RETENTION
 from narrows.runtime.peers import Peers
-from narrows.runtime.settings import Permit
 from narrows_manager.fleet.lockouts import check_uplink_policy
 from narrows_manager.fleet.obedience import Obedience
 from narrows_manager.fleet.plans import kind_from_parent
-from narrows_manager.kinds import check_unreserved
+from narrows_manager.kinds import KINDS, check_unreserved
 from narrows_manager.resources import Conditions, Resources
 from narrows_manager.specs import valid_spec
 
@@ -62,7 +60,7 @@ class GivenResources:
         """Raises Conflict for one of the parent's. Without the permit, it becomes the site's."""
         check_unreserved(kind, name)
         if (kind, fold(name)) in (await self._obedience.read()).claimed:
-            permit: Permit = "retention" if kind == RETENTION else "resources"
+            permit = KINDS[kind].permit
             if self._obedience.permits("resources") and self._obedience.permits(permit):
                 raise Conflict(
                     f"The {kind} {name!r} comes from this site's parent. Change it there, or take "
@@ -107,13 +105,13 @@ class GivenResources:
         if keys or steps:
             self._obedience.require("resources")
         faults: list[BadInput] = []
-        try:
-            if any(kind == RETENTION for kind, _ in (*keys, *claimed)):
-                self._obedience.require("retention")
-        except Forbidden as error:
-            faults.append(error)
-            steps = [step for step in steps if step.kind != RETENTION]
-            wanted = {kind: specs for kind, specs in wanted.items() if kind != RETENTION}
+        for guarded in sorted({kind for kind, _ in (*keys, *claimed)} & KINDS.keys()):
+            try:
+                self._obedience.require(KINDS[guarded].permit)
+            except Forbidden as error:
+                faults += [] if error.detail in map(str, faults) else [error]
+                steps = [step for step in steps if step.kind != guarded]
+                wanted = {kind: specs for kind, specs in wanted.items() if kind != guarded}
         for kind, specs in wanted.items():
             for name, spec in specs.items():
                 try:

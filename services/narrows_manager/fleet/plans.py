@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
+from narrows.formats.documents import parse_as_typed
 from narrows.model.errors import BadInput
 from narrows.model.fleet import Entry, Orders, Plan, SiteState, Specs
 from narrows.model.names import check_name, fold
@@ -12,7 +13,7 @@ from narrows.model.sites import Labels
 from narrows.runtime.http import describe_faults
 from narrows.runtime.parent_settings import workable
 from narrows_manager.kinds import KINDS, Kind, check_unreserved
-from narrows_manager.specs import parse_as_typed, valid_spec
+from narrows_manager.specs import valid_spec
 
 _FORM = "An entry has `select`, and `resources` or `settings`."
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ValidationError
 
+from narrows.formats.documents import MAX_SPEC_BYTES
 from narrows.model.errors import BadInput, NotFound
 from narrows.model.fleet import PlanOutcome, Selector, SiteState, SiteStates, Standing
 from narrows.model.joining import Invite, Invited, Join, Joined, Retired
@@ -19,7 +20,7 @@ from narrows.runtime.join_route import REDEEM_PATH
 from narrows_manager.fleet.messages import ASK, MAX_MESSAGE_BYTES, LogsOf, StatusOf
 from narrows_manager.fleet.parts import Fleet
 from narrows_manager.fleet.plans import read_entries, unmatched
-from narrows_manager.specs import MAX_SPEC_BYTES, read_json
+from narrows_manager.specs import read_json
 
 
 def router(fleet: Fleet) -> APIRouter:

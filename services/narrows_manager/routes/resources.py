@@ -7,7 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from pydantic import ValidationError
 
-from narrows.model.errors import BadInput, Conflict
+from narrows.formats.documents import MAX_SPEC_BYTES
+from narrows.model.errors import BadInput, Conflict, Forbidden
 from narrows.model.requirements import REQUIREMENT
 from narrows.model.resources import PENDING_HEADER, TOKEN, Report, ResourceSet
 from narrows.runtime.auth import needs
@@ -16,11 +17,14 @@ from narrows.runtime.http import MAX_WAIT_S, describe_faults, long_poll, read_bo
 from narrows_manager.kinds import KINDS, find_kind
 from narrows_manager.requirements.registry import Registry
 from narrows_manager.resources import Conditions, Resources, ResourceView
-from narrows_manager.specs import MAX_SPEC_BYTES, read_spec
+from narrows_manager.specs import read_spec
 
 _ONE = "/v1/resources/{kind}/{name:path}"
+_CHECKED = "/internal/checked/{kind}"
 _MAX_REPORT_BYTES = 4 * 2**20
-_SCHEMAS = [kind.spec.model_json_schema() for kind in KINDS.values() if not kind.set_by]
+_SCHEMAS = [
+    kind.spec.model_json_schema() for kind in KINDS.values() if not (kind.set_by or kind.route)
+]
 _SPEC_BODY = {
     "requestBody": {
         "required": True,
@@ -57,6 +61,14 @@ def router(
     async def to_change(kind: str, name: str) -> Resources:
         if writer := find_kind(kind).set_by:
             raise Conflict(f"Only {writer} changes a resource of the kind {kind}.")
+        if route := find_kind(kind).route:
+            raise Conflict(f"A {kind} is checked by the service that runs it. Use {route}/NAME.")
+        await check_change(kind, name)
+        return of(kind)
+
+    async def on_behalf(kind: str, name: str) -> Resources:
+        if not find_kind(kind).route:
+            raise Forbidden(f"No service changes a resource of the kind {kind}.")
         await check_change(kind, name)
         return of(kind)
 
@@ -100,6 +112,25 @@ def router(
         """Delete a resource, and wait briefly for its consumers to drop it."""
         resources = await to_change(kind, name)
         _changed(request, response, await resources.delete(name, conditions))
+
+    @routes.get(_CHECKED, include_in_schema=False)
+    async def list_checked(kind: str, name: str | None = None) -> list[ResourceView]:
+        if not find_kind(kind).route:
+            raise Forbidden(f"No service lists the resources of the kind {kind}.")
+        return await of(kind).all() if name is None else [await of(kind).get(name)]
+
+    @routes.put(_CHECKED, include_in_schema=False)
+    async def put_checked(
+        kind: str, name: str, request: Request, conditions: Given
+    ) -> ResourceView:
+        resources = await on_behalf(kind, name)
+        body = await read_body(request, _MAX_REPORT_BYTES)
+        spec = await asyncio.to_thread(read_spec, resources.kind, body, "application/json")
+        return (await resources.put(name, spec, conditions))[0]
+
+    @routes.delete(_CHECKED, include_in_schema=False, status_code=204)
+    async def delete_checked(kind: str, name: str, conditions: Given) -> None:
+        await (await on_behalf(kind, name)).delete(name, conditions)
 
     @routes.post("/internal/resources/{kind}", include_in_schema=False)
     async def poll(

@@ -9,8 +9,9 @@ from narrows.model.names import fold
 from narrows.model.site_settings import SITE_SETTINGS
 
 TOKEN = "token"
+TRIGGER, PIPELINE, ACTUATOR, RULE = "trigger", "pipeline", "actuator", "rule"
 
-SECRET_KINDS = frozenset({TOKEN, FLEET_PLAN, SITE_SETTINGS})
+SECRET_KINDS = frozenset({TOKEN, FLEET_PLAN, SITE_SETTINGS, TRIGGER, PIPELINE, ACTUATOR})
 """These never go on the bus, which others may read."""
 
 PENDING_HEADER = "narrows-pending"

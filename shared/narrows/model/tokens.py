@@ -8,7 +8,7 @@ from pydantic import BaseModel, ByteSize, Field, model_validator
 
 from narrows.model.names import SiteName, StreamName
 
-Scope = Literal["read", "write", "admin", "link"]
+Scope = Literal["read", "write", "control", "admin", "link"]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -20,7 +20,7 @@ class Token(BaseModel, frozen=True, extra="forbid"):
     """A site never sees a token's secret until it is presented, and never stores it."""
 
     sha256: Sha256
-    scopes: tuple[Scope, ...] = Field(min_length=1, max_length=4)
+    scopes: tuple[Scope, ...] = Field(min_length=1, max_length=5)
     streams: tuple[StreamName, ...] | None = Field(None, min_length=1, max_length=1000)
     """The only streams that it may read or write."""
     site: SiteName | None = None
@@ -39,7 +39,7 @@ class Token(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("a link token is kept at another site, so it can have no other scope")
         if ("link" in self.scopes) != (self.site is not None):
             raise ValueError("a link token names the site that it is for, and no other token does")
-        if self.streams and not set(self.scopes) <= {"read", "write"}:
+        if self.streams and not set(self.scopes) <= {"read", "write", "control"}:
             raise ValueError("only the scopes read and write can be limited to streams")
         return self
 

@@ -45,7 +45,7 @@ class Grant:
             )
 
 
-_ADMIN = frozenset[Scope]({"admin", "read", "write"})
+_ADMIN = frozenset[Scope]({"admin", "read", "write", "control"})
 _ANYONE = Grant("anyone", frozenset(get_args(Scope)), internal=True)
 _ROOT = Grant("the root token", _ADMIN)
 _SERVICE = Grant("a service", frozenset({"read", "write"}), internal=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -62,8 +62,15 @@ class ResourceCache(Generic[Spec]):
         spec: type[Spec],
         on_change: Callable[[], None] = lambda: None,
         folders: Sequence[Path] = (),
+        install: Callable[[], Awaitable[Mapping[str, str]]] | None = None,
     ) -> None:
-        """Loads the latest copy in `folders`, or in the consumer's own, so it may block."""
+        """Loads the latest copy in `folders`, or in the consumer's own, so it may block.
+
+        `install` puts `specs` into effect, and gives by name why any cannot be. It is awaited as
+        `follow` begins and after each change, before the manager is told.
+        """
+        self._install = install
+        self.versions: dict[str, int] = {}
         self.specs: dict[str, Spec] = {}
         """By resource name. A change replaces the dictionary, and never alters it."""
         self.confirmed = False
@@ -82,6 +89,7 @@ class ResourceCache(Generic[Spec]):
 
     async def follow(self) -> None:
         """Keep `specs` current until cancelled. Returns at once if the site has no manager."""
+        await self._put_into_effect()
         if self._consumer.peers.has("manager"):
             bus = None if self._kind in SECRET_KINDS else self._consumer.bus_from("manager")
             await follow(bus, "resources", poll=self._poll, apply=self._apply, hear=self._hear)
@@ -113,11 +121,17 @@ class ResourceCache(Generic[Spec]):
         changed = wanted.resources != self._held.resources
         if changed or not self.confirmed:
             await asyncio.to_thread(self._save, wanted)
-        self._use(wanted)
         if changed:
+            self._use(wanted)
             self._on_change()
+            await self._put_into_effect()
+        self._held = wanted
         self.confirmed = True
         self.asked.set()
+
+    async def _put_into_effect(self) -> None:
+        for name, fault in (await self._install()).items() if self._install else ():
+            self._outcomes[name] = Outcome(version=self.versions[name], error=fault)
 
     def _save(self, wanted: ResourceSet) -> None:
         for path in self._paths:
@@ -130,11 +144,16 @@ class ResourceCache(Generic[Spec]):
     def _use(self, wanted: ResourceSet) -> None:
         """A resource that this version cannot read is reported, and holds up no other."""
         specs, outcomes = {}, {}
+        before = {resource.name: resource for resource in self._held.resources}
         for resource in wanted.resources:
-            fault = None
+            name, fault = resource.name, None
             try:
-                specs[resource.name] = self._spec.model_validate(resource.spec)
+                is_same = name in self.specs and before[name] == resource
+                specs[name] = (
+                    self.specs[name] if is_same else self._spec.model_validate(resource.spec)
+                )
             except ValidationError as error:
                 fault = describe_faults(error.errors())
-            outcomes[resource.name] = Outcome(version=resource.version, error=fault)
+            outcomes[name] = Outcome(version=resource.version, error=fault)
         self.specs, self._outcomes, self._held = specs, outcomes, wanted
+        self.versions = {name: outcome.version for name, outcome in outcomes.items()}

@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
 from narrows.model.names import SiteName
+from narrows.model.outside import LOOPBACK, AllowedAddress
 from narrows.model.replication import Strategy
 
 MiB = 2**20
@@ -77,7 +78,7 @@ def _checked_redis(url: RedisDsn) -> RedisDsn:
 
 
 Permit = Literal[
-    "restore", "status", "logs", "resources", "settings", "rotate", "retention", "below"
+    "restore", "status", "logs", "resources", "settings", "rotate", "retention", "react", "below"
 ]
 Permits = Annotated[list[Permit | Literal["tables"]], NoDecode, BeforeValidator(_permits)]
 Address = Annotated[str, AfterValidator(_checked_listen)]
@@ -130,6 +131,18 @@ class Settings(BaseSettings):
     )
     topk_url: AnyHttpUrl | None = Field(
         None, description="Where this site's topk service runs, if in another process."
+    )
+    analytics_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's analytics service runs, if in another process."
+    )
+    controller_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's controller runs, if in another process."
+    )
+    outside_addresses: Annotated[list[AllowedAddress], NoDecode, BeforeValidator(split_list)] = (
+        Field(
+            LOOPBACK,
+            description="What may be [reached](security.md#outside-addresses).",
+        )
     )
 
     # The scaled-out backends.
@@ -241,6 +254,23 @@ class Settings(BaseSettings):
     max_remembered_bytes: ByteSize = Field(
         ByteSize(64 * MiB),
         description="Memory for remembered aggregates, at each end of a link. 0 remembers none.",
+    )
+
+    # The datastore: triggers.
+
+    # The controller.
+
+    # The analytics service.
+    max_pipelines: PositiveInt = Field(
+        16,
+        description="The most pipelines, and as many views and ad hoc queries. Each is a process.",
+    )
+    pipeline_memory_bytes: ByteSize = _size(
+        1024 * MiB, "The memory of one pipeline. A third of it may be state."
+    )
+    max_output_bytes: ByteSize = _size(
+        256 * MiB,
+        "Disk for one output of a pipeline: its history, and what is yet to be delivered.",
     )
 
     @property

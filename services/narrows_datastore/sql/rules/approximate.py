@@ -1,11 +1,12 @@
 """`approx_quantile` and `approx_count_distinct`: as sketches where they split, and else exact."""
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.syntax import Node, is_a, is_call, walk
 from narrows_datastore.fragment import SKETCH, State
-from narrows_datastore.sql import sketches, syntax
+from narrows_datastore.sql import sketches
 from narrows_datastore.sql.constants import is_constant
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.scan import Scan, is_portable
-from narrows_datastore.sql.syntax import Node, is_a, is_call, walk
 
 _QUANTILE, _DISTINCT = "approx_quantile", "approx_count_distinct"
 _NUMBERS = ("tinyint", "smallint", "integer", "bigint", "hugeint", "float", "double", "decimal")

@@ -6,14 +6,14 @@ Both sides become one derived table, which keeps the left side's name.
 import copy
 from collections.abc import Iterator
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.row_wise import is_row_wise
+from narrows.backends.sql.syntax import Node, identifier, is_a, is_query, walk
 from narrows.model.names import SITE
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.derived import Derivations, own_clauses, sees_other_columns
-from narrows_datastore.sql.guard import is_row_wise
 from narrows_datastore.sql.rules.filters import equal_columns, push_filters, pushed_condition
 from narrows_datastore.sql.rules.pruning import only_site
 from narrows_datastore.sql.scan import Scan, is_plain_star, references
-from narrows_datastore.sql.syntax import Node, identifier, is_a, is_query, walk
 from narrows_datastore.steps import AsOf
 
 

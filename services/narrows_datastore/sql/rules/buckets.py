@@ -2,13 +2,13 @@
 
 import re
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.syntax import Node, is_a, is_call, unparse_expression
 from narrows.model.errors import BadInput
 from narrows.model.names import TIME, sql_name, sql_text
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.constants import is_constant, span_us, type_of, value_of
-from narrows_datastore.sql.engine import Connection
 from narrows_datastore.sql.macros import LOCAL_BUCKET
-from narrows_datastore.sql.syntax import Node, is_a, is_call, unparse_expression
 from narrows_datastore.steps import Cut
 
 WIDTH = "A bucket's width"

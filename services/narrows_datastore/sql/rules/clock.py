@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.engine import Connection
-from narrows_datastore.sql.syntax import Node, identifier, is_a, walk
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.syntax import Node, identifier, is_a, walk
 
 _CALLS = {
     ("now", 0): "{now}",

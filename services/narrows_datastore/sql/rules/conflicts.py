@@ -1,10 +1,10 @@
 """Refuses a query that uses, without a cast, a column whose type differs between sites."""
 
+from narrows.backends.sql.syntax import Node, bare_name, identifier, is_a, modifier
 from narrows.model.names import sql_name
 from narrows_datastore.jobs import Unbound
 from narrows_datastore.sql.rules.projection import needed_columns
 from narrows_datastore.sql.scan import Scan
-from narrows_datastore.sql.syntax import Node, bare_name, identifier, is_a, modifier
 
 
 def check_conflicts(scan: Scan) -> None:

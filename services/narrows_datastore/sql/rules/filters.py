@@ -3,11 +3,11 @@
 import copy
 from collections.abc import Iterator, Sequence
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.syntax import Node, conjunction, conjuncts, identifier, is_a
 from narrows.model.names import sql_text
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.rules.pruning import comparisons
 from narrows_datastore.sql.scan import Scan, references
-from narrows_datastore.sql.syntax import Node, conjunction, conjuncts, identifier, is_a
 
 _TRUE = {
     "class": "CONSTANT",

@@ -9,16 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from narrows.model.errors import BadInput, TooCostly
-from narrows.model.names import INTERNAL_PREFIX, sql_text
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.constants import instant_us, is_constant, span_us, time_limits
-from narrows_datastore.sql.engine import PAST_LIMIT, Connection
-from narrows_datastore.sql.functions import Functions
-from narrows_datastore.sql.interval_sql import probe_us
-from narrows_datastore.sql.rules.buckets import WIDTH, bucket_sql
-from narrows_datastore.sql.scan import references
-from narrows_datastore.sql.syntax import (
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import PAST_LIMIT, Connection
+from narrows.backends.sql.functions import Functions
+from narrows.backends.sql.syntax import (
     Node,
     identifier,
     is_a,
@@ -28,6 +22,12 @@ from narrows_datastore.sql.syntax import (
     unparse_expression,
     walk,
 )
+from narrows.model.errors import BadInput, TooCostly
+from narrows.model.names import INTERNAL_PREFIX, sql_text
+from narrows_datastore.sql.constants import instant_us, is_constant, span_us, time_limits
+from narrows_datastore.sql.interval_sql import probe_us
+from narrows_datastore.sql.rules.buckets import WIDTH, bucket_sql
+from narrows_datastore.sql.scan import references
 
 GAPFILL, FILLS = "time_bucket_gapfill", ("locf", "interpolate")
 MAX_FILLED_ROWS = 1_000_000

@@ -12,19 +12,14 @@ from dataclasses import dataclass
 
 import duckdb
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.aggregates import AGGREGATES, STATES, Aggregate
+from narrows.backends.sql.confined import no_rows
+from narrows.backends.sql.row_wise import is_row_wise
+from narrows.backends.sql.syntax import Node, identifier, is_a, is_query, walk
 from narrows.model.names import INTERNAL_PREFIX
 from narrows_datastore.fragment import State
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.aggregates import (
-    AGGREGATES,
-    STATES,
-    Aggregate,
-    finish_sql,
-    merge_sql,
-    partial_sql,
-)
-from narrows_datastore.sql.engine import no_rows
-from narrows_datastore.sql.guard import is_row_wise
+from narrows_datastore.sql.aggregates import finish_sql, merge_sql, partial_sql
 from narrows_datastore.sql.rules import joins
 from narrows_datastore.sql.rules.approximate import as_sketch, is_approximate
 from narrows_datastore.sql.scan import (
@@ -36,7 +31,6 @@ from narrows_datastore.sql.scan import (
     references,
     state_column,
 )
-from narrows_datastore.sql.syntax import Node, identifier, is_a, is_query, walk
 
 _NUMBERS = ("double", "hugeint", "decimal")
 _IGNORING_REPEATS = ("min", "max", "any_value", "bool_and", "bool_or", "arg_min", "arg_max")

@@ -5,9 +5,9 @@ In `SELECT avg(f) FROM (SELECT c * 1.8 AS f FROM s WHERE ok)` the other rules th
 
 from dataclasses import replace
 
+from narrows.backends.sql.syntax import Node, conjuncts, identifier, is_a, walk
 from narrows_datastore.sql.rules.filters import pushed_condition
 from narrows_datastore.sql.scan import Scan, is_plain_star, references
-from narrows_datastore.sql.syntax import Node, conjuncts, identifier, is_a, walk
 
 _CLAUSES = ("modifiers", "group_expressions", "group_sets", "having", "qualify", "sample")
 

@@ -6,9 +6,10 @@ The stream is replaced by a derived table of those pieces: see `sql.interval_sql
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.syntax import Node, identifier, is_call, is_query, walk
 from narrows.model.errors import BadInput
 from narrows.model.names import NANOS, SITE, TIME, sql_name
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.constants import span_us, time_limits, value_of
 from narrows_datastore.sql.derived import Derivations
 from narrows_datastore.sql.interval_sql import IS_ROW, share
@@ -17,7 +18,6 @@ from narrows_datastore.sql.rules.filters import push_filters
 from narrows_datastore.sql.rules.grouping import grouping_of
 from narrows_datastore.sql.rules.joins import matched_by
 from narrows_datastore.sql.scan import Scan, columns_read
-from narrows_datastore.sql.syntax import Node, identifier, is_call, is_query, walk
 from narrows_datastore.steps import Cut, Intervals, Measure
 
 DEFAULT_REACH_US = 3_600_000_000

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from narrows_datastore.sql import syntax
+from narrows.backends.sql import syntax
+from narrows.backends.sql.syntax import Node, identifier
 from narrows_datastore.sql.scan import Scan
-from narrows_datastore.sql.syntax import Node, identifier
 
 _PADDED = {"LEFT": ("right",), "RIGHT": ("left",), "FULL": ("left", "right")}
 

@@ -1,10 +1,10 @@
 """Tells where a fragment needs only the latest values, which a site has an index of."""
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.syntax import is_a
 from narrows.model.names import SITE, TIME
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.constants import time_limits
 from narrows_datastore.sql.scan import Scan, columns_read
-from narrows_datastore.sql.syntax import is_a
 
 _TIME = syntax.column(TIME)
 

@@ -1,11 +1,11 @@
 """Has each site send only its first rows, where ORDER BY and LIMIT come straight after the scan."""
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.row_wise import is_row_wise
+from narrows.backends.sql.syntax import Node, identifier, is_a
 from narrows_datastore.fragment import Sort
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.guard import is_row_wise
 from narrows_datastore.sql.rules.grouping import aggregates
 from narrows_datastore.sql.scan import Scan, is_plain_star, references
-from narrows_datastore.sql.syntax import Node, identifier, is_a
 
 _MAX_LIMIT = 2**40
 

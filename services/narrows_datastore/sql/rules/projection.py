@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from narrows.backends.sql.syntax import Node, bare_name, identifier, is_a, is_query, modifier, walk
 from narrows_datastore.sql.scan import Scan
-from narrows_datastore.sql.syntax import Node, bare_name, identifier, is_a, is_query, modifier, walk
 
 
 def project(scan: Scan) -> None:

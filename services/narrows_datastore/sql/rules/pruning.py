@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import duckdb
 
+from narrows.backends.sql.syntax import Node, is_a, unparse_expression
 from narrows.model.names import SITE, TIME
 from narrows_datastore.fragment import Bound
 from narrows_datastore.sql.scan import Scan, references
-from narrows_datastore.sql.syntax import Node, is_a, unparse_expression
 
 _ABOVE = ("COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO", "COMPARE_EQUAL")
 _BELOW = ("COMPARE_LESSTHAN", "COMPARE_LESSTHANOREQUALTO", "COMPARE_EQUAL")

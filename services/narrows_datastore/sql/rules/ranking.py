@@ -1,12 +1,12 @@
 """Marks a query for the groups with the highest sum or count, so that sites need not send all."""
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.row_wise import is_row_wise
+from narrows.backends.sql.syntax import Node, is_a, walk
 from narrows.model.topk import MAX_K, Opening
 from narrows_datastore.fragment import RANKED_STATES
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.guard import is_row_wise
 from narrows_datastore.sql.rules.limit import rows_needed, sorted_by
 from narrows_datastore.sql.scan import Scan, is_portable
-from narrows_datastore.sql.syntax import Node, is_a, walk
 
 _SCORES = ("sum", "count", "count_star", "count_if", "countif")
 

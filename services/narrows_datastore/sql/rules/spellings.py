@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.functions import Functions
+from narrows.backends.sql.syntax import Node, identifier, is_call, walk
 from narrows.model.errors import BadInput
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.engine import Connection
-from narrows_datastore.sql.functions import Functions
 from narrows_datastore.sql.rules.buckets import is_local_bucket, localise
 from narrows_datastore.sql.rules.gap_filling import FILLS, GAPFILL, fill_gaps
-from narrows_datastore.sql.syntax import Node, identifier, is_call, walk
 
 _BY_TIME = {"last": "arg_max", "first": "arg_min"}
 

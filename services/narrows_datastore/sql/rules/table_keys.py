@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import duckdb
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.row_wise import is_row_wise
+from narrows.backends.sql.syntax import Node, conjuncts, identifier, is_a
 from narrows.model.names import sql_name, sql_text
-from narrows_datastore.sql import syntax
-from narrows_datastore.sql.guard import is_row_wise
 from narrows_datastore.sql.rules.joins import other_side, sides
 from narrows_datastore.sql.scan import Scan
-from narrows_datastore.sql.syntax import Node, conjuncts, identifier, is_a
 
 MAX_KEYS = 1000
 _FREE_BYTES = 200

@@ -5,15 +5,15 @@ They become columns of a derived table, and QUALIFY becomes a filter on it.
 
 from dataclasses import replace
 
+from narrows.backends.sql import syntax
+from narrows.backends.sql.syntax import Node, is_a, is_query, walk
 from narrows.model.names import SITE
-from narrows_datastore.sql import syntax
 from narrows_datastore.sql.derived import Derivations, sees_other_columns
 from narrows_datastore.sql.guard import is_window_call
 from narrows_datastore.sql.rules.filters import push_filters, pushed_condition
 from narrows_datastore.sql.rules.grouping import aggregates, may_name_an_alias
 from narrows_datastore.sql.rules.pruning import only_site
 from narrows_datastore.sql.scan import Scan, is_portable
-from narrows_datastore.sql.syntax import Node, is_a, is_query, walk
 from narrows_datastore.steps import Windows
 
 

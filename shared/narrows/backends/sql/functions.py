@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Self
 
-from narrows_datastore.sql.engine import Connection
-from narrows_datastore.sql.syntax import Node, identifier, is_a
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.syntax import Node, identifier, is_a
 
 # These reach settings, the catalog, logs or files.
 _FORBIDDEN = frozenset(

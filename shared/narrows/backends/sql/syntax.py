@@ -5,8 +5,8 @@ import string
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from narrows.backends.sql.confined import Connection
 from narrows.model.errors import BadInput
-from narrows_datastore.sql.engine import Connection
 
 Node = dict[str, Any]
 
