@@ -151,10 +151,16 @@ class Process:
 @contextlib.asynccontextmanager
 async def starter():
     """Yields a function that starts a thing, which is stopped when the block ends."""
-    async with contextlib.AsyncExitStack() as stack:
+    things = {}
 
-        async def start(thing):
-            stack.push_async_callback(thing.stop)
-            return await thing.start()
+    async def start(thing):
+        things[id(thing)] = thing
+        return await thing.start()
 
+    try:
         yield start
+    finally:
+        # Together, since uvicorn sleeps through most of a stop.
+        stops = [thing.stop() for thing in things.values()]
+        for fault in filter(None, await asyncio.gather(*stops, return_exceptions=True)):
+            raise fault

@@ -29,6 +29,8 @@ async def pair(request, start, tmp_path_factory, monkeypatch):
     """A cloud and a plant, each with its broker in its datastore's app or behind a socket."""
     # The managers are here for the tokens. Their reports would share the link with the test.
     monkeypatch.setattr("narrows_manager.reports.Reports.run", AsyncMock())
+    # A datastore that starts before its manager asks again for the tokens.
+    monkeypatch.setattr("narrows.runtime.feeds.RETRY_S", 0.02)
 
     async def site(name, **settings):
         fake, folder = FakeDatastore(), tmp_path_factory.mktemp(name)
