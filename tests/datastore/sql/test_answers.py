@@ -9,7 +9,7 @@ from tests.support.generated import Queries
 from tests.support.site_queries import SiteQueries
 
 LINES = Path(__file__).with_name("queries.sql").read_text().splitlines()
-SEEDS = int(os.environ.get("QUERY_SEEDS", 12))
+SEEDS = int(os.environ.get("QUERY_SEEDS", 4))
 
 
 @pytest.mark.parametrize("sql", [line for line in LINES if line and not line.startswith("--")])

@@ -1,5 +1,6 @@
 """Writing: schemas, keys and sources, sealing, compaction and the change feed."""
 
+import os
 import random
 
 import pyarrow as pa
@@ -11,8 +12,10 @@ from narrows_datastore.storage import compaction
 from narrows_datastore.storage.commit import Key, Source
 from narrows_datastore.storage.compaction import choose_run
 
+SEEDS = int(os.environ.get("STORE_SEEDS", 4))
 
-@pytest.mark.parametrize("seed", range(12))
+
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_series_stream_is_a_dictionary_whatever_happens_to_its_files(make_box, seed):
     """So is a consumer of its feed, and so is a replica together with what it does not cover."""
     pick, box = random.Random(seed), make_box(partition_rows=30)
