@@ -7,18 +7,28 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from narrows_loadgen import site
 from tests.support.servers import Kafka, Prometheus, Redis
+from tests.support.warm import Starter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_STARTER = pytest.StashKey[Starter]()
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail any test that would skip.")
+    parser.addoption("--cold", action="store_true", help="Start no site as a fork.")
 
 
-def pytest_configure():
-    """A shell's background job ignores SIGINT, and so would the commands that tests interrupt."""
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cold: its sites and their query workers are not forks")
+    starter = config.stash[_STARTER] = Starter()
+    config.add_cleanup(starter.close)
+    site.Process = starter.start
+
+    # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -27,6 +37,12 @@ def pytest_collection_finish():
     """Spares each later garbage collection a search of every module."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    cold = item.config.getoption("--cold") or item.get_closest_marker("cold")
+    item.config.stash[_STARTER].cold = bool(cold)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,9 @@
 """Running a fleet from its top, through the commands."""
 
 import json
+from unittest import mock
 
+from narrows_loadgen.fleet import Site
 from tests.support.live import eventually, run
 
 ROOT = "a-root-token-for-tests"
@@ -18,9 +20,9 @@ def invite(parent, name, *flags, url=None):
 
 
 def stopped_site(fleet, name, **options):
-    site = fleet.start(name, wait=False, **options)
-    site.kill()
-    return site
+    """It has never run, so its folders are empty."""
+    with mock.patch.object(Site, "restart"):
+        return fleet.start(name, wait=False, **options)
 
 
 def join(site, code, *flags):

@@ -10,6 +10,9 @@ import pytest
 
 from tests.support.live import ask, eventually, metric, run
 
+# Only then is a query worker the child of its datastore.
+pytestmark = pytest.mark.cold
+
 ENDLESS = "SELECT count(*) FROM range(1000000000000) t(n) WHERE hash(n) = 1"
 
 

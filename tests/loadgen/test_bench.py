@@ -14,6 +14,7 @@ from narrows_loadgen.bench.usage import Usage
 
 
 @pytest.mark.skipif(not engines.find_victoria_metrics(), reason="victoria-metrics is not installed")
+@pytest.mark.cold
 def test_both_engines_store_every_value():
     run = CliRunner().invoke(main, ["bench", "ingest", "--rows", "25000", "--json"])
     assert run.exit_code == 0, run.output

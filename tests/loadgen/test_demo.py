@@ -23,8 +23,8 @@ DEMO = [sys.executable, "-m", "narrows", "demo"]
 
 
 def report_of(*options):
-    run = subprocess.run([*DEMO, "--json", *options], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
+    run = CliRunner().invoke(main, ["demo", "--json", *map(str, options)])
+    assert run.exit_code == 0, run.output
     return json.loads(run.stdout)
 
 

@@ -12,6 +12,8 @@ from narrows_loadgen.site import SERVICES
 from narrows_loadgen.wire import Wire
 from tests.loadgen.leftovers import assert_all_end
 
+pytestmark = pytest.mark.cold
+
 
 def connected(site):
     return [below.name for below in site.links().sites if below.connected]

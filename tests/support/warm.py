@@ -1,0 +1,76 @@
+"""Starts a fleet's sites and query workers as forks, since imports are most of a start's cost."""
+
+import itertools
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from narrows.runtime import worker_process
+from narrows_loadgen.processes import Process
+from tests.support import forking
+
+# Forks share their template's hash seed. Sites take turns, so that neighbours order sets apart.
+_TEMPLATES = 3
+# A test may change these and still get a fork: no import reads them.
+_READ_LATER = ("NARROWS_", "PYTEST_")
+
+
+class _Forked(Process):
+    def __init__(self, address, command, log, env):
+        with log.open("ab") as output, Path(os.devnull).open() as nothing:
+            files = {0: nothing.fileno(), 1: output.fileno(), 2: output.fileno()}
+            self._child = forking.Fork(address, command, env, Path.cwd(), files)
+        self.pid = self._child.pid
+        self._descendants = []
+
+    def _dismiss_watchdog(self):
+        """Its template is its watchdog."""
+
+
+class Starter:
+    """`start` stands in for `Process`. While `cold` is set, it is `Process`."""
+
+    def __init__(self):
+        self.cold = False
+        # The command line sets this before its imports, also when a test calls it in this process.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        self._env = _read_at_import(os.environ)
+        self._turns = itertools.cycle(range(_TEMPLATES))
+        self._addresses = {}
+        self._cleanup = ExitStack()
+
+    def start(self, command, log, env):
+        if self.cold or _read_at_import(env) != self._env:
+            return Process(command, log, env)
+        if (turn := next(self._turns)) not in self._addresses:
+            workers = self._template(self._env | worker_process._ENVIRONMENT)
+            self._addresses[turn] = self._template(self._env, workers)
+        return _Forked(self._addresses[turn], command, log, env)
+
+    def close(self):
+        self._cleanup.close()
+
+    def _template(self, env, *arguments):
+        address = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory())}/template"
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(address)
+            listener.listen()
+            template = subprocess.Popen(
+                [sys.executable, "-P", forking.__file__, str(listener.fileno()), *arguments],
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+        self._cleanup.enter_context(template)
+        template.wait()
+        return address
+
+
+def _read_at_import(env):
+    return {name: value for name, value in env.items() if not name.startswith(_READ_LATER)}
