@@ -1,13 +1,14 @@
 """The kinds of resource. A new kind is a spec model and an entry in KINDS."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
 from pydantic import BaseModel
 
 from narrows.algorithms.summaries.precision import completed
+from narrows.model.control import Actuator, Rule
 from narrows.model.errors import Conflict, NotFound
 from narrows.model.fleet import FLEET_PLAN, Plan
 from narrows.model.link_policy import ALLOWANCE, LINK_POLICY, Allowance, LinkPolicy
@@ -23,7 +24,7 @@ from narrows.model.replication import (
     Steering,
 )
 from narrows.model.requirements import REQUIREMENT, Requirement
-from narrows.model.resources import TOKEN
+from narrows.model.resources import ACTUATOR, RULE, TOKEN
 from narrows.model.retention import PRIVACY, RETENTION, Privacy, Retention
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
@@ -100,6 +101,9 @@ KINDS = {
             LINK_POLICY, LinkPolicy, lambda spec: LinkPolicy(**spec).subject, "links", ("broker",)
         ),
         Kind(ALLOWANCE, Allowance, lambda _: object(), "link", ("broker",)),
+        _reaction(RULE, Rule, "controller"),
+        # An actuator holds the safe limits, which are for the site alone to set.
+        replace(_reaction(ACTUATOR, Actuator, "controller"), from_parent=False),
         Kind(FLEET_PLAN, Plan, lambda _: None, "fleet", (), False, "`narrows apply`"),
         Kind(SITE_SETTINGS, SiteSettings, lambda _: None, "site", None, False, "the site's parent"),
     ]

@@ -1,4 +1,4 @@
-"""Real Kafka, Redis and Prometheus, on loopback ports and in a folder of their own."""
+"""Real Kafka, Redis, Mosquitto and Prometheus, on loopback ports and in a folder of their own."""
 
 import os
 import shutil
@@ -214,6 +214,45 @@ class Redis(Server):
 
     def _ready(self):
         return b"Ready to accept connections" in self.log.read_bytes()
+
+
+class Mosquitto(Server):
+    """USER, with PASSWORD, may use the topics under `plant/`. `tls_address` needs `ca`."""
+
+    USER, PASSWORD = "narrows", "open-sesame"
+
+    @staticmethod
+    def absent():
+        return None if Mosquitto._program() else "mosquitto is not installed"
+
+    @staticmethod
+    def _program():
+        return shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.address, self.tls_address = self._address(), self._address()
+        self.ca, key = self.folder / "ca.pem", self.folder / "server.pem"
+        passwords, rights = self.folder / "passwords", self.folder / "rights"
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.ca)
+        authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(key)
+        making = ["mosquitto_passwd", "-b", "-c", passwords, self.USER, self.PASSWORD]
+        subprocess.run(making, check=True, capture_output=True)
+        rights.write_text(f"user {self.USER}\ntopic readwrite plant/#\n")
+        # As root it would otherwise become a user who cannot read this folder.
+        lines = ["user root", f"password_file {passwords}", f"acl_file {rights}"]
+        lines += [
+            f"listener {a.rpartition(':')[2]} {HOST}" for a in (self.address, self.tls_address)
+        ]
+        lines += [f"certfile {key}", f"keyfile {key}", ""]
+        (self.folder / "mosquitto.conf").write_text("\n".join(lines))
+
+    def _command(self):
+        return [self._program(), "-c", str(self.folder / "mosquitto.conf")]
+
+    def _ready(self):
+        return b" running" in self.log.read_bytes()
 
 
 class Prometheus(Server):

@@ -5,7 +5,7 @@ b'{"text":"\\\\"a\\\\" is at 81.5","t":81.5}'
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -26,10 +26,13 @@ def as_json(value: object) -> Body:
     return Body(orjson.dumps(value, default=str, option=orjson.OPT_UTC_Z), "application/json")
 
 
-def check_template(template: object, names: Collection[str]) -> None:
-    known = set(map(fold, names))
-    for name in _names(tree := _tree(template)):
-        if fold(name) not in known:
+def check_template(
+    template: object, names: Collection[str] | None, also: Iterable[str] = ()
+) -> None:
+    """Without `names`, any name will do. Those in `also` will too, and are not suggested."""
+    known = set(map(fold, (*(names or ()), *also)))
+    for name in names_in(tree := _tree(template)):
+        if names is not None and fold(name) not in known:
             raise BadInput(f"The body names {name[:60]!r}. It can name {', '.join(names)}.")
     if isinstance(tree, str) and re.match(r"\s*(\[|\{[^{])", tree):
         raise BadInput("The body looks like JSON, and is not. Put each {{ name }} within quotes.")
@@ -66,9 +69,15 @@ def _tree(template: object) -> object:
     return template
 
 
-def _names(part: object) -> Iterator[str]:
+def lone_name(template: object) -> str | None:
+    """If the template is one name and nothing else."""
+    found = _PLACE.fullmatch(template) if isinstance(template, str) else None
+    return found[1] if found else None
+
+
+def names_in(part: object) -> Iterator[str]:
     if isinstance(part, str):
         yield from _PLACE.findall(part)
     elif isinstance(part, dict | list):
         for inner in part.values() if isinstance(part, dict) else part:
-            yield from _names(inner)
+            yield from names_in(inner)

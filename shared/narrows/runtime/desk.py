@@ -77,6 +77,8 @@ class Desk(Generic[Spec]):
     status: Callable[[str], dict[str, Any]] = lambda _: {}
     """What the service knows of it, laid over the manager's `state` and `error`."""
     check_deletion: Callable[[Request, str], Awaitable[None]] | None = None
+    changed: Callable[[Grant, str, Spec | None], None] = lambda *_: None
+    """Told who has put or deleted one."""
 
     def router(self) -> APIRouter:
         """Mount it after any route below one resource, since a name may hold slashes."""
@@ -103,6 +105,7 @@ class Desk(Generic[Spec]):
             self.authorise(grant_of(request), spec)
             await self.check(name, spec)
             answer = await self._change(request, name, "PUT", spec.model_dump_json().encode())
+            self.changed(grant_of(request), name, spec)
             return self._answer(_Stored.model_validate_json(answer))
 
         @routes.delete(one, name=f"delete_{kind}", description="Stops it.", status_code=204)
@@ -110,6 +113,7 @@ class Desk(Generic[Spec]):
             if self.check_deletion:
                 await self.check_deletion(request, name)
             await self._change(request, name, "DELETE")
+            self.changed(grant_of(request), name, None)
 
         return routes
 

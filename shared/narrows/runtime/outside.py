@@ -4,6 +4,7 @@ import asyncio
 import random
 import ssl
 from collections.abc import Iterator
+from pathlib import Path
 
 import httpx
 
@@ -30,6 +31,14 @@ def pauses() -> Iterator[float]:
     while True:
         yield pause_s * random.uniform(0.5, 1)
         pause_s = min(2 * pause_s, LAST_PAUSE_S)
+
+
+def trusting_also(ca: Path | None) -> ssl.SSLContext:
+    """The system's authorities, beside the site's own. It blocks."""
+    trusted = ssl.create_default_context()
+    if ca:
+        trusted.load_verify_locations(ca)
+    return trusted
 
 
 class Outside:
@@ -74,10 +83,8 @@ class Outside:
             return answer.status_code
 
     def _new_client(self, tls: bool) -> httpx.AsyncClient:
-        """It trusts the system's authorities beside the site's own."""
-        trusted = ssl.create_default_context() if tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if self._settings.tls_ca:
-            trusted.load_verify_locations(self._settings.tls_ca)
+        ca = self._settings.tls_ca
+        trusted = trusting_also(ca) if tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         return httpx.AsyncClient(
             headers={"user-agent": "narrows"},
             timeout=None,

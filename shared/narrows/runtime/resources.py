@@ -86,6 +86,8 @@ class ResourceCache(Generic[Spec]):
         self._outcomes: dict[str, Outcome] = {}
         if copy := read_copy(self._paths):
             self._use(copy)
+        self.known = copy is not None
+        """Whether `specs` came from the manager, in this run or an earlier one."""
 
     async def follow(self) -> None:
         """Keep `specs` current until cancelled. Returns at once if the site has no manager."""
@@ -121,9 +123,11 @@ class ResourceCache(Generic[Spec]):
         changed = wanted.resources != self._held.resources
         if changed or not self.confirmed:
             await asyncio.to_thread(self._save, wanted)
+        was_known, self.known = self.known, True
         if changed:
             self._use(wanted)
             self._on_change()
+        if changed or not was_known:
             await self._put_into_effect()
         self._held = wanted
         self.confirmed = True

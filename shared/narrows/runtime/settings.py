@@ -20,8 +20,9 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from narrows.model.control import PublicKey
 from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
-from narrows.model.names import SiteName
+from narrows.model.names import SiteName, StreamName
 from narrows.model.outside import LOOPBACK, AllowedAddress
 from narrows.model.replication import Strategy
 
@@ -162,7 +163,7 @@ class Settings(BaseSettings):
     )
     kafka_changes: bool = Field(True, description="Whether the change feed goes to Kafka.")
     redis_url: Annotated[RedisDsn, AfterValidator(_checked_redis)] | None = Field(
-        None, description="Where the manager keeps its state, in place of SQLite."
+        None, description="Where the manager and the controller keep their state."
     )
     redis_password: SecretStr | None = Field(None, description="If `redis_url` does not hold it.")
     prometheus_url: AnyHttpUrl | None = Field(
@@ -257,8 +258,28 @@ class Settings(BaseSettings):
     )
 
     # The datastore: triggers.
+    trigger_timeout_s: PositiveFloat = Field(
+        10, description="The longest that a stream's triggers may take over one batch of rows."
+    )
+    trigger_memory_bytes: ByteSize = _size(1024 * MiB, "The memory of the triggers' worker.")
+    max_trigger_series: PositiveInt = Field(
+        100_000, description="The most series that one trigger follows at once."
+    )
+    max_firings: PositiveInt = Field(
+        100_000, description="The firings kept for the parent and users, and the most queued."
+    )
 
     # The controller.
+    rule_keys: Annotated[list[PublicKey], NoDecode, BeforeValidator(split_list)] = Field(
+        [], description="With any, only rules [signed](controller.md#signed-rules) by one run."
+    )
+    control_dry_run: bool = Field(False, description="Decide and record, but send no command.")
+    max_audit_entries: int = Field(
+        100_000, ge=100, le=10**8, description="How many of its decisions the controller keeps."
+    )
+    audit_stream: StreamName | None = Field(
+        None, description="A stream to which the controller copies its decisions."
+    )
 
     # The analytics service.
     max_pipelines: PositiveInt = Field(

@@ -53,11 +53,18 @@ class RedisStore:
     """A password in `url` goes before `password`. `rediss://` trusts `ca` alone, if given."""
 
     def __init__(
-        self, url: str, site: str, *, password: str | None = None, ca: Path | None = None
+        self,
+        url: str,
+        site: str,
+        *,
+        password: str | None = None,
+        ca: Path | None = None,
+        part: str | None = None,
     ) -> None:
+        """`part` keeps a service's keys apart from the manager's."""
         parts = urlsplit(url)
         self._address = parts.netloc.rpartition("@")[2] or parts.path
-        self._prefix = f"narrows:{quote(fold(site), safe='')}"
+        self._prefix = f"narrows:{quote(fold(site), safe='')}" + (f":{part}" if part else "")
         tls: dict[str, Any] = {}
         if parts.scheme == "rediss":
             context = ssl.create_default_context(cafile=ca)
