@@ -1,7 +1,7 @@
 """Group commit: writes that arrive during one sync of the log share the next."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -29,6 +29,8 @@ _BODIES_IN_FLIGHT = 4
 class Ingest:
     def __init__(self, store: Store, shelf: Shelf, changed: Signal, metrics: Metrics) -> None:
         """`changed` is notified after each commit, and must be after each seal."""
+        self.on_commit: Callable[[Iterable[str]], None] = lambda _: None
+        """Told the names of the streams that a group of writes was for."""
         self._store = store
         self._shelf = shelf
         self._changed = changed
@@ -115,6 +117,7 @@ class Ingest:
         fresh = (one for one in outcomes if not isinstance(one, NarrowsError) and not one.duplicate)
         self._metrics.rows_written.inc(sum(ack.rows for ack in fresh))
         self._changed.notify()
+        self.on_commit(write.batch.stream for write in writes)
         start = 0
         for some, done in group:
             if not done.done():

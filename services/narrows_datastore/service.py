@@ -62,6 +62,7 @@ from narrows_datastore.routes import (
     capacity,
     decisions,
     deletion,
+    following,
     influx,
     lineage,
     link,
@@ -77,6 +78,7 @@ from narrows_datastore.routes import archives as archive_routes
 from narrows_datastore.storage.removal import Remover
 from narrows_datastore.storage.sealer import Sealer
 from narrows_datastore.storage.store import Store
+from narrows_datastore.triggers.parts import Triggers
 from narrows_datastore.workers import Workers
 
 
@@ -120,6 +122,7 @@ def create(context: Context) -> Service:
     children = Children(holdings, asking, fetcher, archives, policies.stance)
     follower = Follower(holdings, remote, children, set_aside, quota)
     ingest = Ingest(store, shelf, changed, metrics)
+    triggers = Triggers(context, holdings, ingest)
     giver = Giver(holdings, remote, metrics)
     chores = [ledger.save, exposure.save, directory.delete_retired]
     chores += [outbox.delete_expired, fetcher.delete_abandoned, copies.save]
@@ -182,14 +185,16 @@ def create(context: Context) -> Service:
     router.include_router(
         deletion.router(holdings, Deleter(store, sealer, remover, exposure), remote)
     )
+    router.include_router(triggers.router)
     router.include_router(capacity.router(holdings))
+    router.include_router(following.router(holdings))
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         loops = [ingest.run(), maintenance.keep_sealing(), maintenance.keep_tidying()]
         loops += [workers.keep_trimming(), journal.keep_saving(), lists.keep_releasing()]
         loops += [records.follow(), *policies.loops(), appraiser.run(), giver.watch()]
-        loops += [*rules.loops(), upkeep.run()]
+        loops += [*rules.loops(), upkeep.run(), *triggers.loops()]
         loops += [feed.run() for feed in feeds.values()]
         if context.peers.has("broker"):
             loops += [follower.run(), archives.run(), quota.run(), giver.run()]
@@ -198,6 +203,7 @@ def create(context: Context) -> Service:
                 yield
         finally:
             workers.close()
+            await triggers.close()
             await asyncio.to_thread(journal.save)
             await asyncio.to_thread(maintenance.finish)
 

@@ -13,6 +13,7 @@ from narrows.model.errors import Conflict, NotFound
 from narrows.model.fleet import FLEET_PLAN, Plan
 from narrows.model.link_policy import ALLOWANCE, LINK_POLICY, Allowance, LinkPolicy
 from narrows.model.names import fold
+from narrows.model.pipelines import Pipeline
 from narrows.model.replication import (
     LESSONS,
     PIN,
@@ -24,12 +25,13 @@ from narrows.model.replication import (
     Steering,
 )
 from narrows.model.requirements import REQUIREMENT, Requirement
-from narrows.model.resources import ACTUATOR, RULE, TOKEN
+from narrows.model.resources import ACTUATOR, PIPELINE, RULE, TOKEN, TRIGGER
 from narrows.model.retention import PRIVACY, RETENTION, Privacy, Retention
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.model.summaries import AGGREGATOR, Installed
 from narrows.model.tokens import Token
+from narrows.model.triggers import Trigger
 from narrows.runtime.settings import Permit
 
 REQUIRED = "required:"
@@ -55,6 +57,8 @@ class Kind:
     """Where its consumer checks and takes it, if it is not written at /v1/resources."""
     permit: Permit = "resources"
     """What a parent needs to set it, beside `resources`."""
+    most: int | None = None
+    """At one site, if that differs from other kinds."""
 
 
 def _stream_and_site(spec: dict[str, Any]) -> Hashable:
@@ -101,6 +105,8 @@ KINDS = {
             LINK_POLICY, LinkPolicy, lambda spec: LinkPolicy(**spec).subject, "links", ("broker",)
         ),
         Kind(ALLOWANCE, Allowance, lambda _: object(), "link", ("broker",)),
+        replace(_reaction(TRIGGER, Trigger, "datastore"), most=5000),
+        _reaction(PIPELINE, Pipeline, "analytics"),
         _reaction(RULE, Rule, "controller"),
         # An actuator holds the safe limits, which are for the site alone to set.
         replace(_reaction(ACTUATOR, Actuator, "controller"), from_parent=False),

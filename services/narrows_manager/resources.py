@@ -201,10 +201,8 @@ class Resources:
                     f"{kind.subject_in_words}. Change that one, or delete it first.",
                     other=other.name,
                 )
-        if len(others) >= MAX_RESOURCES:
-            raise TooLarge(
-                f"This site has its limit of {MAX_RESOURCES} of {kind.name}. Delete one first."
-            )
+        if len(others) >= (most := kind.most or MAX_RESOURCES):
+            raise TooLarge(f"This site has its limit of {most} of {kind.name}. Delete one first.")
 
 
 def _named(stored: list[Resource], name: str) -> Resource | None:

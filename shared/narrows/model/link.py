@@ -42,6 +42,7 @@ RESTORE = LinkRoute("/internal/restore", "datastore", "replication")
 DELETE = LinkRoute("/internal/delete", "datastore", "control")
 TABLE_LIST = LinkRoute("/internal/table-list", "datastore", "control")
 TABLE_ROWS = LinkRoute("/internal/table-rows", "datastore", "replication")
+FIRINGS = LinkRoute("/internal/alerts", "datastore", "control")
 
 LINK_ROUTES = {
     route.path: route
@@ -59,6 +60,7 @@ LINK_ROUTES = {
         DELETE,
         TABLE_LIST,
         TABLE_ROWS,
+        FIRINGS,
     )
 }
 

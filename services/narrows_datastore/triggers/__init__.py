@@ -1,0 +1,1 @@
+"""Triggers: judging each new row, and passing on what fires."""

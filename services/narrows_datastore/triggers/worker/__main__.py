@@ -1,0 +1,52 @@
+"""The worker's loop."""
+
+import contextlib
+from collections import defaultdict
+
+from narrows.backends.sql.confined import connect, translated_errors
+from narrows.backends.sql.functions import Functions
+from narrows.model.errors import NarrowsError
+from narrows.runtime.heap import lasting
+from narrows.runtime.worker_process import give_way, join_parent
+from narrows_datastore.triggers.jobs import Check, Forget, Judge
+from narrows_datastore.triggers.worker.binding import check
+from narrows_datastore.triggers.worker.conditions import Parser
+from narrows_datastore.triggers.worker.panel import Panel
+
+
+class Worker:
+    def __init__(self, memory_bytes: int) -> None:
+        self._memory_bytes = memory_bytes
+        self._db = connect(memory_bytes)
+        self._parser = Parser(self._db, Functions.of(self._db))
+        self._panels = defaultdict[str, Panel](lambda: Panel(self._db, self._parser))
+
+    def do(self, job: Check | Judge | Forget) -> object:
+        with translated_errors(self._memory_bytes):
+            match job:
+                case Check():
+                    return check(self._db, self._parser.parse(job.spec), job.schema)
+                case Judge():
+                    return self._panels[job.stream].judge(job)
+                case Forget():
+                    for stream, panel in list(self._panels.items()):
+                        if not panel.forget(job.triggers):
+                            del self._panels[stream]
+                    return None
+
+
+def main() -> None:
+    channel, memory_bytes = join_parent()
+    with lasting():
+        worker = Worker(memory_bytes)
+    give_way(memory_bytes, niceness=0)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            try:
+                channel.send(worker.do(channel.recv()))
+            except NarrowsError as error:
+                channel.send(error)
+
+
+if __name__ == "__main__":
+    main()
