@@ -1,1 +1,1 @@
-"""The analytics service."""
+"""The analytics service: stream pipelines."""

@@ -1,11 +1,46 @@
 """Puts the analytics service together."""
 
-from contextlib import nullcontext
+import sqlite3
+import tempfile
+from collections.abc import AsyncIterator, Generator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
 
-from fastapi import APIRouter
-
+from narrows.runtime.backup import Member, of_file, small_files
 from narrows.runtime.service import Context, Service
+from narrows_analytics.metrics import Metrics
+from narrows_analytics.passing import Passing
+from narrows_analytics.routes import router
+from narrows_analytics.supervisor import Supervisor
 
 
 def create(context: Context) -> Service:
-    return Service(APIRouter(), nullcontext)
+    supervisor = Supervisor(context)
+    passing = Passing(supervisor.means)
+    context.metrics.register(Metrics(supervisor, passing))
+
+    @asynccontextmanager
+    async def running() -> AsyncIterator[None]:
+        loops = supervisor.cache.follow(), supervisor.keep_reporting()
+        try:
+            async with context.health.vital("analytics", *loops):
+                yield
+        finally:
+            await passing.close()
+            await supervisor.close()
+
+    return Service(router(supervisor, passing), running, snapshot=_snapshot)
+
+
+def _snapshot(folder: Path) -> Generator[Member, None, None]:
+    """A journal may be too large to copy in memory."""
+    yield from small_files(folder, databases=False)
+    for path in sorted(folder.glob("*.sqlite")):
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=".tmp") as file:
+            with (
+                closing(sqlite3.connect(path)) as live,
+                closing(sqlite3.connect(file.name)) as copy,
+            ):
+                live.backup(copy)
+            with Path(file.name).open("rb") as content:
+                yield of_file(path.name, content)

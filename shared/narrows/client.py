@@ -189,6 +189,17 @@ class Client:
             for chunk in _checked(response).iter_bytes():
                 file.write(chunk)
 
+    def _events(self, method: str, path: str, **options: Any) -> Iterator[dict[str, str]]:
+        """The fields of each server-sent event, as a site writes them."""
+        with self._reaching(), self._http.stream(method, path, **options) as response:
+            if not response.is_success:
+                response.read()
+            rest = b""
+            for chunk in _checked(response).iter_bytes():
+                *whole, rest = (rest + chunk).split(b"\n\n")
+                for event in (one.decode() for one in whole if not one.startswith(b":")):
+                    yield dict(line.split(": ", 1) for line in event.split("\n"))
+
     @contextmanager
     def _reaching(self) -> Iterator[None]:
         try:

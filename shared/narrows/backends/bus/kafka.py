@@ -113,9 +113,15 @@ class KafkaBus:
         self._closed = False
 
     async def publish(self, topic: Topic, records: Sequence[Record]) -> None:
+        await self.publish_to(f"{self._prefix}.{topic}", records)
+
+    def is_its_own(self, name: str) -> bool:
+        return name in (f"{self._prefix}.{topic}" for topic in get_args(Topic))
+
+    async def publish_to(self, name: str, records: Sequence[Record]) -> None:
+        """As `publish`, to a topic of any name."""
         check_sizes(records)
         if records:
-            name = f"{self._prefix}.{topic}"
             loop = self._keep(name, partial(self._producer, name))
             await self._call("publish", name, loop, partial(_send, name, records))
 

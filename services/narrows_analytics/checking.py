@@ -1,0 +1,115 @@
+"""Whether a token may have a pipeline, and whether it could run here."""
+
+import asyncio
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+
+import pyarrow as pa
+
+from narrows.model.batch import column_type
+from narrows.model.errors import BadInput, Forbidden
+from narrows.model.following import Reading
+from narrows.model.names import RESERVED, fold
+from narrows.model.pipelines import Output, Pipeline
+from narrows.model.schema import NUMBERS, StreamSchema
+from narrows.runtime.desk import require
+from narrows.runtime.keyring import Grant
+from narrows_analytics.messages import Check
+from narrows_analytics.process import Spares
+from narrows_analytics.running import Means, identity_of
+
+
+def may_read(grant: Grant, pipeline: Pipeline) -> None:
+    require(grant, "read", "Reading a pipeline's sources")
+    for name in sorted(pipeline.streams_read | pipeline.tables_read):
+        grant.check(name)
+
+
+def may_have(grant: Grant, pipeline: Pipeline) -> None:
+    may_read(grant, pipeline)
+    for name, output in pipeline.outputs.items():
+        if output.stream:
+            grant.check(output.stream)
+        if output.webhook or output.kafka:
+            require(grant, "admin", f"outputs.{name}: Naming an outside address")
+        if output.controller:
+            require(grant, "control", f"outputs.{name}: Feeding the controller")
+
+
+class Checker:
+    def __init__(self, means: Means, spares: Spares) -> None:
+        self._means, self._spares = means, spares
+        self._one_at_a_time = asyncio.Lock()
+
+    async def check(self, name: str, pipeline: Pipeline) -> None:
+        """Raises BadInput with the place of the first fault."""
+        for output, spec in pipeline.outputs.items():
+            self._check_sinks(output, spec)
+        design = await self._means.sources(name, pipeline).design()
+        async with self._one_at_a_time:
+            process = self._spares.take()
+            try:
+                layout = await process.compile(Check(design))
+            finally:
+                self._spares.give_back(process)
+        writing = {output: spec for output, spec in pipeline.outputs.items() if spec.stream}
+        readings = [Reading(stream=spec.stream or "", rows=False) for spec in writing.values()]
+        answer, _ = await self._means.datastore.follow(readings, pipeline.streams_written)
+        for (output, spec), reached in zip(writing.items(), answer.reached, strict=True):
+            if fold(spec.stream or "") in answer.tables:
+                raise _wrong(output, "stream", f"{spec.stream!r} is a table. Use another name.")
+            if reached.stream:
+                _check_fit(output, spec, layout.outputs[output], reached.stream)
+
+    def _check_sinks(self, output: str, spec: Output) -> None:
+        context, kafka = self._means.context, self._means.kafka
+        try:
+            if spec.webhook:
+                spec.webhook.check_allowed(context.settings.outside_addresses)
+        except Forbidden as error:
+            raise Forbidden(f"outputs.{output}.webhook: {error.detail}") from None
+        if spec.kafka and not kafka:
+            raise _wrong(output, "kafka", "This site has no Kafka. Set kafka_brokers.")
+        if spec.kafka and kafka and kafka.is_its_own(spec.kafka):
+            raise _wrong(output, "kafka", "That topic is the site's own. Use another.")
+        if spec.controller and not context.peers.has("controller"):
+            raise _wrong(output, "controller", "This site has none. Set controller_url.")
+
+
+def check_standing(name: str, pipeline: Pipeline, others: Mapping[str, Pipeline]) -> None:
+    """Of one that is to be stored, beside those that are."""
+    for box, source in pipeline.sources.items():
+        if source.pipeline is not None:
+            raise BadInput(
+                f"boxes.{box}: Only an ad hoc query reads a connection point. Have the other "
+                "pipeline write a stream, and read that."
+            )
+    fed_by: dict[str, set[str]] = {}
+    for one in (pipeline, *(other for key, other in others.items() if fold(key) != fold(name))):
+        for output, spec in one.outputs.items():
+            if spec.stream:
+                fed_by.setdefault(fold(spec.stream), set()).update(one.only([output]).streams_read)
+    try:
+        TopologicalSorter(fed_by).prepare()
+    except CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        raise BadInput(
+            f"outputs: With the other pipelines, {cycle} is a cycle of streams."
+        ) from None
+
+
+def _check_fit(output: str, spec: Output, schema: pa.Schema, stream: StreamSchema) -> None:
+    if stream.identity != identity_of(spec):
+        remedy = "Give `tags`" if spec.tags is None else "Leave out `tags`"
+        fault = f"{stream.name!r} has the identity {stream.identity}. {remedy}, or use another."
+        raise _wrong(output, "stream", fault)
+    for field in schema:
+        if field.name not in RESERVED and (column := stream.column(field.name)):
+            kinds = {column.type, given := column_type(field.type)}
+            if len(kinds) > 1 and not kinds <= NUMBERS:
+                fault = f"Its {column.name!r} is {column.type}, and this is {given}. Cast it."
+                raise _wrong(output, "stream", fault)
+
+
+def _wrong(output: str, member: str, fault: str) -> BadInput:
+    return BadInput(f"outputs.{output}.{member}: {fault}", place=f"outputs.{output}.{member}")

@@ -1,0 +1,1 @@
+"""What runs in a pipeline's own process: compiling, the boxes, and their tasks."""

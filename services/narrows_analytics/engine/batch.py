@@ -1,0 +1,75 @@
+"""What flows along an arrow."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from narrows.algorithms.pipelines.progress import Progress
+from narrows.model.batch import TIME_TYPE
+from narrows.model.names import INTERNAL_PREFIX, TIME
+from narrows.model.pipelines import KEPT
+from narrows_analytics.messages import ID
+
+Integers = npt.NDArray[np.int64]
+Hashes = npt.NDArray[np.uint64]
+Mask = npt.NDArray[np.bool_]
+
+KEY, AT = f"{INTERNAL_PREFIX} key", f"{INTERNAL_PREFIX} at"
+"""A hash of a row's `by` columns, and its position among windows."""
+
+CARRIED = pa.schema([(TIME, TIME_TYPE), (ID, pa.uint64()), (KEPT, pa.float64())])
+"""The first columns of every batch."""
+KEY_FIELD, AT_FIELD = pa.field(KEY, pa.uint64()), pa.field(AT, pa.int64())
+NO_RETRACTIONS = pa.schema(list(CARRIED)[:2]).empty_table()
+
+
+class Batch(NamedTuple):
+    rows: pa.Table
+    retracted: pa.Table = NO_RETRACTIONS
+    """The times and ids of earlier rows. They go before `rows` come, and may name no row at all."""
+    progress: Progress = Progress()
+
+
+def retractions(rows: pa.Table) -> pa.Table:
+    return rows.select([TIME, ID])
+
+
+def visible(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if not name.startswith(INTERNAL_PREFIX)]
+
+
+def narrowed(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    wanted = {*CARRIED.names, *names}
+    return pa.schema(field for field in schema if field.name in wanted)
+
+
+def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With just these columns. Those that it lacks are NULL."""
+    if rows.schema == schema:
+        return rows
+    present = set(rows.column_names)
+    columns = [
+        rows[f.name].cast(f.type, safe=False) if f.name in present else pa.nulls(len(rows), f.type)
+        for f in schema
+    ]
+    return pa.table(columns, schema=schema)
+
+
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    filled = [table for table in tables if len(table)] or tables[:1]
+    return filled[0] if len(filled) == 1 else pa.concat_tables(filled)
+
+
+def integers(rows: pa.Table, name: str = TIME) -> Integers:
+    return np.asarray(rows[name].cast(pa.int64()))
+
+
+def hashes(rows: pa.Table, name: str = ID) -> Hashes:
+    return np.asarray(rows[name], np.uint64)
+
+
+def microseconds(seconds: float) -> int:
+    return round(seconds * 10**6)

@@ -1,0 +1,140 @@
+"""Compiles a pipeline to one graph of typed nodes, which says nothing of how it is run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from narrows.model import boxes, pipelines
+from narrows_analytics.engine.batch import microseconds, narrowed
+from narrows_analytics.engine.chain import Chain
+from narrows_analytics.engine.count_windows import CountWindows
+from narrows_analytics.engine.merging import Join, Union
+from narrows_analytics.engine.operator import Operator, Setting
+from narrows_analytics.engine.output import Output
+from narrows_analytics.engine.sorting import Sort
+from narrows_analytics.engine.source import Reader
+from narrows_analytics.engine.steps import Stateless
+from narrows_analytics.engine.time_windows import TimeWindows
+from narrows_analytics.engine.workbench import Workbench, at
+from narrows_analytics.messages import Design, Layout
+
+
+@dataclass(frozen=True)
+class Node:
+    place: str
+    """That of its last box, such as `boxes.hot`, or of its output."""
+    specs: Mapping[str, boxes.Part]
+    """By name. Only stateless boxes share a node."""
+    inputs: Sequence[str]
+    """Places."""
+    given: Sequence[pa.Schema]
+    """What each input's batches are narrowed to."""
+    bound: Sequence[pa.Schema]
+    """What its expressions were checked against."""
+    wanted: frozenset[str] | None = None
+    """The columns that anything reads of it, if the graph is optimised."""
+    revised: bool = False
+    """Whether a retraction can reach it."""
+
+    @property
+    def name(self) -> str:
+        return list(self.specs)[-1]
+
+    @property
+    def spec(self) -> boxes.Part:
+        return self.specs[self.name]
+
+    @property
+    def parallel(self) -> int:
+        return self.spec.parallel if isinstance(self.spec, boxes.Parallel) else 1
+
+
+def operator_of(node: Node, design: Design, bench: Workbench) -> Operator:
+    setting = Setting(bench, node.place, node.bound, microseconds(design.pipeline.history))
+    if stateless := {n: spec for n, spec in node.specs.items() if isinstance(spec, Stateless)}:
+        return Chain(setting, stateless, node.wanted)
+    with at(node.place):
+        match spec := node.spec:
+            case boxes.Source():
+                return Reader(setting, spec, design.feeds[node.name], node.wanted)
+            case boxes.Union():
+                return Union(setting)
+            case boxes.Sort():
+                return Sort(setting, spec)
+            case boxes.Join():
+                return Join(setting, spec)
+            case boxes.Aggregate():
+                return (TimeWindows if spec.window else CountWindows)(setting, spec)
+            case pipelines.Output():
+                return Output(setting, spec, revised=node.revised)
+    raise TypeError(spec)
+
+
+def compiled(design: Design, bench: Workbench) -> tuple[list[Node], Layout]:
+    """The nodes, each after its inputs. Raises BadInput with the place of a fault."""
+    nodes, operators = _as_written(design, bench)
+    used = design.pipeline.only(design.pipeline.outputs).boxes
+    nodes = [n for n in nodes if isinstance(n.spec, pipelines.Output) or n.name in used]
+    if design.pipeline.optimise:
+        nodes = _fused(_projected(nodes, operators))
+    made = {
+        node.name: operator_of(node, design, bench)
+        for node in nodes
+        if isinstance(node.spec, boxes.Source)
+    }
+    reads = {name: one.reads.names for name, one in made.items() if isinstance(one, Reader)}
+    outputs = {
+        node.name: one.logged for node in nodes if isinstance(one := operators[node.place], Output)
+    }
+    return nodes, Layout(outputs, reads)
+
+
+def _as_written(design: Design, bench: Workbench) -> tuple[list[Node], dict[str, Operator]]:
+    pipeline, nodes, operators, revising = design.pipeline, [], dict[str, Operator](), set[str]()
+    parts: list[tuple[str, str, boxes.Part]]
+    parts = [("boxes", name, pipeline.boxes[name]) for name in pipeline.in_order()]
+    parts += [("outputs", name, output) for name, output in pipeline.outputs.items()]
+    for section, name, spec in parts:
+        place, inputs = f"{section}.{name}", [f"boxes.{one}" for one in spec.inputs]
+        schemas, revised = (
+            [operators[one].schema for one in inputs],
+            not revising.isdisjoint(inputs),
+        )
+        nodes.append(Node(place, {name: spec}, inputs, schemas, schemas, revised=revised))
+        one = operators[place] = operator_of(nodes[-1], design, bench)
+        if (
+            revised
+            or isinstance(spec, boxes.Aggregate)
+            or (isinstance(one, Reader) and one.revises)
+        ):
+            revising.add(place)
+    return nodes, operators
+
+
+def _projected(nodes: Sequence[Node], operators: Mapping[str, Operator]) -> list[Node]:
+    """Each column is dropped as soon as nothing after it reads it."""
+    wanted, found = defaultdict[str, set[str]](set), list[Node]()
+    for node in reversed(nodes):
+        needs = operators[node.place].needs(wanted[node.place])
+        for place, names in zip(node.inputs, needs, strict=True):
+            wanted[place] |= names
+        given = list(map(narrowed, node.given, needs))
+        bound = node.bound if isinstance(node.spec, Stateless) else given
+        found.append(replace(node, given=given, bound=bound, wanted=frozenset(wanted[node.place])))
+    return found[::-1]
+
+
+def _fused(nodes: Sequence[Node]) -> list[Node]:
+    """A stateless box joins the one before it, if it alone reads that and has as many tasks."""
+    readers, found = Counter(place for node in nodes for place in node.inputs), dict[str, Node]()
+    for node in nodes:
+        if isinstance(node.spec, Stateless) and readers[node.inputs[0]] == 1:
+            first = found[node.inputs[0]]
+            if isinstance(first.spec, Stateless) and first.parallel == node.parallel:
+                del found[first.place]
+                specs = {**first.specs, **node.specs}
+                node = replace(first, place=node.place, specs=specs, wanted=node.wanted)
+        found[node.place] = node
+    return list(found.values())

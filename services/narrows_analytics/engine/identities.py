@@ -1,0 +1,79 @@
+"""The hashes that name rows and keys. Checkpoints hold them, so they must never change."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from narrows.model.names import sql_name
+from narrows_analytics.engine.batch import KEY, KEY_FIELD, Hashes, hashes, retractions
+from narrows_analytics.engine.workbench import Workbench
+from narrows_analytics.messages import ID
+
+
+def salt(text: str) -> np.uint64:
+    return np.uint64(
+        int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+    )
+
+
+def mixed(values: Hashes) -> Hashes:
+    """The finaliser of Steele, Lea and Flood's SplitMix."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def paired(place: str, first: Hashes, second: Hashes) -> pa.Array:
+    return pa.array(mixed(mixed(first + salt(place)) + second))
+
+
+def hash_of(bench: Workbench, rows: pa.Table, names: Sequence[str]) -> Hashes:
+    """A NULL adds nothing, so a column that appears later changes no earlier row's hash."""
+    total = np.zeros(len(rows), np.uint64)
+    for name in names if len(rows) else ():
+        values = mixed(_bits(bench, rows[name]) + salt(name.lower()))
+        total += values * np.asarray(rows[name].is_valid()) if rows[name].null_count else values
+    return total
+
+
+def keyed(bench: Workbench, rows: pa.Table, by: Sequence[str]) -> pa.Table:
+    if KEY in rows.column_names:
+        return rows
+    return rows.append_column(KEY_FIELD, [pa.array(hash_of(bench, rows, by))])
+
+
+def differences(bench: Workbench, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Both, without the ids whose rows are the same in each."""
+    if not (len(old) and len(new)):
+        return old, new
+    both = "(FROM old EXCEPT ALL FROM new) UNION ALL (FROM new EXCEPT ALL FROM old)"
+    changed = hashes(bench.query(f"SELECT {sql_name(ID)} FROM ({both})", old=old, new=new))
+    return old.filter(np.isin(hashes(old), changed)), new.filter(np.isin(hashes(new), changed))
+
+
+def netted(rows: pa.Table, is_retraction: np.ndarray) -> tuple[pa.Table, pa.Table]:
+    """Of a log of changes: the rows that are not taken back later in it, and the retractions."""
+    if not is_retraction.any():
+        return rows, retractions(rows[:0])
+    distinct, codes = np.unique(hashes(rows), return_inverse=True)
+    last = np.full(len(distinct), -1)
+    np.maximum.at(last, codes[is_retraction], np.flatnonzero(is_retraction))
+    return rows.filter(np.arange(len(rows)) > last[codes]), retractions(rows.filter(is_retraction))
+
+
+def _bits(bench: Workbench, values: pa.ChunkedArray) -> Hashes:
+    kind = values.type
+    if pa.types.is_floating(kind):
+        numbers = np.asarray(values.fill_null(0), np.float64)
+        return np.where(np.isnan(numbers), np.nan, numbers + 0.0).view(np.uint64)
+    if pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_boolean(kind):
+        return np.asarray(values.cast(pa.int64(), safe=False).fill_null(0)).view(np.uint64)
+    digest = "SELECT coalesce(md5_number_lower(CAST(v AS VARCHAR)), 0) FROM texts"
+    if not (pa.types.is_string(kind) or pa.types.is_dictionary(kind)):
+        return np.asarray(bench.query(digest, texts=pa.table({"v": values}))[0]).astype(np.uint64)
+    coded = values.dictionary_encode().unify_dictionaries().combine_chunks()
+    words = np.asarray(bench.query(digest, texts=pa.table({"v": coded.dictionary}))[0])
+    bits: Hashes = np.append(words.astype(np.uint64), np.uint64(0))[coded.indices.fill_null(-1)]
+    return bits

@@ -1,0 +1,105 @@
+"""The embedded runner: a graph's tasks as threads. DuckDB lets them compute at the same time."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from queue import Queue
+
+from narrows.backends.sql.confined import Connection
+from narrows.backends.sql.functions import Functions
+from narrows.formats.ipc import pack
+from narrows.model.errors import TooCostly
+from narrows_analytics.engine.batch import Batch, joined
+from narrows_analytics.engine.chain import Chain
+from narrows_analytics.engine.checkpoints import restore
+from narrows_analytics.engine.graph import compiled, operator_of
+from narrows_analytics.engine.merging import Join
+from narrows_analytics.engine.task import QUEUED_BATCHES, Arrow, Done, Task
+from narrows_analytics.engine.workbench import Workbench
+from narrows_analytics.entries import addressed, entries_of
+from narrows_analytics.messages import (
+    Commit,
+    Epoch,
+    SavedBox,
+    Start,
+    State,
+)
+
+
+class Runner:
+    """An error in a task goes to `threading.excepthook`, and nothing is committed after it."""
+
+    def __init__(self, db: Connection, functions: Functions, start: Start, max_bytes: int) -> None:
+        design, restarted = start.design, []
+        self._design, self._saved, self._max_bytes = design, start.state, max_bytes
+        nodes, layout = compiled(design, Workbench(db, functions, design.tables))
+        self._tasks: dict[str, list[Task]] = {}
+        for node in nodes:
+            benches = (Workbench(db, functions, design.tables) for _ in range(node.parallel))
+            operators = [operator_of(node, design, bench) for bench in benches]
+            tasks = self._tasks[node.place] = [Task(node, *pair) for pair in enumerate(operators)]
+            self._connect(tasks)
+            if (saved := start.state.boxes.get(node.place)) and _has_state(tasks):
+                progress, is_carried = restore(operators, saved, start.chunks)
+                restarted += [] if is_carried else [node.place]
+                for task in tasks:
+                    task.progress = progress
+        self.layout = replace(layout, restarted=tuple(restarted))
+        self._all = [task for tasks in self._tasks.values() for task in tasks]
+        for task in self._all:
+            threading.Thread(target=task.run, name=task.name, daemon=True).start()
+
+    def push(self, epoch: Epoch | None) -> None:
+        """None ends the tasks, once they have handled the rest."""
+        for task in self._all:
+            task.epochs.put(epoch)
+
+    def commit(self) -> Commit | None:
+        """Waits for the end of the next epoch."""
+        done = {task: one for task in self._all if (one := task.done.get())}
+        if not done:
+            return None
+        self._check_size(done)
+        entries = [
+            entry
+            for task, one in done.items()
+            if one.rows is not None
+            for entry in entries_of(task.node.name, one.rows)
+        ]
+        if letters := [letter for one in done.values() for letter in one.letters]:
+            entries += addressed(joined(letters), self._design)
+        state, known = self._state(done), self._saved.chunks
+        fresh = (chunk for one in done.values() for chunk in one.chunks if chunk.name not in known)
+        self._saved, chunks = state, {chunk.name: pack(chunk.rows, "lz4") for chunk in fresh}
+        return Commit(state, chunks, entries, [one.figures for one in done.values()])
+
+    def _connect(self, tasks: Sequence[Task]) -> None:
+        node, operator = tasks[0].node, tasks[0].operator
+        for number, (place, schema) in enumerate(zip(node.inputs, node.given, strict=True)):
+            by = operator.right_by if number and isinstance(operator, Join) else operator.by
+            for sender in self._tasks[place]:
+                queues = [Queue[Batch](QUEUED_BATCHES) for _ in tasks]
+                sender.arrows.append(Arrow(schema, by, queues))
+                for task, queue in zip(tasks, queues, strict=True):
+                    task.inputs[number].append(queue)
+
+    def _state(self, done: Mapping[Task, Done]) -> State:
+        return State(
+            boxes={
+                place: SavedBox(shape=tasks[0].operator.shape, tasks=[done[t].saved for t in tasks])
+                for place, tasks in self._tasks.items()
+                if _has_state(tasks)
+            }
+        )
+
+    def _check_size(self, done: dict[Task, Done]) -> None:
+        if sum(one.figures.state_bytes for one in done.values()) > self._max_bytes:
+            largest = max(done, key=lambda task: done[task].figures.state_bytes)
+            raise TooCostly(
+                f"Its state is past the limit of {self._max_bytes} bytes, and {largest.node.place} "
+                "has the most. Shorten `history`, or raise pipeline_memory_bytes."
+            )
+
+
+def _has_state(tasks: Sequence[Task]) -> bool:
+    return not isinstance(tasks[0].operator, Chain)

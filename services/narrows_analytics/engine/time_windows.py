@@ -1,0 +1,94 @@
+"""Aggregates over windows of event time."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from narrows.algorithms.pipelines.progress import EVER, NEVER, Progress
+from narrows.algorithms.pipelines.windows import Windows
+from narrows.model import boxes
+from narrows.model.batch import TIME_TYPE
+from narrows.model.errors import BadInput
+from narrows.model.names import TIME, fold
+from narrows.model.pipelines import WINDOW_END
+from narrows_analytics.engine.aggregate import Aggregate, extremes_by_key
+from narrows_analytics.engine.batch import (
+    AT,
+    CARRIED,
+    KEY,
+    KEY_FIELD,
+    Batch,
+    conformed,
+    hashes,
+    integers,
+    joined,
+    microseconds,
+    retractions,
+)
+from narrows_analytics.engine.operator import Setting
+from narrows_analytics.engine.store import Store
+from narrows_analytics.engine.window_sql import Region
+
+
+class TimeWindows(Aggregate):
+    """A result's time is its window's start."""
+
+    def __init__(self, setting: Setting, spec: boxes.Aggregate) -> None:
+        assert spec.window is not None
+        size, step = microseconds(spec.window), microseconds(spec.every or spec.window)
+        windows, held = Windows(size, step, microseconds(spec.offset)), setting.inputs[0]
+        super().__init__(setting, spec, windows, held.append(KEY_FIELD), "epoch_us(time)", {})
+        if WINDOW_END in map(fold, self._names):
+            raise BadInput(f"The result has its own column {WINDOW_END}. Rename the other.")
+        columns = map(self._computed.field, self._names)
+        self.schema = pa.schema([*CARRIED, (WINDOW_END, TIME_TYPE), *columns])
+        self.stores["emitted"] = Store(self.schema.append(KEY_FIELD), lenient=True)
+
+    def process(self, batches: Sequence[Batch], before: Progress, now: Progress) -> Batch:
+        (rows, retracted, _), windows = batches[0], self._windows
+        gone = self._rows.retract(retracted, before.horizon)
+        self._rows.add(rows := self._accepted(self._in_time(rows, before)))
+        changed = joined([one.select([KEY, TIME]) for one in (gone, rows)])
+        none = self.stores["emitted"].schema.empty_table()
+        revisions = [(none, none), *map(self._compute, self._regions(changed, before, now))]
+        self._forget(now.horizon)
+        old, new = (joined(tables) for tables in zip(*revisions, strict=True))
+        marks = windows.first_open(now.watermark), windows.first_open(now.horizon)
+        return Batch(conformed(new, self.schema), retractions(old), Progress(*marks, now.idle))
+
+    def _regions(self, changed: pa.Table, before: Progress, now: Progress) -> Iterator[Region]:
+        windows, times = self._windows, integers(changed)
+        was_open, is_open = windows.first_open(before.watermark), windows.first_open(now.watermark)
+        last_closed = was_open - windows.step
+        if (late := times < last_closed + windows.size).any():
+            keys, least, most = extremes_by_key(hashes(changed, KEY)[late], times[late])
+            last = np.full(len(keys), EVER) if self._latch else windows.last_begun(most)
+            yield Region(windows.first_open(least), np.minimum(last, last_closed), keys)
+        if self._has_timed_out(changed=bool((times >= (NEVER if self._latch else is_open)).any())):
+            yield Region.of_all(was_open, EVER)
+        elif is_open > was_open:
+            yield Region.of_all(was_open, is_open - windows.step)
+
+    def _compute(self, region: Region) -> tuple[pa.Table, pa.Table]:
+        first, last, emitted = region.first.min(), region.last.max(), self.stores["emitted"]
+        old, end = emitted.near(first, last), last + self._windows.size - 1
+        old = old.filter(region.holds(hashes(old, KEY), integers(old)))
+        rows = self._rows.near(first, end)
+        if not (len(rows) or len(self._folded.near(first, end))):
+            return self._revise(old, old[:0])
+        found = self._results(region, self._rows.near(NEVER, end) if self._latch else rows)
+        starts = integers(found, AT)
+        found = found.append_column(TIME, pa.array(starts, TIME_TYPE))
+        ends = pa.array(starts + self._windows.size, TIME_TYPE)
+        return self._revise(old, found.append_column(WINDOW_END, ends))
+
+    def _forget(self, horizon: int) -> None:
+        first = self._windows.first_open(horizon)
+        self.stores["emitted"].expire(first, self._slack)
+        old = self._rows.expire(horizon if self._sql.splits else first, self._slack)
+        if not self._latch:
+            old = old.filter(integers(old) >= first)
+            self._folded.expire(first, 0)
+        if len(old):
+            self._fold(old, first - self._windows.size if self._latch else None)

@@ -1,0 +1,116 @@
+"""One task's DuckDB connection, and its dead letters."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from narrows.backends.sql.confined import Connection, translated_errors, types_of
+from narrows.backends.sql.expressions import Expression, check_names, checked, no_column
+from narrows.backends.sql.functions import Functions
+from narrows.model.errors import BadInput, TooCostly
+from narrows.model.names import fold, sql_name
+from narrows_analytics.engine.batch import joined, visible
+
+_EXPLAINED_ROWS = 8
+_MAX_REASON = 500
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Names the place of a fault in the pipeline."""
+    try:
+        yield
+    except TooCostly:
+        raise
+    except BadInput as error:
+        inner = error.facts.get("place")
+        whole, detail = f"{place}.{inner}" if inner else place, error.facts.get("why", error.detail)
+        raise BadInput(f"{whole}: {detail}", place=whole, why=detail) from error
+
+
+def column_of(schema: pa.Schema, name: str) -> str:
+    """As the schema spells it."""
+    if found := [one for one in visible(schema) if fold(one) == fold(name)]:
+        return found[0]
+    raise no_column(name, visible(schema))
+
+
+class Workbench:
+    def __init__(
+        self, db: Connection, functions: Functions, tables: Mapping[str, pa.Table]
+    ) -> None:
+        self.db = db.cursor()
+        self.functions = functions
+        self.tables = dict(tables)
+        self.now_s = 0.0
+        self.letters: list[pa.Table] = []
+        """Each has `place`, `reason`, `rows` and `row`."""
+
+    def query(self, sql: str, /, **tables: pa.Table) -> pa.Table:
+        with translated_errors(0):
+            for name, table in tables.items():
+                self.db.register(name, table)
+            return self.db.sql(sql).to_arrow_table()
+
+    def expression(
+        self, sql: str, schema: pa.Schema, *, groups: bool = False, hidden: bool = False
+    ) -> Expression:
+        with translated_errors(0):
+            expression = checked(self.db, self.functions, sql, groups=groups)
+        check_names(expression, schema.names if hidden else visible(schema))
+        return expression
+
+    def type_of(self, sql: str, schema: pa.Schema) -> str:
+        """The SQL type of an expression or an aggregate."""
+        with translated_errors(0):
+            self.db.register("rows", schema.empty_table())
+            return str(types_of(self.db, f"SELECT {sql} FROM rows")[0])
+
+    def screened(self, place: str, rows: pa.Table, expressions: Sequence[str]) -> pa.Table:
+        """The rows for which each can be computed. The others become dead letters."""
+        for sql in expressions if len(rows) else ():
+            tried = self.query(f"SELECT TRY({sql} IS NULL) IS NULL FROM rows", rows=rows)
+            if (failed := np.asarray(tried[0])).any():
+                bad, rows = rows.filter(failed), rows.filter(~failed)
+                for number in range(min(len(bad), _EXPLAINED_ROWS)):
+                    self.reject(
+                        place, self._why(sql, bad[number : number + 1]), bad[number : number + 1]
+                    )
+                self.reject(place, f"{sql} cannot be computed.", bad[_EXPLAINED_ROWS:])
+        return rows
+
+    def bisected(
+        self, place: str, rows: pa.Table, work: Callable[[pa.Table], pa.Table], empty: pa.Table
+    ) -> pa.Table:
+        """What `work` makes of the rows that it does not fail on."""
+        if not len(rows):
+            return empty
+        try:
+            return work(rows)
+        except TooCostly:
+            raise
+        except BadInput as error:
+            if len(rows) == 1:
+                self.reject(place, error.detail, rows)
+                return empty
+        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+        return joined([self.bisected(place, half, work, empty) for half in halves])
+
+    def reject(self, place: str, reason: str, rows: pa.Table, *, each: bool = True) -> None:
+        """Unless `each`, one letter has their number and the first of them."""
+        if count := len(rows):
+            members = ", ".join(f"{sql_name(n)} := {sql_name(n)}" for n in visible(rows.schema))
+            sql = f"SELECT CAST(to_json(struct_pack({members})) AS VARCHAR) FROM rows"
+            written = self.query(sql, rows=rows if each else rows[:1])[0]
+            about = {"place": place, "reason": reason[:_MAX_REASON], "rows": 1 if each else count}
+            repeated = {name: pa.repeat(value, len(written)) for name, value in about.items()}
+            self.letters.append(pa.table({**repeated, "row": written}))
+
+    def _why(self, sql: str, row: pa.Table) -> str:
+        try:
+            self.query(f"SELECT {sql} FROM rows", rows=row)
+        except BadInput as error:
+            return error.detail
+        return f"{sql} cannot be computed."

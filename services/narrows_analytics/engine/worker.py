@@ -1,0 +1,77 @@
+"""A pipeline's process. Pages come in and commits go out, and the service does all other I/O."""
+
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+
+from narrows.backends.sql.confined import connect
+from narrows.backends.sql.functions import Functions
+from narrows.model.errors import BadInput, NarrowsError, TooCostly
+from narrows.runtime.worker_process import give_way, join_parent
+from narrows_analytics.engine.graph import compiled
+from narrows_analytics.engine.runner import Runner
+from narrows_analytics.engine.workbench import Workbench
+from narrows_analytics.messages import Start
+
+_STATE_SHARE = 3
+_RECURSION_LIMIT = 8000
+# Stacks count towards the limit on memory.
+_STACK_BYTES = 2 * 2**20
+
+
+def main() -> None:
+    channel, memory_bytes = join_parent()
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    sending = threading.Lock()
+
+    def fail(error: BaseException) -> None:
+        with sending, contextlib.suppress(ConnectionError):
+            channel.send(_as_ours(error, memory_bytes))
+        os._exit(1)
+
+    threading.excepthook = lambda hooked: fail(hooked.exc_value or Exception())
+    try:
+        _serve(channel, sending, memory_bytes)
+    except (EOFError, ConnectionError):
+        os._exit(0)
+    except Exception as error:
+        fail(error)
+
+
+def _serve(channel: Connection, sending: threading.Lock, memory_bytes: int) -> None:
+    db = connect(memory_bytes)
+    functions = Functions.of(db)
+    give_way(memory_bytes)
+    while not isinstance(job := channel.recv(), Start):
+        try:
+            channel.send(compiled(job.design, Workbench(db, functions, job.design.tables))[1])
+        except BadInput as error:
+            channel.send(_as_ours(error, memory_bytes))
+    threading.stack_size(_STACK_BYTES)
+    runner, job = Runner(db, functions, job, memory_bytes // _STATE_SHARE), None
+    channel.send(runner.layout)
+
+    def report() -> None:
+        while commit := runner.commit():
+            with sending:
+                channel.send(commit)
+
+    threading.Thread(target=report, daemon=True).start()
+    while True:
+        runner.push(channel.recv())
+
+
+def _as_ours(error: BaseException, memory_bytes: int) -> NarrowsError:
+    is_memory = isinstance(error, TooCostly) and error.facts.get("limit") == "memory"
+    if is_memory or isinstance(error, MemoryError):
+        return TooCostly(
+            f"It needs more than the limit of {memory_bytes} bytes of memory. Shorten `history` "
+            "or its windows, or raise pipeline_memory_bytes."
+        )
+    if isinstance(error, NarrowsError):
+        return type(error)(error.detail, **{k: v for k, v in error.facts.items() if k == "place"})
+    traceback.print_exception(error)
+    return NarrowsError(f"Its process failed with {type(error).__name__}. See the site's log.")

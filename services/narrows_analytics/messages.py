@@ -1,0 +1,143 @@
+"""What the service and a pipeline's process say to each other. This must not import DuckDB."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from narrows.algorithms.pipelines.progress import Progress
+from narrows.model.names import INTERNAL_PREFIX
+from narrows.model.pipelines import Pipeline
+
+ID = f"{INTERNAL_PREFIX} id"
+"""A retraction takes back every row with its id, and a revised row has the id of the old."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What a source reads."""
+
+    schema: pa.Schema
+    series: tuple[str, ...] | None = None
+    """If a row can be overwritten, the columns that name it beside `time`."""
+    private: bool = False
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that a graph is compiled from."""
+
+    name: str
+    pipeline: Pipeline
+    feeds: Mapping[str, Feed]
+    """By source."""
+    tables: Mapping[str, pa.Table] = field(default_factory=dict)
+    """By folded name."""
+
+    @property
+    def is_private(self) -> bool:
+        return any(feed.private for feed in self.feeds.values())
+
+
+class SavedTask(BaseModel):
+    progress: Progress
+    values: dict[str, int] = {}
+    stores: dict[str, list[str]] = {}
+    """The names of their chunks."""
+
+
+class SavedBox(BaseModel):
+    shape: str
+    """State is carried over only to a box of the same shape."""
+    tasks: list[SavedTask]
+
+
+class State(BaseModel):
+    boxes: dict[str, SavedBox] = {}
+    """By place."""
+
+    @property
+    def chunks(self) -> set[str]:
+        tasks = (task for box in self.boxes.values() for task in box.tasks)
+        return {name for task in tasks for names in task.stores.values() for name in names}
+
+
+@dataclass(frozen=True)
+class Check:
+    """Answered with a Layout."""
+
+    design: Design
+
+
+@dataclass(frozen=True)
+class Start:
+    """Answered with a Layout. Each Epoch that follows is answered with a Commit."""
+
+    design: Design
+    state: State = field(default_factory=State)
+    chunks: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Layout:
+    outputs: Mapping[str, pa.Schema]
+    reads: Mapping[str, list[str]]
+    """By source, the columns that it needs."""
+    restarted: tuple[str, ...] = ()
+    """The places of the boxes whose state could not be carried over."""
+
+
+class Page(NamedTuple):
+    contents: tuple[bytes, ...] = ()
+    waited_s: float = 0
+    """How long the source has just been seen to have no rows."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Every task handles each epoch once and in order, so its end is a consistent cut."""
+
+    now_s: float
+    pages: Mapping[str, Page]
+    """By source."""
+    tables: Mapping[str, pa.Table] = field(default_factory=dict)
+    """Those that have changed."""
+
+
+class Entry(NamedTuple):
+    output: str
+    rows: int
+    content: bytes
+
+
+class StepFigures(BaseModel):
+    box: str
+    cost_ns: float | None = None
+    selectivity: float | None = None
+
+
+class TaskFigures(BaseModel):
+    """The counts are of one epoch in a Commit, and totals in a status."""
+
+    task: str
+    instance: int
+    rows_in: int = 0
+    rows_out: int = 0
+    busy_s: float = 0
+    blocked_s: float = 0
+    queued: int = 0
+    state_bytes: int = 0
+    watermark: int | None = None
+    steps: list[StepFigures] = []
+    """Of a chain, in the order that they now run."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    state: State
+    chunks: Mapping[str, bytes]
+    """Those that the last state lacked."""
+    entries: list[Entry]
+    figures: list[TaskFigures]

@@ -1,0 +1,95 @@
+"""The service's end of a pipeline's process."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from narrows.model.errors import NarrowsError, TooCostly, Unavailable
+from narrows.runtime.worker_process import WorkerProcess
+from narrows_analytics.messages import Check, Epoch, Layout, Start
+
+_COMPILE_WITHIN_S = 120
+_SPARE_S = 20
+
+
+class Process:
+    def __init__(self, folder: Path, memory_bytes: int) -> None:
+        try:
+            self._worker = WorkerProcess("narrows_analytics.engine", folder, memory_bytes)
+        except OSError as error:
+            raise Unavailable(f"Cannot start a pipeline's process: {error.strerror}.") from error
+        self._threads = ThreadPoolExecutor(3, "pipeline")
+        self._has_ended = False
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._has_ended and self._worker.process.poll() is None
+
+    async def compile(self, job: Check | Start) -> Layout:
+        try:
+            async with asyncio.timeout(_COMPILE_WITHIN_S):
+                await self.send(job)
+                layout: Layout = await self.receive()
+        except TimeoutError:
+            self.end()
+            raise TooCostly(
+                f"It takes over {_COMPILE_WITHIN_S} s to set up. Simplify it."
+            ) from None
+        except asyncio.CancelledError:
+            self.end()
+            raise
+        return layout
+
+    async def send(self, message: Check | Start | Epoch) -> None:
+        """If the process has ended, `receive` says why."""
+        try:
+            await asyncio.wrap_future(self._threads.submit(self._worker.channel.send, message))
+        except OSError:
+            self._worker.process.kill()
+
+    async def receive(self) -> Any:
+        try:
+            message = await asyncio.wrap_future(self._threads.submit(self._worker.channel.recv))
+        except (EOFError, OSError) as error:
+            raise TooCostly(
+                "Its process has died, most likely for lack of memory. See the site's log."
+            ) from error
+        if isinstance(message, NarrowsError):
+            raise message
+        return message
+
+    def end(self) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            self._worker.process.kill()
+            self._threads.submit(self._worker.end)
+            self._threads.shutdown(wait=False)
+
+
+class Spares:
+    """The process that has checked a pipeline goes on to run it."""
+
+    def __init__(self, new: Callable[[], Process]) -> None:
+        self._new = new
+        self._spare: tuple[Process, asyncio.TimerHandle] | None = None
+
+    def take(self) -> Process:
+        spare, self._spare = self._spare, None
+        if spare:
+            spare[1].cancel()
+            if spare[0].is_alive:
+                return spare[0]
+            spare[0].end()
+        return self._new()
+
+    def give_back(self, process: Process) -> None:
+        self.close()
+        self._spare = process, asyncio.get_running_loop().call_later(_SPARE_S, self.close)
+
+    def close(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare:
+            spare[1].cancel()
+            spare[0].end()

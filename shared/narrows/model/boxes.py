@@ -1,0 +1,225 @@
+"""The boxes of a pipeline, as they are written. See docs/pipelines.md."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    Tag,
+    model_validator,
+)
+
+from narrows.model.durations import any_case, typed_duration, typed_moment
+from narrows.model.names import ColumnName, Columns, StreamName
+from narrows.model.quantities import DAY_S, in_words
+from narrows.model.schema import ColumnType
+
+MAX_PARALLEL = 8
+MAX_OVERLAP = 1000
+"""The sliding windows that one row may be in."""
+
+_MAX_SPAN_S = 3660 * DAY_S
+
+
+def _seconds(given: object) -> float:
+    span = typed_duration(text := any_case(str(given)))
+    with suppress(ValueError):
+        seconds = float(text) if span is None else span.total_seconds()
+        if 0 <= seconds <= _MAX_SPAN_S:
+            return round(seconds, 3)
+    raise ValueError("give a span such as 500ms, 30s, 15m, 12h or 7d")
+
+
+def _span_in_words(seconds: float) -> str | float:
+    return in_words(int(seconds)) if seconds >= 1 and not seconds % 1 else seconds
+
+
+def _start(given: object) -> str:
+    if (text := str(given).strip()).lower() in ("now", "earliest"):
+        return text.lower()
+    try:
+        typed_moment(text)
+    except ValueError:
+        raise ValueError("give now, earliest, a time, or a span before now such as 1h") from None
+    return text
+
+
+def _as_sql(given: object) -> object:
+    return str(given) if isinstance(given, bool | int | float) else given
+
+
+def _as_list(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
+def _as_pairs(given: object) -> object:
+    names = _as_list(given)
+    return {str(name): name for name in names} if isinstance(names, list | tuple) else names
+
+
+def _finite(value: JsonValue) -> JsonValue:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("give a finite number")
+    return value
+
+
+Span = Annotated[
+    float, BeforeValidator(_seconds), PlainSerializer(_span_in_words, when_used="json")
+]
+"""In seconds."""
+Name = Annotated[str, Field(pattern=r"^\w[\w-]{0,63}$")]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
+Sql = Annotated[str, BeforeValidator(_as_sql), Field(min_length=1, max_length=8192)]
+Assignments = Annotated[dict[ColumnName, Sql], Field(min_length=1, max_length=200)]
+_Type = Annotated[ColumnType, BeforeValidator(lambda given: str(given).upper())]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ()
+
+
+class Follower(Part):
+    after: Name = Field(alias="from")
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.after,)
+
+
+class Parallel(Part):
+    parallel: int = Field(1, ge=1, le=MAX_PARALLEL)
+
+
+class Source(Part):
+    source: StreamName
+    pipeline: str | None = None
+    """If set, `source` is one of its outputs that keeps a history."""
+    start: Annotated[str, BeforeValidator(_start)] | None = None
+    delay: Span = 1
+    idle: Span = Field(5, gt=0)
+    columns: dict[ColumnName, _Type] = {}
+    """Those that the stream may not have yet."""
+
+
+class Filter(Follower, Parallel):
+    filter: Sql
+
+
+class Map(Follower, Parallel):
+    map: Assignments
+
+
+class FlatMap(Follower, Parallel):
+    flat_map: Assignments
+
+
+class Python(Follower, Parallel):
+    python: str
+    params: dict[str, Annotated[JsonValue, AfterValidator(_finite)]] = {}
+
+
+class Lookup(Follower, Parallel):
+    lookup: StreamName
+    by: Annotated[dict[ColumnName, ColumnName], BeforeValidator(_as_pairs), Field(min_length=1)]
+    """For a column of the rows, the table's."""
+
+
+class Union(Part):
+    union: Names = Field(min_length=2)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.union
+
+
+class Sort(Follower):
+    sort: Columns = Field(min_length=1)
+    descending: bool = False
+    slack: int = Field(ge=0, le=1_000_000)
+
+
+class Join(Parallel):
+    join: Names = Field(min_length=2, max_length=2)
+    by: Columns = ()
+    within: Span
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.join
+
+
+class Aggregate(Follower, Parallel):
+    aggregate: Assignments
+    by: Columns = ()
+    window: Span | None = Field(None, gt=0)
+    every: Span | None = Field(None, gt=0)
+    offset: Span = 0
+    rows: int | None = Field(None, ge=1, le=10**9)
+    every_rows: int | None = Field(None, ge=1)
+    latch: bool = False
+    timeout: Span | None = None
+
+    @model_validator(mode="after")
+    def _has_one_window(self) -> Self:
+        size, step = self.window or self.rows, self.every or self.every_rows
+        if size is None or (self.window and self.rows):
+            raise ValueError("give either `window`, such as 1m, or `rows`, such as 100")
+        if self.every_rows if self.window else self.every or self.offset:
+            raise ValueError("`every` and `offset` go with `window`, and `every_rows` with `rows`")
+        if step and self.latch:
+            raise ValueError("a latching window does not slide, so leave out its step")
+        if step and not step <= size <= MAX_OVERLAP * step:
+            raise ValueError(f"a window slides by at most its size, and at least 1/{MAX_OVERLAP}")
+        return self
+
+
+KINDS: Mapping[str, type[Part]] = {
+    "source": Source,
+    "filter": Filter,
+    "map": Map,
+    "flat_map": FlatMap,
+    "python": Python,
+    "lookup": Lookup,
+    "union": Union,
+    "sort": Sort,
+    "join": Join,
+    "aggregate": Aggregate,
+}
+
+
+def kind_of(box: Any) -> str | None:
+    given = box if isinstance(box, dict) else vars(box) if isinstance(box, Part) else ()
+    kinds = [kind for kind in KINDS if kind in given]
+    return kinds[0] if len(kinds) == 1 else None
+
+
+Box = Annotated[
+    Annotated[Source, Tag("source")]
+    | Annotated[Filter, Tag("filter")]
+    | Annotated[Map, Tag("map")]
+    | Annotated[FlatMap, Tag("flat_map")]
+    | Annotated[Python, Tag("python")]
+    | Annotated[Lookup, Tag("lookup")]
+    | Annotated[Union, Tag("union")]
+    | Annotated[Sort, Tag("sort")]
+    | Annotated[Join, Tag("join")]
+    | Annotated[Aggregate, Tag("aggregate")],
+    Discriminator(
+        kind_of,
+        custom_error_type="kind_of_box",
+        custom_error_message=f"a box has exactly one of {', '.join(KINDS)}",
+    ),
+]

@@ -1,0 +1,134 @@
+"""A pipeline: boxes, the arrows between them, and outputs. See docs/pipelines.md."""
+
+from collections.abc import Collection
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from narrows.model.boxes import (
+    KINDS,
+    Aggregate,
+    Box,
+    Follower,
+    Join,
+    Lookup,
+    Name,
+    Parallel,
+    Source,
+    Span,
+    kind_of,
+)
+from narrows.model.names import ColumnName, Columns, StreamName, fold
+from narrows.model.outside import Webhook
+
+CHANGE, KEPT, WINDOW_END = "_change", "_kept", "window_end"
+MAX_BOXES, MAX_OUTPUTS, MAX_TASKS = 64, 16, 96
+
+
+class Output(Follower):
+    columns: Columns | None = None
+    stream: StreamName | None = None
+    tags: Columns | None = None
+    """The columns that, with `time`, tell one result from another."""
+    webhook: Webhook | None = None
+    kafka: str | None = Field(None, pattern="^[A-Za-z0-9._-]{1,249}$")
+    controller: bool | ColumnName = False
+    """Or the column that says whether a row fires or resolves."""
+    keep: Span | None = Field(None, gt=0)
+
+    @property
+    def sinks(self) -> list[str]:
+        return [
+            kind for kind in ("stream", "webhook", "kafka", "controller") if getattr(self, kind)
+        ]
+
+    @property
+    def is_view(self) -> bool:
+        return not (self.sinks or self.keep)
+
+
+class Pipeline(BaseModel, frozen=True, extra="forbid"):
+    boxes: dict[Name, Box] = Field(min_length=1, max_length=MAX_BOXES)
+    outputs: dict[Name, Output] = Field(min_length=1, max_length=MAX_OUTPUTS)
+    history: Span = 600
+    optimise: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_each_arrow(cls, given: Any) -> Any:
+        """Without `from`, a box follows the one above it, and an output the last."""
+        if not (isinstance(given, dict) and isinstance(given.get("boxes"), dict)):
+            return given
+        boxes, last = {}, dict[str, Any]()
+        for name, box in given["boxes"].items():
+            follows = (kind := kind_of(box)) and issubclass(KINDS[kind], Follower)
+            boxes[name] = last | box if follows and isinstance(box, dict) else box
+            last = {"from": name}
+        if isinstance(outputs := given.get("outputs", {"out": None}), dict):
+            outputs = {
+                name: last | (one or {}) if isinstance(one, dict | None) else one
+                for name, one in outputs.items()
+            }
+        return given | {"boxes": boxes, "outputs": outputs}
+
+    @model_validator(mode="after")
+    def _is_a_graph(self) -> Self:
+        for section, parts in (("boxes", self.boxes), ("outputs", self.outputs)):
+            if len(set(map(fold, parts))) < len(parts):
+                raise ValueError(f"{section}: two names differ only in case")
+            for name, part in parts.items():
+                if unknown := [one for one in part.inputs if one not in self.boxes]:
+                    known = ", ".join(self.boxes)
+                    raise ValueError(f"{section}.{name}: no box is named {unknown[0]!r}: {known}")
+        try:
+            self.in_order()
+        except CycleError as error:
+            cycle = error.args[1]
+            raise ValueError(f"boxes.{cycle[0]}: {' -> '.join(cycle)} is a cycle") from None
+        for name, box in self.boxes.items():
+            if isinstance(box, Aggregate | Join) and box.parallel > 1 and not box.by:
+                raise ValueError(f"boxes.{name}: `parallel` needs `by`, to share the rows out")
+        for name, output in self.outputs.items():
+            if output.stream and fold(output.stream) in self.only([name]).streams_read:
+                raise ValueError(f"outputs.{name}: writing the stream that it reads is a cycle")
+        tasks = (box.parallel if isinstance(box, Parallel) else 1 for box in self.boxes.values())
+        if sum(tasks) > MAX_TASKS:
+            raise ValueError(f"boxes: they make more than the limit of {MAX_TASKS} tasks")
+        return self
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {name: box for name, box in self.boxes.items() if isinstance(box, Source)}
+
+    @property
+    def streams_read(self) -> set[str]:
+        """Folded, as the next two are."""
+        return {fold(one.source) for one in self.sources.values() if one.pipeline is None}
+
+    @property
+    def streams_written(self) -> set[str]:
+        return {fold(one.stream) for one in self.outputs.values() if one.stream}
+
+    @property
+    def tables_read(self) -> set[str]:
+        return {fold(box.lookup) for box in self.boxes.values() if isinstance(box, Lookup)}
+
+    @property
+    def continuous(self) -> "Pipeline":
+        """What runs while no one is attached."""
+        return self.only([name for name, one in self.outputs.items() if not one.is_view])
+
+    def in_order(self) -> list[str]:
+        """Each box after its inputs."""
+        arrows = {name: box.inputs for name, box in self.boxes.items()}
+        return list(TopologicalSorter(arrows).static_order())
+
+    def only(self, outputs: Collection[str]) -> "Pipeline":
+        """These outputs, and the boxes that lead to them."""
+        needed = {self.outputs[name].after for name in outputs}
+        for name in reversed(self.in_order()):
+            needed.update(self.boxes[name].inputs if name in needed else ())
+        boxes = {name: box for name, box in self.boxes.items() if name in needed}
+        kept = {name: self.outputs[name] for name in outputs}
+        return self.model_copy(update={"boxes": boxes, "outputs": kept})

@@ -1,0 +1,55 @@
+"""Operators as a package would register them."""
+
+import os
+import time
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ENTRY_POINTS = """[narrows.operators]
+score = tests.analytics.operators:Score
+gate = tests.analytics.operators:Gate
+absent = tests.analytics.operators:Absent
+"""
+
+
+def install(folder):
+    """Returns the folders to put on the path."""
+    (info := Path(folder) / "plant_models-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: plant-models\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(ENTRY_POINTS)
+    return [str(folder), str(Path(__file__).parents[2])]
+
+
+class Score:
+    """Fails on a `v` of 13."""
+
+    reads = ("v",)
+    adds = (("score", pa.float64()),)
+    rows_seen = 0
+
+    def __init__(self, factor=2, work=0):
+        self.factor, self.work = factor, work
+
+    def __call__(self, rows):
+        Score.rows_seen += len(rows)
+        sum(range(self.work * len(rows)))
+        if pc.any(pc.equal(rows["v"], 13)).as_py():
+            raise ValueError("unlucky")
+        return {"score": pc.multiply(rows["v"], float(self.factor))}
+
+
+class Gate:
+    """Waits, holding nothing up but itself, until a file exists."""
+
+    reads = ("v",)
+    adds = (("pid", pa.int64()),)
+
+    def __init__(self, path):
+        self.path = Path(path)
+
+    def __call__(self, rows):
+        while not self.path.exists():
+            time.sleep(0.01)
+        return {"pid": [os.getpid()] * len(rows)}
