@@ -8,6 +8,7 @@ import asyncio
 import math
 import secrets
 import socket
+import struct
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -93,6 +94,8 @@ class _Connection:
     def end(self, why: str) -> None:
         if not self.ended.done():
             self.ended.set_result(why)
+        # The client closes its last sockets only when it is freed, which a cycle would put off.
+        self._client.on_connect = self._client.on_publish = self._client.on_disconnect = None
         if self._is_dialled:
             self._is_dialled = False
             self._client.disconnect()
@@ -105,7 +108,8 @@ class _Connection:
             # Or the socket would go on trying to deliver what has been given up.
             if isinstance(live := self._client.socket(), socket.socket):
                 with suppress(OSError):
-                    live.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1" + bytes(7))
+                    live.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                    socket.socket.shutdown(live, socket.SHUT_RDWR)  # Beneath any TLS.
             self.end(f"{self.where} gave no answer in time.")
             raise
         if fault := answer.result() if answer.done() else self.ended.result():

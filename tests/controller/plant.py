@@ -1,7 +1,10 @@
 """A site with a controller, as its tests drive it."""
 
 import itertools
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+
+import httpx
 
 from narrows.model.firings import FIRINGS_PATH
 from narrows.runtime.keyring import service_secret
@@ -10,7 +13,7 @@ from tests.support.live import eventually, run
 
 ROOT = "root secret"
 
-_SERVICE = service_secret(Settings(site="any", data="unused", token=ROOT))
+SERVICE = service_secret(Settings(site="any", data="unused", token=ROOT))
 _ids = itertools.count()
 
 
@@ -50,7 +53,7 @@ class Plant:
         eventually(lambda: self.must("GET", f"/v1/rules/{name}")["status"]["state"] == "applied")
 
     def fire(self, *firings):
-        self.must("POST", FIRINGS_PATH, list(firings), token=_SERVICE)
+        self.must("POST", FIRINGS_PATH, list(firings), token=SERVICE)
 
     def command(self, actuator, value, token=ROOT, **more):
         body = {"actuator": actuator, "value": value} | more
@@ -74,6 +77,10 @@ class Plant:
         """After SIGKILL."""
         self.site.kill("controller")
         self.site.restart(**settings)
+
+    def is_up(self):
+        with suppress(httpx.TransportError):
+            return self.call("GET", "/v1/control").is_success
 
     def degraded(self):
         return self.must("GET", "/v1/status")["degraded"]

@@ -65,6 +65,23 @@ def test_a_firing_moves_the_actuator_of_its_series_until_it_resolves(plant, hook
     assert metric(plant.site, 'narrows_control_decisions_total{outcome="repeated"}') >= 2
 
 
+def test_a_trigger_moves_it_for_a_new_row_and_not_for_an_imported_one(plant, hook):
+    plant.actuator("damper/oven-1", hook, default=0)
+    plant.site.client.write_lines("ovens,oven=oven-1 heat=20 1")
+    trigger = {"stream": "ovens", "when": "heat > 80", "controller": True}
+    plant.must("PUT", "/v1/triggers/burning", trigger)
+    eventually(lambda: plant.must("GET", "/v1/triggers/burning")["status"]["state"] == "applied")
+    plant.rule("burning", actuator="damper/{{ oven }}", value="{{ heat }}")
+
+    plant.site.client.write_lines("ovens,oven=oven-1 heat=99 2\novens,oven=oven-1 heat=20 3")
+    plant.site.client.write_lines("ovens,oven=oven-1 heat=85")
+    hook.wait(1)
+    plant.site.client.write_lines("ovens,oven=oven-1 heat=20")
+
+    assert values(hook.wait(2)) == [85, 0]
+    assert 99 not in [entry["value"] for entry in plant.audit("damper/oven-1", "claimed")]
+
+
 def test_a_value_of_the_firing_is_refused_or_clamped(plant, hook):
     plant.actuator("valve", http={"url": hook.url, "method": "PUT", "body": "open={{ value }}"})
     plant.rule("exact", trigger="p/out", actuator="valve", value="{{ Level }}", priority=1)

@@ -137,7 +137,7 @@ def status(actuator: str | None, as_json: bool, **at: Any) -> None:
         return
     rows = []
     for each in answer["actuators"]:
-        state = f"moving to {_shown(each['target'])}" if each["pending"] else ""
+        state = f"Moving to {_shown(each['target'])}." if each["pending"] else ""
         head = [each["name"], _shown(each["value"]), f"{state} {each['error'] or ''}".strip()]
         for claim in each["claims"]:
             holder = claim["holder"] + (" (dry run)" if claim["dry_run"] else "")

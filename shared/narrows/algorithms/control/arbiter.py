@@ -113,7 +113,7 @@ class Arbiter:
             case Failed():
                 return self._failed(event)
             case Tick():
-                return [*claims.expire(self.limits), *self._advance()]
+                return [*claims.expire(), *self._advance()]
         assert_never(event)
 
     def wake_in_s(self) -> float | None:

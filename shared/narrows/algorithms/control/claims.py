@@ -62,7 +62,8 @@ class Claims:
             return decided("stale", f"It is more than {limits.max_age_s:g} s {side}.")
         own = next((claim for claim in held.claims if _is_replaced(claim, offer)), None)
         if offer.firing is not None:
-            if not held.order.take_firing(offer.holder, offer.firing, offer.time, now):
+            horizon = now + limits.max_age_s
+            if not held.order.take_firing(offer.holder, offer.firing, offer.time, horizon):
                 return decided(
                     "repeated", "This firing, or a later turn of its series, has been seen."
                 )
@@ -91,7 +92,8 @@ class Claims:
         if last is claim:
             return decided("refused", crowded)
         first = next(c for c in claims if claim.dry_run or not c.dry_run)
-        why = "It wins." if first is claim else f"It waits behind {first.holder}."
+        rank = "an override" if first.priority == OVERRIDE else f"priority {first.priority}"
+        why = "It wins." if first is claim else f"It waits behind {first.holder}, with {rank}."
         why += "" if same(value, offer.value) else f" It was clamped from {offer.value}."
         if claim.dry_run and claim.rule is None:
             return decided("claimed", why, value)
@@ -101,16 +103,16 @@ class Claims:
     def resolve(self, event: Resolved, limits: Limits) -> list[Decision]:
         """However late it is, it ends the claim of the firing that it follows."""
         holder = event.holder
-        if not self._held.order.take_resolution(event, self._clock.time(), limits.max_age_s):
+        if not self._held.order.take_resolution(event, self._clock.time() + limits.max_age_s):
             why = "This resolution, or a later turn of its series, has been seen."
             return [Decision("repeated", self._actuator, holder, why, ref=event.firing)]
         return self.end(
             lambda claim: claim.holder == holder, "released", "It resolved.", ref=event.firing
         )
 
-    def expire(self, limits: Limits) -> list[Decision]:
+    def expire(self) -> list[Decision]:
         now = self._clock.time()
-        self._held.order.trim(now, limits.max_age_s, {c.holder for c in self._held.claims})
+        self._held.order.trim({c.holder for c in self._held.claims})
         return [
             *self.end(lambda c: _is_past(c.expires_at, now), "expired", "Its time is up."),
             *self.end(lambda c: _is_past(c.stale_at, now), "stale", "It could not be delivered."),

@@ -1,4 +1,7 @@
-"""Telling new firings from those that are repeated or overtaken."""
+"""Telling new firings from those that are repeated or overtaken.
+
+`horizon` is the latest time that can be believed.
+"""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -13,8 +16,8 @@ _IDS = 8
 class _Mark:
     latest: float
     """The time of the latest firing or resolution."""
-    resolved: float | None = None
-    noted_at: float = 0
+    resolution: tuple[float, str] | None = None
+    """The time and the id of the last."""
     ids: list[str] = field(default_factory=list)
     """Of the last few, since time cannot order those that share one."""
 
@@ -25,43 +28,43 @@ class Order:
     floor: float = 0
     """The latest time of any mark that was forgotten for lack of room."""
 
-    def take_firing(self, holder: str, firing: str, time: float, now: float) -> bool:
+    def take_firing(self, holder: str, firing: str, time: float, horizon: float) -> bool:
         """Whether it is news."""
-        mark, key = self.marks.get(holder), _short(f"+{firing}")
+        mark, key = self._mark(holder, horizon), _short(f"+{firing}")
         if (time < mark.latest or key in mark.ids) if mark else time <= self.floor:
             return False
-        self._note(holder, key, now).latest = time
+        self._note(holder, key).latest = time
         return True
 
-    def take_resolution(self, event: Resolved, now: float, max_ahead_s: float) -> bool:
-        """Whether it is news. A time that is far ahead makes nothing else late."""
+    def take_resolution(self, event: Resolved, horizon: float) -> bool:
+        """Whether it is news."""
         time, key = event.time, _short(f"-{event.firing}")
-        if mark := self.marks.get(event.holder):
-            is_next = event.conclusive and (mark.resolved is None or time >= mark.resolved)
+        if mark := self._mark(event.holder, horizon):
+            last = mark.resolution
+            is_next = event.conclusive and (not last or (time >= last[0] and key != last[1]))
             if key in mark.ids or not (is_next or time >= mark.latest):
                 return False
-        mark = self._note(event.holder, key, now)
-        if time <= now + max_ahead_s:
-            mark.latest, mark.resolved = max(mark.latest, time), time
+        mark = self._note(event.holder, key)
+        if time <= horizon:
+            mark.latest, mark.resolution = max(mark.latest, time), (time, key)
         return True
 
-    def trim(self, now: float, max_age_s: float, held: set[str]) -> None:
-        """Forget what only a stale firing could need, and times from a clock since set back."""
-        self.floor = self.floor if self.floor <= now + max_age_s else 0
-        for holder, mark in list(self.marks.items()):
-            if mark.latest > now + max_age_s:
-                mark.latest, mark.resolved, mark.noted_at = 0, None, now
-            elif holder in held:
-                continue
-            elif max(mark.latest, mark.noted_at) < now - max_age_s:
-                del self.marks[holder]
-            elif len(self.marks) > MAX_SERIES:
+    def trim(self, held: set[str]) -> None:
+        if (excess := len(self.marks) - MAX_SERIES) > 0:
+            for holder in [each for each in self.marks if each not in held][:excess]:
                 self.floor = max(self.floor, self.marks.pop(holder).latest)
 
-    def _note(self, holder: str, key: str, now: float) -> _Mark:
+    def _mark(self, holder: str, horizon: float) -> _Mark | None:
+        """Less any time from a clock that has since been set back."""
+        self.floor = self.floor if self.floor <= horizon else 0
+        if (mark := self.marks.get(holder)) and mark.latest > horizon:
+            mark.latest, mark.resolution = 0, None
+        return mark
+
+    def _note(self, holder: str, key: str) -> _Mark:
         # Put last, so that those heard from longest ago are forgotten first.
         mark = self.marks[holder] = self.marks.pop(holder, _Mark(self.floor))
-        mark.noted_at, mark.ids = now, [*mark.ids[1 - _IDS :], key]
+        mark.ids = [*mark.ids[1 - _IDS :], key]
         return mark
 
 
