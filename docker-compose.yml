@@ -101,6 +101,23 @@ services:
     volumes: [cloud-topk:/data, cloud-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  cloud-analytics:
+    extends: {file: deploy/roles.yml, service: analytics}
+    networks: {cloud: {aliases: [analytics]}}
+    environment: *cloud
+    volumes: [cloud-analytics:/data, cloud-secrets:/secrets/site:ro, kafka-secrets:/secrets/kafka:ro]
+    depends_on: *after-secrets
+
+  cloud-controller:
+    extends: {file: deploy/roles.yml, service: controller}
+    networks: {cloud: {aliases: [controller]}}
+    environment:
+      NARROWS_SITE: cloud
+      NARROWS_REDIS_URL: redis://redis:6379
+      NARROWS_REDIS_PASSWORD_FILE: /secrets/redis/password
+    volumes: [cloud-controller:/data, cloud-secrets:/secrets/site:ro, redis-secrets:/secrets/redis:ro]
+    depends_on: *after-secrets
+
   kafka:
     extends: {file: deploy/roles.yml, service: confined}
     image: ${KAFKA_IMAGE:-apache/kafka:4.3.2}
@@ -220,6 +237,20 @@ services:
     volumes: [edge-a-topk:/data, edge-a-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  edge-a-analytics:
+    extends: {file: deploy/roles.yml, service: analytics}
+    networks: {edge-a: {aliases: [analytics]}}
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-analytics:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-a-controller:
+    extends: {file: deploy/roles.yml, service: controller}
+    networks: {edge-a: {aliases: [controller]}}
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-controller:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   wan-a:
     extends: {file: deploy/roles.yml, service: wan}
     networks: {uplink-a: {aliases: [cloud]}, internet: {}}
@@ -273,6 +304,20 @@ services:
     volumes: [edge-b-topk:/data, edge-b-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  edge-b-analytics:
+    extends: {file: deploy/roles.yml, service: analytics}
+    networks: {edge-b: {aliases: [analytics]}}
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-analytics:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-b-controller:
+    extends: {file: deploy/roles.yml, service: controller}
+    networks: {edge-b: {aliases: [controller]}}
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-controller:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   wan-b:
     extends: {file: deploy/roles.yml, service: wan}
     networks: {uplink-b: {aliases: [cloud]}, internet: {}}
@@ -302,16 +347,22 @@ volumes:
   cloud-broker:
   cloud-manager:
   cloud-topk:
+  cloud-analytics:
+  cloud-controller:
   edge-a-secrets:
   edge-a-datastore:
   edge-a-broker:
   edge-a-manager:
   edge-a-topk:
+  edge-a-analytics:
+  edge-a-controller:
   edge-b-secrets:
   edge-b-datastore:
   edge-b-broker:
   edge-b-manager:
   edge-b-topk:
+  edge-b-analytics:
+  edge-b-controller:
   kafka:
   kafka-secrets:
   redis:

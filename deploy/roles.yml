@@ -34,6 +34,9 @@ services:
       NARROWS_BROKER_URL: http://broker:8420
       NARROWS_MANAGER_URL: http://manager:8420
       NARROWS_TOPK_URL: http://topk:8420
+      NARROWS_ANALYTICS_URL: http://analytics:8420
+      NARROWS_CONTROLLER_URL: http://controller:8420
+      NARROWS_OUTSIDE_ADDRESSES: ${NARROWS_OUTSIDE_ADDRESSES:-}
       NARROWS_REPORT_INTERVAL_S: 15
       # For the commands that `docker compose exec` runs here.
       NARROWS_URL: https://proxy:8443
@@ -54,6 +57,18 @@ services:
   topk:
     extends: service
     command: [serve, --services, topk]
+
+  analytics:
+    extends: service
+    command: [serve, --services, analytics]
+
+  controller:
+    extends: service
+    command: [serve, --services, controller]
+    environment:
+      NARROWS_RULE_KEYS: ${NARROWS_RULE_KEYS:-}
+      NARROWS_CONTROL_DRY_RUN: ${NARROWS_CONTROL_DRY_RUN:-}
+      NARROWS_AUDIT_STREAM: ${NARROWS_AUDIT_STREAM:-}
 
   proxy:
     extends: confined

@@ -18,7 +18,7 @@ EDGES = {"edge-a", "edge-b"}
 SITES = ("cloud", "edge-a", "edge-b")
 
 _ONE_SHOTS = ("secrets", "enrol")
-_SERVICES = ("datastore", "broker", "manager", "topk")
+_SERVICES = ("datastore", "broker", "manager", "topk", "analytics", "controller")
 _BATCH_ROWS = 10_000
 _DIAL = """
 import contextlib, socket, sys, threading
@@ -51,6 +51,7 @@ class Stack:
             self.query,
             self.rank,
             self.cut_off_an_edge,
+            self.react_alone,
             self.bring_it_back,
             self.replicate,
             self.monitor,
@@ -132,6 +133,26 @@ class Stack:
             expect(f"The answer with {allow_partial=}", found, (status, ["edge-a"]))
         self._await_labels('ALERTS{alertname="NarrowsSiteSilent"}', "site", {"edge-a"})
         return "edge-a works alone, the cloud names it as missing, and Prometheus has noticed"
+
+    def react_alone(self) -> str:
+        """The rule is a dry run, since the stack has no machine to command."""
+        edge = self.sites["edge-a"]
+        edge.append("ovens", pa.table({"heat": [20]}))
+        for path, spec in {
+            "actuators/fan": {"http": "http://127.0.0.1:8420/", "min": 0, "max": 100},
+            "triggers/hot": {"stream": "ovens", "when": "heat > 80", "controller": True},
+            "rules/cool": {"trigger": "hot", "actuator": "fan", "value": 70, "dry_run": True},
+        }.items():
+            edge.call("PUT", f"/v1/{path}", json=spec)
+
+        def claimed() -> list[int]:
+            return [claim["value"] for claim in edge.get("/v1/control")["actuators"][0]["claims"]]
+
+        for heat, claims in [(90, [70]), (20, [])]:
+            edge.append("ovens", pa.table({"heat": [heat]}))
+            eventually("The claims on the fan", claimed, claims)
+        expect("The pipelines", edge.get("/v1/pipelines")["pipelines"], [])
+        return "with no uplink, a trigger's firing and its resolution reach the controller"
 
     def bring_it_back(self) -> str:
         self.compose.inside("wan-a", "narrows", "wan", "mend")

@@ -11,4 +11,10 @@ scrape_configs:
     authorization:
       credentials_file: /secrets/prometheus/token
     static_configs:
-      - targets: [cloud-datastore:8420, cloud-broker:8420, cloud-manager:8420, cloud-topk:8420]
+      - targets:
+          - cloud-datastore:8420
+          - cloud-broker:8420
+          - cloud-manager:8420
+          - cloud-topk:8420
+          - cloud-analytics:8420
+          - cloud-controller:8420

@@ -4,9 +4,11 @@ import json
 import os
 import re
 from collections import defaultdict
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
+import yaml
 
 from narrows.runtime.settings import Settings
 from tests.deploy.tools import DEPLOY, REPOSITORY, SERVICES, SITES, run, succeed, tool
@@ -53,6 +55,18 @@ def test_each_service_of_each_site_has_a_container_and_a_volume_of_its_own(stack
             assert stack[name]["networks"][site]["aliases"] == [service]
             assert [m["source"] for m in mounts(stack[name]) if m["target"] == "/data"] == [name]
             assert users_of(stack, name) == {name}
+
+
+def test_every_service_is_deployed_scraped_and_told_of_the_others_and_the_outside():
+    assert entry_points(group="narrows.services").names == set(SERVICES)
+    (job,) = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())["scrape_configs"]
+    assert job["static_configs"] == [{"targets": [f"cloud-{name}:8420" for name in SERVICES]}]
+    given = {"NARROWS_OUTSIDE_ADDRESSES": "*.plant.example"}
+    wanted = given | {f"NARROWS_{name.upper()}_URL": f"http://{name}:8420" for name in SERVICES}
+    stack = config(STACK, **given)["services"]
+    for site in SITES:
+        for service in SERVICES:
+            assert wanted.items() <= stack[f"{site}-{service}"]["environment"].items()
 
 
 def test_only_the_brokers_join_the_sites_and_only_through_a_wan(stack):
@@ -131,8 +145,9 @@ def test_a_secret_is_mounted_only_where_it_is_needed(stack):
         return users_of(stack, volume) - {"secrets", "enrol"}
 
     assert users_of(stack, "authority") == {"secrets"}
-    assert readers("redis-secrets") == {"redis", "cloud-manager"}
-    assert readers("kafka-secrets") == {"kafka", *(f"cloud-{name}" for name in SERVICES[:3])}
+    assert readers("redis-secrets") == {"redis", "cloud-manager", "cloud-controller"}
+    on_the_bus = ("datastore", "broker", "manager", "analytics")
+    assert readers("kafka-secrets") == {"kafka", *(f"cloud-{name}" for name in on_the_bus)}
     for owner in (*SITES, "prometheus", "grafana"):
         assert all(name.startswith(owner) for name in readers(f"{owner}-secrets"))
     for name in stack.keys() - {"secrets", "enrol"}:
