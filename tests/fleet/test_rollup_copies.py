@@ -66,7 +66,8 @@ def tiers(fleet):
     common = {"replication": "ship-only", "max_remembered_bytes": 0, "wait": False}
     cloud = fleet.start("cloud", **common)
     plant = fleet.start("plant", parent=cloud, **common)
-    line = fleet.start("line", parent=plant, **common)
+    # Two hours do not fit in a partition, so no compaction replaces a rollup unbidden.
+    line = fleet.start("line", parent=plant, partition_rows=20_000, **common)
     fleet.wait()
     oracle = fill(line)
     eventually(lambda: "line" in [one["name"] for one in cloud.client.sites()])
@@ -115,6 +116,13 @@ def test_rollups_climb_once_they_have_earned_it_and_follow_every_change(tiers):
     for _ in range(2):
         check(cloud, oracle, "SELECT median(v) FROM m", *ROLLED_UP, *OF_ROWS)
     assert len(replicas(cloud, "m")) > len(copies(cloud))
+
+    held = copies(cloud)
+    line.stop()
+    line.restart(partition_rows=100_000)
+    eventually(lambda: sum(one["stream"] == "m" for one in line.client.partitions()) == 1)
+    check(cloud, oracle, *ROLLED_UP)
+    assert held and not any(one in held for one in copies(cloud))
 
 
 def test_copies_survive_a_restart_and_end_with_damage_deletion_and_privacy(tiers):
