@@ -32,7 +32,7 @@ class Run:
 
     def check(self, count):
         """Columns are in order of their first appearance in the fleet, so `*` is not compared."""
-        for _ in range(count):
+        for _ in range(count * SEEDS):
             sql = self.queries.next()
             self.oracle.check(sql, self.cloud.client.query(sql))
         columns = "time, machine, line, id, v, n, w, ok, note, _site"
@@ -66,14 +66,14 @@ def test_before_during_and_after_replication(fleet, split):
 
     for flush in (False, True, True):
         run.write(flush=flush)
-        run.check(10)
+        run.check(5)
     assert not replicas(cloud)
 
     # Queries themselves set off the copies, while compaction and overwrites replace partitions.
     set_policy(cloud, "ski-rental")
     for turn in range(6):
         run.write(flush=turn % 3 != 1)
-        run.check(10)
+        run.check(5)
     assert replicas(cloud)
     eventually(
         lambda: metric(plants[0], 'narrows_maintenance_steps_total{outcome="done",step="comp')
@@ -86,14 +86,14 @@ def test_before_during_and_after_replication(fleet, split):
     assert wire.stalled.wait(60)
     mend = threading.Timer(0.5, wire.mend)
     mend.start()
-    run.check(10)
+    run.check(5)
     mend.join()
     for _ in range(3):
         run.write(flush=True)
-        run.check(6)
+        run.check(3)
 
     eventually(run.all_copied)
-    run.check(20)
+    run.check(10)
     assert cloud.client.query(RAW)["stats"]["link_bytes"] < 2000
 
     for site in (cloud, plants[0]):
@@ -101,7 +101,7 @@ def test_before_during_and_after_replication(fleet, split):
     for site in (cloud, plants[0]):
         site.restart()
     run.write(flush=False)
-    run.check(10)
+    run.check(5)
 
 
 def test_over_four_tiers(fleet):
@@ -112,14 +112,14 @@ def test_over_four_tiers(fleet):
     run = Run(cloud, [cloud, plant, line], seed=2)
     for turn in range(6):
         run.write(flush=turn != 3, size=100)
-        run.check(8)
+        run.check(4)
     assert {p["site"] for p in replicas(plant)} == {"plant-b"}
     eventually(lambda: run.check(1) or len({p["site"] for p in replicas(cloud)}) == 2)
 
     for site in (plant, region, cloud):
         set_policy(site, "replicate-all")
         run.write(flush=True)
-        run.check(8)
+        run.check(4)
     eventually(run.all_copied)
     eventually(lambda: cloud.client.query(RAW)["stats"]["link_bytes"] < 2000)
 
@@ -129,7 +129,7 @@ def test_over_four_tiers(fleet):
     region.restart()
     for flush in (False, True):
         run.write(flush=flush)
-        run.check(8)
+        run.check(4)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -174,7 +174,7 @@ def test_after_a_plant_is_restored_from_an_old_backup_and_written_to_again(fleet
     for _ in range(3):
         run.write(flush=True)
     copy_up(plant)
-    run.check(5)
+    run.check(3)
     plant.kill()
     # These rows never leave the plant, so they are lost with it.
     plant.parent = None
@@ -187,16 +187,16 @@ def test_after_a_plant_is_restored_from_an_old_backup_and_written_to_again(fleet
     assert restored.exit_code == 0, restored.output
     plant.parent = parent
     plant.restart()
-    run.check(15)
+    run.check(8)
     assert any(p["state"] == "archived" for p in replicas(parent, "events"))
 
     for flush in (False, True, True):
         run.write(flush=flush)
-        run.check(8)
+        run.check(4)
     assert command("archive", "send-back", "plant-a", url=parent.url).exit_code == 0
-    run.check(10)
+    run.check(5)
     eventually(lambda: all(p["state"] == "live" for p in replicas(parent)))
-    run.check(10)
+    run.check(5)
     sql = "SELECT time, id, v FROM events WHERE _site = 'plant-a'"
     run.oracle.check(sql, plant.client.query(sql))
 
