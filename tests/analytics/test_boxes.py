@@ -38,7 +38,8 @@ def by_time(size, step, items, offset=0, by="machine,"):
 def by_count(size, step, items, first="range", whole=True):
     rows = f"{NUMBERED} a JOIN range(0, {SECONDS}, {step}) ON r >= {first} AND r < range + {size}"
     last = f"range + {size - 1}" if whole else "range"
-    return f"SELECT max(time) AS time, machine, {items} FROM {rows} GROUP BY machine, range HAVING max(r) >= {last}"
+    groups = f"GROUP BY machine, range HAVING max(r) >= {last}"
+    return f"SELECT max(time) AS time, machine, {items} FROM {rows} {groups}"
 
 
 CASES = {
@@ -55,7 +56,8 @@ CASES = {
         "FROM (SELECT *, unnest(range(i % 3)) part FROM a) WHERE part + v > 40",
     ),
     "look-up": (
-        "x: {lookup: Kinds, by: machine}, y: {filter: kind IS DISTINCT FROM 'mill'}, z: {filter: v < 80}",
+        "x: {lookup: Kinds, by: machine}, y: {filter: kind IS DISTINCT FROM 'mill'}, "
+        "z: {filter: v < 80}",
         "FROM a LEFT JOIN kinds USING (machine) WHERE kind IS DISTINCT FROM 'mill' AND v < 80",
     ),
     "union": (
@@ -75,7 +77,8 @@ CASES = {
         by_time(10, 10, f"{SPLITS_SQL}, stddev(v) sd"),
     ),
     "longer than the history": (
-        f"x: {{aggregate: {{{SPLITS}, sd: stddev(v)}}, by: machine, window: 4m, offset: 17s, timeout: 0}}",
+        f"x: {{aggregate: {{{SPLITS}, sd: stddev(v)}}, by: machine, window: 4m, "
+        "offset: 17s, timeout: 0}}",
         by_time(240, 240, f"{SPLITS_SQL}, stddev(v) sd", offset=17),
     ),
     "sliding": (

@@ -91,7 +91,8 @@ def test_a_bounded_sort_orders_what_its_slack_covers():
     random = np.random.default_rng(1)
     seconds = np.arange(600.0)[np.argsort(np.arange(600) + random.random(600) * 30)]
     with Engine(
-        "boxes: {a: {source: a, delay: 1h}, x: {sort: time, slack: 30}, y: {map: {w: v}, parallel: 3}}",
+        "boxes: {a: {source: a, delay: 1h}, x: {sort: time, slack: 30}, "
+        "y: {map: {w: v}, parallel: 3}}",
         {"a": ROWS},
     ) as run:
         for some in np.array_split(seconds, 17):
@@ -268,6 +269,7 @@ def test_any_name_is_only_a_name():
         [1, 12], **{"a\"; b'": [1, 2], "Größe {0}": ["x", "x"], "rows": [1, 1], "r": [1, 1]}
     )
     boxes = """m: {map: {'n"': '"a""; b''" + rows + r'}},
-        x: {aggregate: {'s {f}': 'sum("n\"\"")', c: 'max("Größe {0}" || ''{1}'')'}, by: 'größe {0}', window: 10s}"""
+        x: {aggregate: {'s {f}': 'sum("n\"\"")', c: 'max("Größe {0}" || ''{1}'')'},
+        by: 'größe {0}', window: 10s}"""
     with engine(boxes, odd) as run:
         assert brief(run.step(a=odd), "Größe {0}", "s {f}", "c") == [(0, "x", 3, "x{1}")]

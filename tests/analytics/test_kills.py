@@ -22,7 +22,7 @@ outputs:
   each: {from: odd, stream: odd}
   sums: {stream: sums, KAFKA}
 """
-SUMS = "SELECT epoch(time)::BIGINT // 7, machine, {} FROM {} GROUP BY ALL ORDER BY ALL"
+SUMS = "SELECT epoch_ms(time) // 7000, machine, {} FROM {} GROUP BY ALL ORDER BY ALL"
 
 
 async def consumed(address, topic, count):

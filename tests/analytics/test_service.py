@@ -101,7 +101,7 @@ def test_a_dead_webhook_delays_nothing_else_and_loses_nothing(site):
         outputs["dead"]["from"] = "n"
         put(site, "hooks", json.dumps({"boxes": boxes, "outputs": outputs}))
         write(site, "two", [1, 2, 3], ["1", "x", "2"])
-        eventually(lambda: len(alive.received) == 2 and len(dead.received) > 1)
+        eventually(lambda: len(alive.received) == 2 and len(dead.refused) > 1)
         assert alive.received[1].json == {"text": "m is at 2", "n": 2}
         assert alive.received[1].headers["x-key"] == "k"
         assert "answered 503" in eventually(
@@ -113,7 +113,7 @@ def test_a_dead_webhook_delays_nothing_else_and_loses_nothing(site):
         eventually(
             lambda: status(site, "hooks")["outputs"]["dead"]["sinks"]["webhook"]["rows"] == 2
         )
-        assert len({one.json["id"] for one in dead.received}) == 1
+        assert len({one.json["id"] for one in dead.refused + dead.received}) == 1
         assert [row["n"] for row in dead.received[-1].json["rows"]] == [1, 2]
 
         dead.status = 503

@@ -20,7 +20,7 @@ from tests.serving import events
 from tests.support.live import ask, degraded, eventually, run
 
 ROOT = "rööt secret"
-SCOPES = ("read", "write", "admin", "link")
+SCOPES = ("read", "write", "control", "admin", "link")
 # What each answers with no token. Joining needs a code in its place.
 ANYONE = {"/healthz": 200, "/readyz": 200, "/v1/join": 400}
 # Written out here, so that the document is not its own oracle. Admin may do them all.
@@ -62,6 +62,9 @@ ALLOWED = {
     "/v1/control/overrides": {"admin"},
     "/v1/triggers": {"write", "control"},
     "/v1/triggers/{name}": {"write", "control"},
+    "/v1/pipelines": {"write"},
+    "/v1/pipelines/{name}": {"write"},
+    "/v1/tail": {"read"},
     "/v1/firings": {"read"},
     "/v1/backup": {"admin"},
     "/v1/archives": {"read"},

@@ -127,6 +127,60 @@ def encoding(paths: tuple[Path, ...], machines: int, as_json: bool) -> None:
     click.echo("Every value arrived bit for bit.")
 
 
+@command.command()
+@click.option(
+    "--seconds",
+    type=click.IntRange(1, 600),
+    default=60,
+    show_default=True,
+    help="How long to measure. Each second takes 2 MB of memory.",
+)
+@click.option(
+    "--triggers", "count", type=click.IntRange(21, 5000), default=1000, show_default=True
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def triggers(seconds: int, count: int, as_json: bool) -> None:
+    """From a write to its webhook, beside 100,000 values a second and with the uplink down."""
+    from narrows_loadgen.bench.triggers import measure
+
+    click.echo(f"Installing {count:,} triggers, then measuring for {seconds} s...", err=True)
+    with scratch_folder("narrows-bench-") as folder:
+        figures = measure(folder, seconds, count)
+    if as_json:
+        click.echo(json.dumps({"machine": _machine(), **figures}, indent=2))
+        return
+    click.echo(_machine())
+    for name, value in figures.items():
+        click.echo(f"{name:<24}{value:>12,.1f}")
+
+
+@command.command()
+@click.option(
+    "--rows",
+    type=click.IntRange(1, 200_000_000),
+    default=10_000_000,
+    show_default=True,
+    help="Rows for each stream, rounded up to whole requests.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def pipelines(rows: int, as_json: bool) -> None:
+    """A filter, a map and a keyed tumbling aggregate, in rows per CPU-second."""
+    from narrows_loadgen.bench.pipelines import measure
+
+    with scratch_folder("narrows-bench-") as folder:
+        results = measure(folder, rows)
+    if as_json:
+        report = {"machine": _machine(), "results": [asdict(one) for one in results]}
+        click.echo(json.dumps(report, indent=2))
+        return
+    click.echo(_machine())
+    for one in results:
+        click.echo(
+            f"{one.identity}, {one.mode}: {one.rows_per_cpu_s:,} rows a CPU-second, "
+            f"and a peak of {one.peak_bytes / 1e6:.0f} MB"
+        )
+
+
 @command.command("bytes")
 @_MACHINES(default=200, help="Machines in each stream. Each takes 5 MB of memory.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")

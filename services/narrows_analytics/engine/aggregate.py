@@ -114,7 +114,7 @@ class Aggregate(Operator):
 
             found = self.bench.bisected(self.place, each, of_some, self._computed.empty_table())
         ids = paired(self.place, hashes(found, KEY), integers(found, AT).view(np.uint64))
-        return found.append_column(ID, ids)
+        return conformed(found, self._computed).append_column(ID, ids)
 
     def _bear_on(self, rows: pa.Table, starts: Integers) -> np.ndarray:
         position = integers(rows, AT) if AT in rows.column_names else integers(rows)
@@ -122,8 +122,9 @@ class Aggregate(Operator):
         return np.asarray((first <= position) & (position < starts.max() + self._windows.size))
 
     def _query(self, region: pa.Table, rows: pa.Table) -> pa.Table:
-        sql = self._sql.results(keyed=KEY in region.column_names, latch=self._latch)
-        return self.bench.query(sql, rows=rows, folded=self._folded.near(), region=region)
+        is_keyed, folded = KEY in region.column_names, self._folded.near()
+        sql = self._sql.results(keyed=is_keyed, latch=self._latch, folded=bool(len(folded)))
+        return self.bench.query(sql, rows=rows, folded=folded, region=region)
 
     def _revise(self, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
         """Enter the results that differ from those given before."""

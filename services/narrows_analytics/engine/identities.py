@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from narrows.model.names import sql_name
 from narrows_analytics.engine.batch import KEY, KEY_FIELD, Hashes, hashes, retractions
 from narrows_analytics.engine.workbench import Workbench
 from narrows_analytics.messages import ID
+
+_MAX_WORDS = 4096
 
 
 def salt(text: str) -> np.uint64:
@@ -70,10 +73,21 @@ def _bits(bench: Workbench, values: pa.ChunkedArray) -> Hashes:
         return np.where(np.isnan(numbers), np.nan, numbers + 0.0).view(np.uint64)
     if pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_boolean(kind):
         return np.asarray(values.cast(pa.int64(), safe=False).fill_null(0)).view(np.uint64)
-    digest = "SELECT coalesce(md5_number_lower(CAST(v AS VARCHAR)), 0) FROM texts"
-    if not (pa.types.is_string(kind) or pa.types.is_dictionary(kind)):
-        return np.asarray(bench.query(digest, texts=pa.table({"v": values}))[0]).astype(np.uint64)
-    coded = values.dictionary_encode().unify_dictionaries().combine_chunks()
-    words = np.asarray(bench.query(digest, texts=pa.table({"v": coded.dictionary}))[0])
-    bits: Hashes = np.append(words.astype(np.uint64), np.uint64(0))[coded.indices.fill_null(-1)]
+    if not pa.types.is_string(kind):
+        return _digests(bench, values)
+    # Most keys come again and again, so only those that are new are digested.
+    words, digests = bench.digests
+    places = pc.index_in(values, words)
+    if places.null_count:
+        if len(words) > max(_MAX_WORDS, len(values)):
+            words, digests = words[:0], digests[:0]
+        new = pc.unique(values.filter(places.is_null()) if len(words) else values)
+        words, digests = pa.concat_arrays([words, new]), np.append(digests, _digests(bench, new))
+        bench.digests, places = (words, digests), pc.index_in(values, words)
+    bits: Hashes = digests[np.asarray(places)]
     return bits
+
+
+def _digests(bench: Workbench, values: pa.Array) -> Hashes:
+    sql = "SELECT coalesce(md5_number_lower(CAST(v AS VARCHAR)), 0) FROM texts"
+    return np.asarray(bench.query(sql, texts=pa.table({"v": values}))[0]).astype(np.uint64)

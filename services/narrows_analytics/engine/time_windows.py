@@ -74,10 +74,11 @@ class TimeWindows(Aggregate):
         first, last, emitted = region.first.min(), region.last.max(), self.stores["emitted"]
         old, end = emitted.near(first, last), last + self._windows.size - 1
         old = old.filter(region.holds(hashes(old, KEY), integers(old)))
-        rows = self._rows.near(first, end)
-        if not (len(rows) or len(self._folded.near(first, end))):
+        if not (len(self._rows.near(first, end)) or len(self._folded.near(first, end))):
             return self._revise(old, old[:0])
-        found = self._results(region, self._rows.near(NEVER, end) if self._latch else rows)
+        first = NEVER if self._latch else first
+        times = integers(rows := self._rows.near(first, end))
+        found = self._results(region, rows.filter((first <= times) & (times <= end)))
         starts = integers(found, AT)
         found = found.append_column(TIME, pa.array(starts, TIME_TYPE))
         ends = pa.array(starts + self._windows.size, TIME_TYPE)

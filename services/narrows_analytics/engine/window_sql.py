@@ -92,9 +92,10 @@ class WindowSql:
             f"SELECT {groups}, {pane} AS {_AT}, {merged} FROM ({panes}) GROUP BY {groups}, {pane}"
         )
 
-    def results(self, *, keyed: bool, latch: bool) -> str:
+    def results(self, *, keyed: bool, latch: bool, folded: bool) -> str:
         items, rows = self._finished, self._panes()
-        if not self.splits:
+        needs_panes = latch or folded or self._windows.size != self._windows.step
+        if not (self.splits and needs_panes):
             position = "" if AT in self._schema.names else f", {self._at} AS {_AT}"
             items, rows = self._whole, f"SELECT *{position} FROM rows"
         if latch:

@@ -45,6 +45,8 @@ class Workbench:
         self.functions = functions
         self.tables = dict(tables)
         self.now_s = 0.0
+        self.digests = pa.array([], pa.string()), np.zeros(0, np.uint64)
+        """Texts that have been hashed of late, and their hashes."""
         self.letters: list[pa.Table] = []
         """Each has `place`, `reason`, `rows` and `row`."""
 

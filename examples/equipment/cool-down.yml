@@ -1,0 +1,3 @@
+trigger: too-hot
+actuator: speed/{{ machine }}
+value: 40

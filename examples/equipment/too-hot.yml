@@ -1,0 +1,5 @@
+stream: machines
+when: temperature > 80
+clear: temperature < 60
+by: machine
+controller: true
