@@ -190,7 +190,7 @@ def test_a_dead_actuator_delays_no_other_and_its_command_goes_stale(plant, hook)
     plant.actuator("lively", hook, max_age_s=0.5)
     eventually(lambda: plant.command("lively", 2).is_success)
     eventually(lambda: not plant.status("lively")["claims"])
-    assert "lively" in plant.degraded()["actuators"]
+    eventually(lambda: "lively" in plant.degraded().get("actuators", ""))
     hook.status = 200
     plant.actuator("lively", hook)
     plant.command("lively", 3)

@@ -167,7 +167,7 @@ def test_no_users_token_opens_an_internal_route(site, tokens, http):
 def test_only_a_link_token_opens_a_link(site, tokens):
     assert dial(site, None) == dial(site, "wrong") == 401
     statuses = {scope: dial(site, token) for scope, token in {**tokens, "root": ROOT}.items()}
-    assert statuses == {"read": 403, "write": 403, "admin": 403, "root": 403, "link": 101}
+    assert statuses == dict.fromkeys([*SCOPES, "root"], 403) | {"link": 101}
 
 
 def test_influx_clients_are_heard_and_refused_in_their_own_forms(site, tokens, http):

@@ -226,6 +226,20 @@ def test_waiting_for_the_rate_or_behind_another_makes_nothing_stale():
     assert bench.values == [10, 20, 30]
 
 
+def test_a_ramp_may_take_longer_than_a_command_stays_fresh():
+    bench = Bench(max_change_per_s=0.5)
+    bench.offer("x", 8, 0)
+    bench.offer("y", 9, 20)
+    bench.run(200)
+    assert (bench.values[-1], bench.holders) == (0, ["x", "y"])
+
+
+def test_a_firing_that_its_resolution_has_overtaken_claims_nothing():
+    bench = Bench()
+    bench.tell(Resolved("r", "b", bench.time()))
+    assert bench.fire("a", age_s=1) == ["repeated"]
+
+
 def test_a_delivered_claim_is_restored_after_an_outage():
     bench = Bench()
     bench.fire("f")
