@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from narrows.model.errors import Unavailable
 from narrows.model.names import fold
@@ -33,8 +34,8 @@ class Agenda:
         self._evaluator = evaluator
         self._metrics = metrics
         self._health = health
-        self._written: dict[str, float] = {}
-        """Streams in turn, each with the time of its first commit that waits."""
+        self._written: dict[str, float | None] = {}
+        """Streams in turn, each with the time of its first commit that waits, if any does."""
         self._chores: dict[str, None] = {}
         """Streams whose triggers are to be loaded, or whose time has come."""
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -44,7 +45,7 @@ class Agenda:
     def committed(self, streams: Iterable[str]) -> None:
         for key in map(fold, streams) if self._roster.watching else ():
             if key in self._roster.watching:
-                self._written.setdefault(key, time.monotonic())
+                self._written[key] = self._written.get(key) or time.monotonic()
                 self._woken.set()
 
     def look_at(self, key: str) -> None:
@@ -56,7 +57,7 @@ class Agenda:
             while True:
                 await self._wait()
                 # One chore for each round of writes, so that neither starves the other.
-                for key in [*self._written, *list(self._chores)[:1]]:
+                for key in [*self._written, *islice(self._chores, 1)]:
                     await self._advance(key)
         finally:
             for timer in self._timers.values():
@@ -90,7 +91,7 @@ class Agenda:
         if timer := self._timers.pop(key, None):
             timer.cancel()
         if (wait_s := self._judging.wait_s(key)) == 0:
-            self._written.setdefault(key, time.monotonic())
+            self._written.setdefault(key, None)
         elif wait_s is not None:
             wait_s = min(max(wait_s, _LEAST_WAIT_S), _MOST_WAIT_S)
             self._timers[key] = asyncio.get_running_loop().call_later(wait_s, self.look_at, key)

@@ -9,12 +9,13 @@ from narrows.model.firings import MAX_FIRINGS
 from narrows.runtime.outside import Refused, pauses
 from narrows_datastore.triggers.book import Book
 from narrows_datastore.triggers.metrics import Metrics
-from narrows_datastore.triggers.queues import Lane, oldest
+from narrows_datastore.triggers.queues import Lane, Message, Queues, oldest
 from narrows_datastore.triggers.roster import Roster
 from narrows_datastore.triggers.sinks import Gone, Sinks
 
 _ALL = 2**63 - 1
 _AT_ONCE = min(MAX_FIRINGS, 200)
+_CALLS_AT_ONCE = 20
 
 
 class Delivery:
@@ -43,42 +44,58 @@ class Delivery:
         return self._book.lengths.keys() - self._busy
 
     async def _empty(self, lane: Lane) -> None:
-        most = 1 if lane.sink == "webhook" else _AT_ONCE
-        count, waits = most, pauses()
+        waits = pauses()
         while lane in self._book.lengths:
+            settled: list[Message] = []
             try:
-                settled = await self._attempt(lane, count)
+                await self._attempt(lane, settled)
+                waits = pauses()
             except NarrowsError as error:
                 self._metrics.deliveries.labels(lane.sink, "failed").inc()
-                self.errors[lane] = error.detail
+                self.errors[lane], waits = error.detail, pauses() if settled else waits
                 await self._pause(lane, waits)
-            else:
-                # Halving finds the one message that a receiver will not take.
-                count, waits = min(2 * count, most) if settled else count // 2, pauses()
-                self.errors.pop(lane, None)
         self.errors.pop(lane, None)
         self._busy.remove(lane)
 
-    async def _attempt(self, lane: Lane, count: int) -> bool:
-        """Whether the oldest messages have left the queue."""
-        messages = await self._book.database.read(partial(oldest, lane=lane, count=count))
-        if not messages:
-            return True
-        upto, counted = messages[-1].number, partial(self._metrics.deliveries.labels, lane.sink)
+    async def _attempt(self, lane: Lane, settled: list[Message]) -> None:
+        count, size = (_CALLS_AT_ONCE, 1) if lane.sink == "webhook" else (_AT_ONCE, _AT_ONCE)
+        queued = await self._book.database.read(partial(oldest, lane=lane, count=count))
+        settled += queued[: await self._sinks.taken(lane, queued)]
+        try:
+            for start in range(len(settled), len(queued), size):
+                await self._deliver(lane, queued[start : start + size], settled)
+        finally:
+            await self._remove(lane, settled)
+
+    async def _deliver(self, lane: Lane, messages: list[Message], settled: list[Message]) -> None:
+        """Adds those that the receiver has taken to `settled`."""
+        counted = partial(self._metrics.deliveries.labels, lane.sink)
         try:
             await self._sinks.deliver(lane, messages)
         except Refused as refusal:
-            if len(messages) > 1:
-                return False
-            upto, reason = _ALL if isinstance(refusal, Gone) else upto, refusal.detail
-            await self._book.change(lambda queues: queues.give_up(lane, upto, reason))
+            # Halving finds the messages that it will not take.
+            if half := len(messages) // 2:
+                for some in (messages[:half], messages[half:]):
+                    await self._deliver(lane, some, settled)
+                return
+            await self._remove(lane, settled)
+            upto = _ALL if isinstance(refusal, Gone) else messages[0].number
+            await self._book.change(
+                partial(Queues.give_up, lane=lane, upto=upto, reason=refusal.detail)
+            )
             counted("refused").inc()
         else:
-            # A stream's receipt covers only its last write, so a power cut must undo no more.
-            sync = lane.sink == "stream"
-            await self._book.change(lambda queues: queues.remove(lane, upto), sync=sync)
+            settled += messages
             counted("done").inc()
-        return True
+        self.errors.pop(lane, None)
+
+    async def _remove(self, lane: Lane, settled: list[Message]) -> None:
+        """A power cut may undo this, but not for a stream, which remembers only its last write."""
+        if settled:
+            await self._book.change(
+                partial(Queues.remove, lane=lane, upto=settled[-1].number),
+                sync=lane.sink == "stream",
+            )
 
     async def _pause(self, lane: Lane, waits: Iterator[float]) -> None:
         """A webhook whose trigger is replaced is tried at once."""

@@ -59,6 +59,7 @@ class Gatherer:
         self._book = book
         self._roster = roster
         self._metrics = metrics
+        self._via: dict[str, str] = {}
 
     async def run(self, installed: asyncio.Event) -> None:
         """Once the triggers are `installed`, so that no firing passes a relay by."""
@@ -67,6 +68,7 @@ class Gatherer:
         async with asyncio.TaskGroup() as group:
             async for tree, _ in self._remote.trees():
                 direct = (site for site in tree.sites if site.via == site.name and site.connected)
+                self._via = {fold(site.name): fold(site.via) for site in tree.sites}
                 children = {(site.name, "query" in site.stopped) for site in direct}
                 for child in tasks.keys() - children:
                     tasks.pop(child).cancel()
@@ -106,13 +108,17 @@ class Gatherer:
             filing = self._book.change(partial(self._file, child, answer))
             self._metrics.firings.labels("below").inc(await asyncio.shield(filing))
 
+    def _speaks_for(self, child: str, site: str) -> bool:
+        """Not for this site or another branch. A site that has since left is still its own."""
+        return site != fold(self._site) and self._via.get(site, fold(child)) == fold(child)
+
     def _file(self, child: str, answer: _Answer, queues: Queues) -> int:
         """How many were new. The place to read on from is stored with them."""
         new = 0
         for firing in answer.firings:
             body, time_us = firing.model_dump_json().encode(), microseconds(firing.time)
             fired = Fired(firing.id, firing.stream, time_us, body, None, firing.state == "firing")
-            if fold(firing.site) != fold(self._site) and record(queues, fired):
+            if self._speaks_for(child, fold(firing.site)) and record(queues, fired):
                 new += 1
                 for relay in list(self._roster.relaying.get(fold(firing.stream), {}).values()):
                     if fold(relay.spec.relay or "") in ("*", fold(firing.trigger)):

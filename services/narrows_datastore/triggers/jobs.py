@@ -1,6 +1,6 @@
 """What the serving process and the triggers' worker say to each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,7 +29,8 @@ class Loss(NamedTuple):
     place: str
     reason: str
     rows: int
-    row: str | None = None
+    row: str = "{}"
+    """The first of them, as JSON."""
 
 
 class Load(NamedTuple):
@@ -59,7 +60,8 @@ class Judge:
     """The clock may act, since no row is waiting."""
     triggers: Sequence[str]
     loads: Mapping[str, Load]
-    save: bool
+    save: Collection[str]
+    """The triggers whose state is wanted, even if nothing fires."""
     max_series: int
 
 

@@ -25,7 +25,7 @@ from narrows_datastore.triggers.metrics import Metrics
 from narrows_datastore.triggers.queues import Queues
 from narrows_datastore.triggers.roster import Entry, Roster
 
-SAVE_EVERY_S = 10
+SAVE_EVERY_S = 30
 REST_S = 300
 
 _PAGE_ROWS = 20_000
@@ -62,7 +62,9 @@ class Judging:
             key = fold(entry.spec.stream)
             await self._evaluator.start()
             if entry.is_loaded:
-                await self._run(await self._job(key, [entry], None, save=True), [entry], None)
+                await self._run(
+                    await self._job(key, [entry], None, save=[entry.key]), [entry], None
+                )
 
     def wait_s(self, key: str) -> float | None:
         """Until the stream's triggers next have something to do."""
@@ -87,7 +89,10 @@ class Judging:
                 await self._skip(group, reached, 0, f"Its rows cannot be read. {error}")
                 return
         now = time.monotonic()
-        save = any(e.saved != reached and e.saved_at + SAVE_EVERY_S <= now for e in group)
+        due = [e.key for e in group if e.saved != reached and e.saved_at + SAVE_EVERY_S <= now]
+        # A large state takes a while to store, so rows wait for one of them at most.
+        heavy = [e.key for e in group if e.key in due and (e.spec.window or e.spec.silent)]
+        save = [key for key in due if key not in heavy[1:]]
         job = await self._job(key, group, rows, save=save, reached=reached)
         await self._run(job, group, reached)
 
@@ -101,7 +106,7 @@ class Judging:
         group: Sequence[Entry],
         rows: pa.Table | None,
         *,
-        save: bool,
+        save: Sequence[str],
         reached: Position | None = None,
     ) -> Judge:
         new, store = [entry for entry in group if not entry.is_loaded], self._store

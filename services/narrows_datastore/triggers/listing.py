@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from narrows_datastore.triggers.book import Book
 
 class Page(NamedTuple):
     firings: list[bytes]
-    last: str | None
+    last: str
     """The id to read on from."""
     gap: bool
     """The id to read from had left the list, so others may have too."""
@@ -48,7 +48,7 @@ async def next_page(book: Book, wanted: Wanted, wait_s: float) -> Page:
         is_news = partial(lambda seen: book.recorded != seen, recorded)
         if page.firings or not await book.changed.until(is_news, deadline - loop.time()):
             return page
-        reached = page.reached
+        wanted, reached = replace(wanted, newest=False), page.reached
 
 
 def _page(wanted: Wanted, hidden: list[str], reached: int, db: sqlite3.Connection) -> Page:
@@ -57,7 +57,7 @@ def _page(wanted: Wanted, hidden: list[str], reached: int, db: sqlite3.Connectio
         "(SELECT number FROM firings WHERE id = ?)",
         [wanted.after],
     ).fetchone()
-    from_the_end = wanted.newest and wanted.after is None and not reached
+    from_the_end = wanted.newest and wanted.after is None
     only = None if wanted.only is None else orjson.dumps(list(wanted.only)).decode()
     rows = db.execute(
         "SELECT id, firing FROM firings WHERE number > ?1 "
@@ -73,7 +73,7 @@ def _page(wanted: Wanted, hidden: list[str], reached: int, db: sqlite3.Connectio
         taken.append((identity, firing))
     rows.close()
     taken = taken[::-1] if from_the_end else taken
-    has_lost = (oldest or 1) > (reached + 1 if reached else 1) and known is None
+    has_lost = (oldest or 1) > reached + 1 and known is None
     gap = bool(taken) and has_lost and not from_the_end
-    last = taken[-1][0] if taken else wanted.after
+    last = taken[-1][0] if taken else wanted.after or ""
     return Page([firing for _, firing in taken], last, gap, newest or 0)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,6 @@ from narrows_datastore.storage.commit import Source, Write
 from narrows_datastore.triggers.queues import DEAD, Lane, Message
 from narrows_datastore.triggers.roster import Roster
 
-_SOURCE = f"{INTERNAL_PREFIX} firings"
 _CONTROLLER_WITHIN_S = 10
 _OWN_COLUMNS = ("time", "id", "trigger", "state", "site")
 _WITHHELD = "The stream is private, so the reason and the row are left out."
@@ -37,6 +37,14 @@ class Sinks:
         self._ingest = ingest
         self._peers = peers
         self._roster = roster
+
+    async def taken(self, lane: Lane, messages: Sequence[Message]) -> int:
+        """How many of these a stream has already. Its receipt names the last that it took."""
+        if lane.sink != "stream":
+            return 0
+        find, marks = self._holdings.store.receipts.find, list(map(_mark, messages))
+        receipt = await asyncio.to_thread(find, fold(lane.target), "source", _source(lane))
+        return marks.index(receipt.digest) + 1 if receipt and receipt.digest in marks else 0
 
     async def deliver(self, lane: Lane, messages: Sequence[Message]) -> None:
         """Raises Refused if these will never do. After any other error, try them again."""
@@ -72,34 +80,26 @@ class Sinks:
             raise (Refused if error.status in (400, 413) else Unavailable)(error.detail) from error
 
     async def _write(self, lane: Lane, messages: Sequence[Message]) -> None:
-        """The stream's receipt names the last message that it took, so none is written twice."""
         store = self._holdings.store
         if store.open_bytes >= store.settings.max_open_bytes:
             raise Unavailable("Rows arrive faster than they can be sealed.")
         try:
-            if write := await asyncio.to_thread(self._as_write, lane, messages):
-                (outcome,) = await self._ingest.commit([write])
-                if isinstance(outcome, NarrowsError):
-                    raise outcome
+            write = await asyncio.to_thread(self._as_write, lane, messages)
+            (outcome,) = await self._ingest.commit([write])
+            if isinstance(outcome, NarrowsError):
+                raise outcome
         except BadInput as error:
             raise Refused(error.detail) from error
 
-    def _as_write(self, lane: Lane, messages: Sequence[Message]) -> Write | None:
-        store, source = self._holdings.store, f"{_SOURCE} {lane.target}"
+    def _as_write(self, lane: Lane, messages: Sequence[Message]) -> Write:
+        store, source = self._holdings.store, _source(lane)
         receipt = store.receipts.find(fold(lane.target), "source", source)
         found = [orjson.loads(message.content) for message in messages]
-        marks = [
-            f"{m.number} {one.get('id', one['time'])}"
-            for m, one in zip(messages, found, strict=True)
-        ]
-        done = marks.index(receipt.digest) + 1 if receipt and receipt.digest in marks else 0
-        if not (found := found[done:]):
-            return None
         if lane == DEAD:
             private, tags = self._holdings.rules.privacy, {"kind", "name"}
             rows = [
-                letter | {"reason": _WITHHELD, "row": None} if m.stream in private else letter
-                for m, letter in zip(messages[done:], found, strict=True)
+                letter | {"reason": _WITHHELD, "row": "{}"} if m.stream in private else letter
+                for m, letter in zip(messages, found, strict=True)
             ]
         else:
             tags = {"trigger", "site", *(_column(name) for one in found for name in one["series"])}
@@ -114,7 +114,18 @@ class Sinks:
             arrival_ns=time.time_ns(),
             max_bytes=store.settings.max_body_bytes,
         )
-        return Write(batch, source=Source(source, receipt.rows if receipt else 0, marks[-1]))
+        return Write(
+            batch, source=Source(source, receipt.rows if receipt else 0, _mark(messages[-1]))
+        )
+
+
+def _source(lane: Lane) -> str:
+    return f"{INTERNAL_PREFIX} firings {lane.target}"
+
+
+def _mark(message: Message) -> str:
+    """A restored site may give the number again, but not with the same content."""
+    return f"{message.number} {zlib.crc32(message.content)}"
 
 
 def _row(firing: dict[str, Any]) -> dict[str, Any]:

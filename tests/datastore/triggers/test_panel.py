@@ -4,6 +4,7 @@ import json
 import statistics
 from collections import defaultdict
 from datetime import datetime
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -53,11 +54,14 @@ class Rig:
             self.schema, _, rows = fit(self.schema, frozenset(), rows, ("m", "n"))
         loads, self.loads = self.loads, {}
         now, names = int(self.now * S), list(self.specs)
+        save = names if save else []
         job = Judge("a", "s", self.schema, rows, now, True, names, loads, save, self.max_series)
         self.verdicts = self.worker.do(job)
         for name, verdict in self.verdicts.items():
             self.fired[name] += [Firing.model_validate_json(one.body) for one in verdict.fired]
             self.losses[name] += verdict.losses
+        if any(verdict.due_us <= now for verdict in self.verdicts.values()):
+            self.write(save=save)
 
     def restart(self):
         self.write(save=True)
@@ -92,7 +96,8 @@ def windows_by_row(rows, test, window, every):
 
 
 @pytest.mark.parametrize(("window", "every", "seed"), [(10, 10, 0), (12, 3, 1)])
-def test_windows_equal_a_row_by_row_reckoning(rig, window, every, seed):
+def test_windows_equal_a_row_by_row_reckoning(rig, monkeypatch, window, every, seed):
+    monkeypatch.setattr("narrows_datastore.triggers.worker.windows._MAX_UNFOLDED_ROWS", 30)
     random, count = np.random.default_rng(seed), 400
     times = 100 + np.cumsum(random.choice([0, 1, 2, 40], count, p=[0.3, 0.5, 0.18, 0.02]))
     times -= (random.random(count) < 0.15) * random.integers(0, 15, count)
@@ -100,10 +105,10 @@ def test_windows_equal_a_row_by_row_reckoning(rig, window, every, seed):
     values = [None if v < 0.1 else v for v in random.random(count).tolist()]
     for when in AGGREGATES:
         rig.add(when, when=when, window=window, every=every)
-    cuts = [0, *sorted(random.choice(np.arange(1, count), 6, replace=False)), count]
-    for number, (a, b) in enumerate(zip(cuts, cuts[1:], strict=False)):
+    cuts = [0, *sorted(random.choice(np.arange(1, count), 14, replace=False)), count]
+    for number, (a, b) in enumerate(pairwise(cuts)):
         rig.write(times[a:b], m=tags[a:b], v=pa.array(values[a:b], pa.float64()))
-        if number % 3 == 1:
+        if number % 5 == 3:
             rig.restart()
     for when, test in AGGREGATES.items():
         assert len(rig.fired[when]) > 10

@@ -53,7 +53,8 @@ class Conditions:
         if not self.spec.window:
             code = self.code
             return f"CASE WHEN {self.where} THEN {code} ELSE 0 END" if self.spec.where else code
-        inputs = (f"i{n} := CASE WHEN {self.where} THEN {s} END" for n, s in enumerate(self.inputs))
+        guard = (f"CASE WHEN {self.where} THEN ", " END") if self.spec.where else ("", "")
+        inputs = (f"i{n} := {sql.join(guard)}" for n, sql in enumerate(self.inputs))
         return f"struct_pack({', '.join([f'counts := {self.where} IS TRUE', *inputs])})"
 
     def finished(self, states: str) -> str:

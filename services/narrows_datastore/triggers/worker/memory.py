@@ -13,6 +13,8 @@ from narrows.formats.parts import join_parts, split_parts
 from narrows_datastore.triggers.worker.series import Series
 from narrows_datastore.triggers.worker.windows import Windows
 
+_FEW_SERIES = 1000
+
 
 class Memory:
     def __init__(self, series: Series, machine: Alarms | Silences, windows: Windows | None) -> None:
@@ -45,7 +47,8 @@ class Memory:
             part.resume(now)
 
     def save(self, *, only_busy: bool = False) -> bytes:
-        kept = self.busy() | (not only_busy)
+        """Of many series, those at rest are left out. All that they know is their newest time."""
+        kept = self.busy() | (not only_busy and len(self.series.keys) <= _FEW_SERIES)
         places = np.cumsum(kept) - 1
         arrays = {k: v[kept] for part in self._parts for k, v in part.state.arrays.items()}
         held = [(int(places[n]), values) for n, values in self.held.items() if kept[n]]
@@ -56,7 +59,14 @@ class Memory:
             if (partials := self.windows.partials) is not None:
                 owners = np.asarray(partials["series"])
                 tables.append(_owned_by(partials, places[owners]).filter(kept[owners]))
-        return b"".join(join_parts([orjson.dumps(about, default=str), *map(pack, tables)]))
+        return b"".join(
+            join_parts(
+                [
+                    orjson.dumps(about, default=str),
+                    *(pack(one, "lz4" if len(one) > _FEW_SERIES else None) for one in tables),
+                ]
+            )
+        )
 
     def restore(self, saved: bytes) -> None:
         """Into a new Memory. Windows begin afresh if their aggregates have changed."""

@@ -28,7 +28,7 @@ from narrows_datastore.triggers.jobs import Loss, Verdict
 from narrows_datastore.triggers.worker.binding import absent, bind, types_in
 from narrows_datastore.triggers.worker.conditions import Conditions
 from narrows_datastore.triggers.worker.memory import Memory
-from narrows_datastore.triggers.worker.series import Grouped, Series
+from narrows_datastore.triggers.worker.series import Grouped, Series, key_sql
 from narrows_datastore.triggers.worker.windows import Windows
 from narrows_datastore.triggers.worker.writing import Writer, plain_rows
 
@@ -40,6 +40,10 @@ class Watch:
         self.verdict = Verdict()
         """Of the job under way."""
         self.by: Sequence[str] = ()
+        self.waits_since = NEVER
+        """To close its windows."""
+        self.key = ""
+        """The SQL that names a row's series."""
         self.missing: tuple[str, ...] = ()
         self.fault: str | None = None
         """Why it cannot judge rows of the present schema."""
@@ -59,7 +63,7 @@ class Watch:
             self.memory.restore(saved)
 
     def bind(self, schema: StreamSchema | None) -> None:
-        if schema == self._schema:
+        if schema is self._schema:
             return
         self._schema, self.fault, spec = schema, None, self.spec
         types = types_in(schema)
@@ -70,6 +74,7 @@ class Watch:
             return list(dict.fromkeys(own[k] for k in map(identifier, names) if k in own))
 
         self.by = spelled((schema.tags if schema else ()) if spec.by is None else spec.by)
+        self.key = key_sql(self.by)
         others = spelled([*self.conditions.columns, *types])
         others = [name for name in others if name not in (TIME, NANOS, *self.by)]
         self._values = others[:MAX_VALUES] if spec.values is None else spelled(spec.values)
@@ -95,7 +100,7 @@ class Watch:
             counts = np.asarray(inputs["counts"])[order]
             windows.add(series[counts], times[counts], inputs.take(order[counts]), now)
             return
-        codes = np.asarray(outcomes.fill_null(0), np.int64)[order]
+        codes = np.asarray(outcomes.fill_null(0) if outcomes.null_count else outcomes)[order]
         if isinstance(machine, Silences):
             self._tell(machine.hear(series, times, codes == TRUE, now), None)
         elif self.spec.each:

@@ -34,9 +34,10 @@ class Windows:
         self.state = PerSeries(reached=LONG_AGO, heard=NEVER, judged=NEVER)
         """The newest time, its arrival, and the last end that was judged."""
         self.partials: pa.Table | None = None
-        """`series`, `step`, the first end that it `counts` for, and the states."""
+        """`series`, `step`, the first end that it `opens`, and the states."""
         self.late_rows = 0
         self._unfolded: list[pa.Table] = []
+        self._merged_rows = 0
 
     @property
     def recipe(self) -> str:
@@ -73,6 +74,9 @@ class Windows:
         if rows > _MAX_UNFOLDED_ROWS or len(self._unfolded) > _MAX_UNFOLDED_BATCHES:
             self.fold()
 
+    def any_ended(self, now: int | None) -> bool:
+        return bool((self._ended(now) > self.state["judged"]).any())
+
     def close(self, now: int | None) -> pa.Table | None:
         """The windows that have ended, in order: `series`, `end`, `code` and the aggregates.
 
@@ -80,19 +84,16 @@ class Windows:
         only the first is given. `code` is NULL where the condition failed.
         """
         state, found = self.state, self._conditions
-        reached = state["reached"]
-        if now is not None:
-            reached = reached + np.maximum(now - state["heard"] - self._grace_us, 0)
-        upto = np.minimum(reached // self._step_us, self._first_empty())
+        upto = self._ended(now)
         if not len(series := np.flatnonzero(upto > state["judged"])):
             return None
         due = pa.table({"series": series, "after": state["judged"][series], "upto": upto[series]})
         state["judged"][series] = upto[series]
-        self.fold()
-        if self.partials is None:
+        is_due = np.zeros(len(upto), bool)
+        is_due[series] = True
+        if not (partials := self._of_series(is_due)):
             return None
         self._db.register("due", due)
-        self._db.register("partials", self.partials)
         states = ", ".join(
             f"{kind.merge.format(f's{n}')} AS s{n}" for n, (kind, _) in enumerate(found.states)
         )
@@ -101,20 +102,16 @@ class Windows:
             for n in range(len(found.states))
         )
         ends = f"range(greatest(opens, after + 1), least(step + {self._steps + 1}, upto) + 1)"
-        spread = f'SELECT *, unnest({ends}) AS "end" FROM partials JOIN due USING (series)'
+        spread = f'SELECT *, unnest({ends}) AS "end" FROM ({partials}) JOIN due USING (series)'
         merged = (
             f'SELECT series, "end", {states} FROM (SELECT series, "end", {within} FROM ({spread})) '
             'GROUP BY series, "end"'
         )
         values = ", ".join(map(aggregate, range(len(found.aggregates))))
-        closed = self._db.sql(
+        return self._db.sql(
             f'SELECT series, "end" * {self._step_us} AS "end", TRY({found.code}) AS code, {values} '
             f"FROM ({found.finished(merged)}) ORDER BY 1, 2"
         ).to_arrow_table()
-        steps, owners = (np.asarray(self.partials[name]) for name in ("step", "series"))
-        newest = state["reached"][owners] // self._step_us
-        self.partials = self.partials.filter(steps + self._steps + 1 > newest)
-        return closed
 
     def next_due(self) -> int:
         state, busy = self.state, self.busy
@@ -129,16 +126,53 @@ class Windows:
         """Turn the rows that have been added into partial states."""
         if not self._unfolded:
             return
-        self._db.register("unfolded", pa.concat_tables(self._unfolded).combine_chunks())
-        self._unfolded, states = [], list(enumerate(self._conditions.states))
-        partial = ", ".join(f"{sql} AS s{n}" for n, (_, sql) in states)
-        sql = f"SELECT series, step, opens, {partial} FROM unfolded GROUP BY 1, 2, 3"
-        if self.partials is not None:
-            self._db.register("partials", self.partials)
-            merged = ", ".join(f"{kind.merge.format(f's{n}')} AS s{n}" for n, (kind, _) in states)
-            both = f"FROM partials UNION ALL BY NAME {sql}"
-            sql = f"SELECT series, step, opens, {merged} FROM ({both}) GROUP BY 1, 2, 3"
+        sql = self._of_unfolded(pa.concat_tables(self._unfolded))
+        self._unfolded, parts = [], [self._db.sql(sql).to_arrow_table()]
+        parts += [] if self.partials is None else [self.partials]
+        done = np.minimum(self.state["reached"] // self._step_us, self.state["judged"])
+        for n, part in enumerate(parts):
+            steps, owners = (np.asarray(part[name]) for name in ("step", "series"))
+            parts[n] = part.filter(steps + self._steps + 1 > done[owners])
+        # Merging takes longer, so it waits until they have doubled or a type has widened.
+        fit = parts[0].schema == parts[-1].schema
+        if fit and sum(map(len, parts)) <= 2 * max(self._merged_rows, len(parts[0])):
+            self.partials = pa.concat_tables(parts).combine_chunks()
+            return
+        self._db.register("unfolded", parts[0])
+        self._db.register("partials", parts[1])
+        states = enumerate(self._conditions.states)
+        merged = ", ".join(f"{kind.merge.format(f's{n}')} AS s{n}" for n, (kind, _) in states)
+        both = "FROM partials UNION ALL BY NAME FROM unfolded"
+        sql = f"SELECT series, step, opens, {merged} FROM ({both}) GROUP BY 1, 2, 3"
         self.partials = self._db.sql(sql).to_arrow_table()
+        self._merged_rows = len(self.partials)
+
+    def _of_series(self, wanted: Mask) -> str:
+        """A query for the partial states of some series, folded or not."""
+
+        def own(table: pa.Table) -> pa.Table:
+            return table.filter(wanted[np.asarray(table["series"])])
+
+        queries = []
+        if self._unfolded:
+            self._unfolded = [pa.concat_tables(self._unfolded).combine_chunks()]
+            queries.append(self._of_unfolded(own(self._unfolded[0])))
+        if self.partials is not None:
+            self._db.register("partials", own(self.partials))
+            queries.append("FROM partials")
+        return " UNION ALL BY NAME ".join(queries)
+
+    def _of_unfolded(self, rows: pa.Table) -> str:
+        self._db.register("unfolded", rows.combine_chunks())
+        states = (f"{sql} AS s{n}" for n, (_, sql) in enumerate(self._conditions.states))
+        return f"SELECT series, step, opens, {', '.join(states)} FROM unfolded GROUP BY 1, 2, 3"
+
+    def _ended(self, now: int | None) -> Integers:
+        """The last end that each series has passed."""
+        reached = self.state["reached"]
+        if now is not None:
+            reached = reached + np.maximum(now - self.state["heard"] - self._grace_us, 0)
+        return np.asarray(np.minimum(reached // self._step_us, self._first_empty()))
 
     def _first_empty(self) -> Integers:
         return np.asarray(self.state["reached"] // self._step_us + self._steps + 1)
