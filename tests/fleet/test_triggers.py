@@ -208,7 +208,7 @@ def test_versions_guard_a_change_and_the_managers_route_is_closed(site):
         ("{stream: s, when: 'v >'}", "In `when`"),
         ('{"stream": "s", "when": "v > \\u0000"}', "NUL"),
         ('{"stream": "s", "when": "v = \'\\ud800\'"}', ""),
-        ('{"stream": "s", "when": "' + "(" * 3000 + "v" + "+1)" * 1500 + '"}', "In `when`"),
+        ('{"stream": "s", "when": "' + "(" * 3000 + "v" + "+1)" * 1500 + '"}', "nested too deeply"),
         ('{"stream": "s", "when": "v' + "+1" * 900 + ' > 0"}', "nested too deeply"),
     ],
     ids=range(15),

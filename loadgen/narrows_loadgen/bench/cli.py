@@ -135,9 +135,7 @@ def encoding(paths: tuple[Path, ...], machines: int, as_json: bool) -> None:
     show_default=True,
     help="How long to measure. Each second takes 2 MB of memory.",
 )
-@click.option(
-    "--triggers", "count", type=click.IntRange(21, 5000), default=1000, show_default=True
-)
+@click.option("--triggers", "count", type=click.IntRange(21, 5000), default=1000, show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def triggers(seconds: int, count: int, as_json: bool) -> None:
     """From a write to its webhook, beside 100,000 values a second and with the uplink down."""

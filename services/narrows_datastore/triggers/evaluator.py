@@ -82,6 +82,6 @@ class Evaluator:
 
     def _lacks_memory(self) -> TooCostly:
         return TooCostly(
-            "Its worker ended, most likely for lack of memory. Simplify its SQL, or raise "
+            "It ran out of memory, or its worker ended. Simplify its SQL, or raise "
             f"trigger_memory_bytes from {self._settings.trigger_memory_bytes}."
         )

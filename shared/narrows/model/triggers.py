@@ -1,6 +1,7 @@
 """Triggers: what to watch in a stream, and whom to tell."""
 
 from contextlib import suppress
+from itertools import accumulate
 from typing import Annotated, Self
 
 from pydantic import (
@@ -23,6 +24,8 @@ MAX_STEPS = 120
 MAX_VALUES = 64
 
 _MAX_SPAN_S = 366 * DAY_S
+_MAX_SQL = 8000
+_DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
 def _seconds(given: object) -> float:
@@ -44,9 +47,14 @@ def _positive(seconds: object) -> object:
 
 
 def _sql(given: object) -> object:
-    if isinstance(given, str) and "\0" in given:
+    if not isinstance(given, str):
+        return str(given).lower() if isinstance(given, bool) else given
+    if "\0" in given:
         raise ValueError("the SQL has a NUL character, so remove it")
-    return str(given).lower() if isinstance(given, bool) else given
+    # DuckDB's parser takes seconds and a gigabyte to refuse a few thousand.
+    if max(accumulate(_DEPTH.get(c, 0) for c in given[:_MAX_SQL]), default=0) > 100:
+        raise ValueError("the SQL is nested too deeply, so use fewer than 100 levels")
+    return given
 
 
 Span = Annotated[
@@ -57,7 +65,7 @@ Span = Annotated[
 ]
 """In seconds, to the millisecond."""
 _Length = Annotated[Span, BeforeValidator(_positive)]
-_Sql = Annotated[str, Field(min_length=1, max_length=8000), BeforeValidator(_sql)]
+_Sql = Annotated[str, Field(min_length=1, max_length=_MAX_SQL), BeforeValidator(_sql)]
 
 # What each kind of trigger has no use for.
 _UNUSED = {

@@ -3,6 +3,8 @@
 import contextlib
 from collections import defaultdict
 
+import psutil
+
 from narrows.backends.sql.confined import connect, translated_errors
 from narrows.backends.sql.functions import Functions
 from narrows.model.errors import NarrowsError
@@ -25,7 +27,7 @@ class Worker:
         with translated_errors(self._memory_bytes):
             match job:
                 case Check():
-                    return check(self._db, self._parser.parse(job.spec), job.schema)
+                    return self._check(job)
                 case Judge():
                     return self._panels[job.stream].judge(job)
                 case Forget():
@@ -33,6 +35,15 @@ class Worker:
                         if not panel.forget(job.triggers):
                             del self._panels[stream]
                     return None
+
+    def _check(self, job: Check) -> list[str] | None:
+        """DuckDB keeps what a monstrous expression took, which the running triggers would lack."""
+        before = psutil.Process().memory_info().rss
+        try:
+            return check(self._db, self._parser.parse(job.spec), job.schema)
+        finally:
+            if psutil.Process().memory_info().rss - before > self._memory_bytes // 4:
+                raise MemoryError
 
 
 def main() -> None:
