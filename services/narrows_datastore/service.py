@@ -12,6 +12,7 @@ from narrows.model.names import fold
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.runtime.remote import Remote
 from narrows.runtime.resources import ResourceCache
+from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
 from narrows.runtime.tasks import Signal
 from narrows_datastore.backup import snapshot
@@ -169,25 +170,26 @@ def create(context: Context) -> Service:
     metrics.query_workers.set_function(lambda: workers.count)
 
     router = APIRouter()
-    router.include_router(influx.router(store, ingest))
-    router.include_router(writes.router(store, ingest, maintenance))
-    router.include_router(tables.router(holdings, ingest, giver))
-    router.include_router(table_link.router(Taker(shelf, ingest, giver), settings))
-    router.include_router(queries.router(coordinator, metrics, settings))
-    router.include_router(ranking.router(Selections(coordinator, handover), rounds, settings))
-    router.include_router(listings.router(holdings, ledger, workers, context.keyring, set_aside))
-    router.include_router(link.router(holdings, responder, books, archives))
-    router.include_router(archive_routes.router(holdings, children, archives))
-    router.include_router(decisions.router(holdings, policies, copies))
-    router.include_router(accesses.router(journal))
-    router.include_router(summaries.router(coordinator, settings))
-    router.include_router(lineage.router(holdings, copies))
-    router.include_router(
-        deletion.router(holdings, Deleter(store, sealer, remover, exposure), remote)
+    mount(
+        router,
+        influx.router(store, ingest),
+        writes.router(store, ingest, maintenance),
+        tables.router(holdings, ingest, giver),
+        table_link.router(Taker(shelf, ingest, giver), settings),
+        queries.router(coordinator, metrics, settings),
+        ranking.router(Selections(coordinator, handover), rounds, settings),
+        listings.router(holdings, ledger, workers, context.keyring, set_aside),
+        link.router(holdings, responder, books, archives),
+        archive_routes.router(holdings, children, archives),
+        decisions.router(holdings, policies, copies),
+        accesses.router(journal),
+        summaries.router(coordinator, settings),
+        lineage.router(holdings, copies),
+        deletion.router(holdings, Deleter(store, sealer, remover, exposure), remote),
+        triggers.router,
+        capacity.router(holdings),
+        following.router(holdings),
     )
-    router.include_router(triggers.router)
-    router.include_router(capacity.router(holdings))
-    router.include_router(following.router(holdings))
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
