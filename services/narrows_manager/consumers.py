@@ -53,11 +53,19 @@ class Consumers:
                 consumer.last_poll = time.monotonic()
 
     def status(self, resource: Resource) -> Status:
-        outcomes = [each.report.outcomes.get(resource.name) for each in self._by_service.values()]
-        current = [each for each in outcomes if each and each.version == resource.version]
-        if error := next((each.error for each in current if each.error), None):
-            return Status(state="failed", error=error)
-        return Status(state="applied" if len(current) == len(outcomes) else "pending")
+        state, error = self.judge(resource)
+        return Status(state=state, error=error)
+
+    def judge(self, resource: Resource) -> tuple[State, str | None]:
+        """As `status`, and quick enough to ask of thousands."""
+        state: State = "applied"
+        for consumer in self._by_service.values():
+            outcome = consumer.report.outcomes.get(resource.name)
+            if outcome is None or outcome.version != resource.version:
+                state = "pending"
+            elif outcome.error:
+                return "failed", outcome.error
+        return state, None
 
     async def wait_for(self, digests: Sequence[str], wait_s: float) -> list[str]:
         """Until all that are there report one of `digests`, which may grow. Returns the rest."""

@@ -68,7 +68,7 @@ class Resources:
         return {resource.name: resource.spec for resource in await self._load()}
 
     async def get(self, name: str) -> ResourceView:
-        return self._view(self._existing(await self._load(), name))
+        return self._view(self._existing(await self._load(count=False), name))
 
     async def put(
         self, name: str, spec: dict[str, Any], conditions: Conditions
@@ -76,7 +76,7 @@ class Resources:
         """Store a valid `spec`. Putting what is already stored keeps its version."""
         check_name(self.kind.name, name)
         async with self._changing():
-            stored = await self._load()
+            stored = await self._load(count=False)
             resource = _named(stored, name)
             self._check_conditions(resource, name, conditions)
             self._check_fits([other for other in stored if other is not resource], spec)
@@ -121,9 +121,10 @@ class Resources:
             del self._awaited[key]
             self._count(stored)
 
-    async def _load(self) -> list[Resource]:
+    async def _load(self, *, count: bool = True) -> list[Resource]:
         revision, stored = self._revision, await self._store.resources(self.kind.name)
-        self._count(stored)
+        if count:
+            self._count(stored)
         if revision == self._revision and not self._writing.locked():
             # A write that timed out may have landed since, or the store been restored.
             if self._seen not in (None, stored):
@@ -146,7 +147,7 @@ class Resources:
         self.on_change()
 
     def _count(self, stored: list[Resource]) -> None:
-        states = [self._consumers.status(resource).state for resource in stored]
+        states = [self._consumers.judge(resource)[0] for resource in stored]
         for state in get_args(State):
             self._counts.labels(self.kind.name, state).set(states.count(state))
 
@@ -206,7 +207,8 @@ class Resources:
 
 
 def _named(stored: list[Resource], name: str) -> Resource | None:
-    return next((resource for resource in stored if fold(resource.name) == fold(name)), None)
+    key = fold(name)
+    return next((resource for resource in stored if fold(resource.name) == key), None)
 
 
 def _digest(revision: str, stored: list[Resource]) -> str:

@@ -75,7 +75,7 @@ class Installer:
     async def admit(self, name: str, spec: Trigger) -> None:
         """Before the manager stores it. It will see every row from now on."""
         others = (one for known, one in self.cache.specs.items() if fold(known) != fold(name))
-        Flows(others).check(spec)
+        Flows(others if spec.into else ()).check(spec)
         await self._checker.check(spec, by_schema=True)
         if len(self._awaited) >= _MAX_AWAITED:
             del self._awaited[next(iter(self._awaited))]
@@ -203,7 +203,7 @@ class Installer:
 
 
 def _digest(spec: Trigger) -> str:
-    return hashlib.sha256(spec.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+    return hashlib.sha256(spec.model_dump_json().encode()).hexdigest()
 
 
 def _positions(keys: list[str], db: sqlite3.Connection) -> dict[str, Position | None]:

@@ -14,21 +14,19 @@ import pyarrow as pa
 
 from narrows.model.coverage import Position
 from narrows.model.errors import NarrowsError, Unavailable
-from narrows.model.names import SEQ, fold
-from narrows_datastore.storage.feed import changes
+from narrows.model.names import fold
 from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.triggers.book import Book, record, send
 from narrows_datastore.triggers.evaluator import Evaluator
 from narrows_datastore.triggers.jobs import Judge, Load, Loss, Verdict
 from narrows_datastore.triggers.metrics import Metrics
+from narrows_datastore.triggers.paging import Pager
 from narrows_datastore.triggers.queues import Queues
 from narrows_datastore.triggers.roster import Entry, Roster
 
 SAVE_EVERY_S = 30
 REST_S = 300
-
-_PAGE_ROWS = 20_000
 
 
 class Judging:
@@ -36,6 +34,7 @@ class Judging:
         self, store: Store, roster: Roster, evaluator: Evaluator, book: Book, metrics: Metrics
     ) -> None:
         self._store = store
+        self._pager = Pager(store.files)
         self._roster = roster
         self._evaluator = evaluator
         self._book = book
@@ -84,7 +83,7 @@ class Judging:
         rows, reached, after = None, position_of(stream), group[0].position
         if stream and after != reached and (after is None or stream.has_passed(after)):
             try:
-                rows, reached = await asyncio.to_thread(self._page, stream, after)
+                rows, reached = await asyncio.to_thread(self._pager.after, stream, after)
             except (NarrowsError, OSError, pa.ArrowException) as error:
                 await self._skip(group, reached, 0, f"Its rows cannot be read. {error}")
                 return
@@ -95,10 +94,6 @@ class Judging:
         save = [key for key in due if key not in heavy[1:]]
         job = await self._job(key, group, rows, save=save, reached=reached)
         await self._run(job, group, reached)
-
-    def _page(self, stream: Stream, after: Position | None) -> tuple[pa.Table, Position]:
-        rows, reached = changes(stream, self._store.files, after, _PAGE_ROWS)
-        return rows.drop_columns(SEQ).combine_chunks(), reached
 
     async def _job(
         self,

@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 from itertools import accumulate
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
     PlainSerializer,
+    SerializerFunctionWrapHandler,
     WithJsonSchema,
+    model_serializer,
     model_validator,
 )
 
@@ -118,6 +120,12 @@ class Trigger(BaseModel, frozen=True, extra="forbid"):
         by = None if self.by is None else sorted(map(fold, self.by))
         kinds = self.silent, self.window, self.relay
         return repr((fold(self.stream), by, self.each, *map(bool, kinds)))
+
+    @model_serializer(mode="wrap")
+    def _briefly(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Without its defaults, since every change of one trigger handles them all."""
+        fields = type(self).model_fields
+        return {k: v for k, v in write(self).items() if getattr(self, k) != fields[k].default}
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
