@@ -80,7 +80,7 @@ class Panel:
         has_room = not job.rows
         for watch in watches:
             windows = watch.memory.windows
-            if windows and windows.any_ended(job.now_us if job.caught_up else None):
+            if windows and windows.has_work(job.now_us if job.caught_up else None):
                 watch.waits_since = min(watch.waits_since, job.now_us)
                 if not has_room and job.now_us - watch.waits_since < _MAX_PUT_OFF_US:
                     continue

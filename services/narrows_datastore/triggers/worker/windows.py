@@ -70,12 +70,10 @@ class Windows:
         if self._unfolded and self._unfolded[0].schema != inputs.schema:
             self.fold()
         self._unfolded.append(inputs if counts.all() else inputs.filter(counts))
-        rows = sum(map(len, self._unfolded))
-        if rows > _MAX_UNFOLDED_ROWS or len(self._unfolded) > _MAX_UNFOLDED_BATCHES:
-            self.fold()
 
-    def any_ended(self, now: int | None) -> bool:
-        return bool((self._ended(now) > self.state["judged"]).any())
+    def has_work(self, now: int | None) -> bool:
+        """For `close`."""
+        return self._is_full() or bool((self._ended(now) > self.state["judged"]).any())
 
     def close(self, now: int | None) -> pa.Table | None:
         """The windows that have ended, in order: `series`, `end`, `code` and the aggregates.
@@ -84,6 +82,8 @@ class Windows:
         only the first is given. `code` is NULL where the condition failed.
         """
         state, found = self.state, self._conditions
+        if self._is_full():
+            self.fold()
         upto = self._ended(now)
         if not len(series := np.flatnonzero(upto > state["judged"])):
             return None
@@ -166,6 +166,10 @@ class Windows:
         self._db.register("unfolded", rows.combine_chunks())
         states = (f"{sql} AS s{n}" for n, (_, sql) in enumerate(self._conditions.states))
         return f"SELECT series, step, opens, {', '.join(states)} FROM unfolded GROUP BY 1, 2, 3"
+
+    def _is_full(self) -> bool:
+        rows = sum(map(len, self._unfolded))
+        return rows > _MAX_UNFOLDED_ROWS or len(self._unfolded) > _MAX_UNFOLDED_BATCHES
 
     def _ended(self, now: int | None) -> Integers:
         """The last end that each series has passed."""
