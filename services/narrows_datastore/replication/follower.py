@@ -6,11 +6,12 @@ It holds one long poll open on each link, which costs nothing while nothing chan
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from narrows.model.errors import NarrowsError, Unavailable
+from narrows.model.link import Site
 from narrows.runtime.http import MAX_WAIT_S
 from narrows.runtime.remote import Remote
 from narrows_datastore.holdings import Holdings
@@ -64,7 +65,7 @@ class Follower:
                 self._quota.reachable = {s.name: s.via for s in tree.sites if s.connected}
                 direct = [site for site in tree.sites if site.via == site.name]
                 await self._holdings.directory.disown(tree.disowned)
-                await self._drop_rollups({site.name for site in tree.sites})
+                await self._drop_rollups(tree.sites)
                 for site in direct:
                     await self._holdings.directory.learn(site.name, {})
                 self._follow(
@@ -114,8 +115,12 @@ class Follower:
             await asyncio.sleep(retry_s if failed else _SETTLE_S)
             retry_s = min(2 * retry_s, _LAST_RETRY_S) if failed else _FIRST_RETRY_S
 
-    async def _drop_rollups(self, listed: Set[str]) -> None:
+    async def _drop_rollups(self, sites: Sequence[Site]) -> None:
         """Those of sites that have been retired, and so will not name them again."""
+        listed, below = {site.name for site in sites}, self._holdings.directory.below
+        # After a crash, the broker may lack a child's newest sites until that child connects.
+        for away in (site.name for site in sites if not site.connected):
+            listed.update(*(schemas.sites for schemas in below.get(away, {}).values()))
         for origin, held in self._holdings.replicas.held.items():
             if held.rollups and origin[0] not in listed:
                 with suppress(Unavailable):
