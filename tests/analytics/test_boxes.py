@@ -78,7 +78,7 @@ CASES = {
     ),
     "longer than the history": (
         f"x: {{aggregate: {{{SPLITS}, sd: stddev(v)}}, by: machine, window: 4m, "
-        "offset: 17s, timeout: 0}}",
+        "offset: 17s, timeout: 0}",
         by_time(240, 240, f"{SPLITS_SQL}, stddev(v) sd", offset=17),
     ),
     "sliding": (
