@@ -103,6 +103,10 @@ def _check_fit(output: str, spec: Output, schema: pa.Schema, stream: StreamSchem
         remedy = "Give `tags`" if spec.tags is None else "Leave out `tags`"
         fault = f"{stream.name!r} has the identity {stream.identity}. {remedy}, or use another."
         raise _wrong(output, "stream", fault)
+    for tag in spec.tags or ():
+        if (column := stream.column(tag)) and column.name not in stream.tags:
+            fault = f"{column.name!r} is a field of {stream.name!r}. Use another stream or name."
+            raise _wrong(output, "tags", fault)
     for field in schema:
         if field.name not in RESERVED and (column := stream.column(field.name)):
             kinds = {column.type, given := column_type(field.type)}

@@ -70,9 +70,8 @@ class Delivery:
                     await self._give_up(error.detail, message.rows)
                     return True
                 if not self.error:
-                    log.warning(
-                        "Cannot deliver the output %r, and will try again. %s", self.output, error
-                    )
+                    output = f"{self._run.name}/{self.output}"
+                    log.warning("Cannot deliver %r, and will try again. %s", output, error)
                 self.error = error.detail
                 await self._journal.changed.until(self._overflows, next(waits))
             else:

@@ -59,6 +59,8 @@ class Place(BaseModel, frozen=True):
 
 class Book(BaseModel):
     identity: str = Field(default_factory=lambda: secrets.token_hex(6))
+    pipeline: str = ""
+    """The JSON of the version in force, which need not be the last that a parent has given."""
     places: dict[str, Place] = {}
     state: State = State()
     ends: dict[str, Mark] = {}
@@ -119,6 +121,7 @@ class Journal:
         places: Mapping[str, Place] | None = None,
         state: State | None = None,
         chunks: Mapping[str, bytes] | None = None,
+        pipeline: str = "",
     ) -> None:
         cursors = {output: dict(sinks) for output, sinks in self.cursors.items()}
 
@@ -126,6 +129,7 @@ class Journal:
             old = self.book
             book = old.model_copy(update={"ends": dict(old.ends), "cursors": cursors})
             book.places, book.state = dict(places or old.places), state or old.state
+            book.pipeline = pipeline or old.pipeline
             with self._db as db:
                 for output, _, content in entries:
                     number, upto = book.ends.get(output, Mark())

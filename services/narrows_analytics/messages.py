@@ -57,6 +57,8 @@ class SavedBox(BaseModel):
 class State(BaseModel):
     boxes: dict[str, SavedBox] = {}
     """By place."""
+    digest: str = ""
+    """Of the pipeline that made it."""
 
     @property
     def chunks(self) -> set[str]:

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from narrows.model.errors import BadInput, Conflict, NotFound, Unauthorized, Unavailable
+from narrows.model.errors import BadInput, NotFound, Unauthorized, Unavailable
 from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
 from narrows.model.resources import PIPELINE
@@ -60,8 +60,8 @@ def router(supervisor: Supervisor, passing: Passing) -> APIRouter:
                 raise stopping_error()
             if not context.keyring.still_grants(grant_of(request)):
                 raise Unauthorized("The token has been revoked. Use another.")
-            if one and isinstance(one.run.error, BadInput):
-                raise one.run.error
+            if one and (error := one.run.error) and not isinstance(error, Unavailable):
+                raise error
             own()
 
         return check
@@ -102,7 +102,7 @@ def router(supervisor: Supervisor, passing: Passing) -> APIRouter:
                 )
                 view = await held.enter_async_context(attaching)
             if not (one := view or supervisor.running.get(fold(pipeline))):
-                raise Conflict("The pipeline is changing. Try again.")
+                raise Unavailable("The pipeline is changing. Try again.")
             journal = one.journal
             number = None if history else journal.end(name).number
             number = resumed_at(journal, name, last_event_id) if last_event_id else number

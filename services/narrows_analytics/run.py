@@ -30,9 +30,14 @@ _REWOUND = "The stream was restored or replaced. Reading goes on with the rows w
 
 class Run:
     def __init__(
-        self, pipeline: Pipeline, journal: Journal, sources: Sources, spawn: Callable[[], Process]
+        self,
+        pipeline: Pipeline,
+        journal: Journal,
+        sources: Sources,
+        spawn: Callable[[], Process],
+        stopping: asyncio.Event,
     ) -> None:
-        self.pipeline, self.journal = pipeline, journal
+        self.name, self.pipeline, self.journal = sources.name, pipeline, journal
         self.error: NarrowsError | None = None
         self.design: Design | None = None
         self.layout: Layout | None = None
@@ -40,7 +45,7 @@ class Run:
         self.figures: dict[tuple[str, int], TaskFigures] = {}
         self.caught_up_at = time.time()
         """When it had last committed all that its sources then had."""
-        self._sources, self._spawn = sources, spawn
+        self._sources, self._spawn, self._stopping = sources, spawn, stopping
         self._in_flight: deque[tuple[dict[str, Place], float | None]] = deque()
 
     async def pin(self) -> None:
@@ -59,8 +64,9 @@ class Run:
             except Outdated:
                 continue
             except NarrowsError as error:
-                if not self.error or self.error.detail != error.detail:
-                    log.warning("A pipeline has stopped, and will try again. %s", error)
+                is_news = not self.error or self.error.detail != error.detail
+                if is_news and not self._stopping.is_set():
+                    log.warning("The pipeline %r has stopped. %s", self.name, error)
                 self.error = error
             self.journal.changed.notify()
             waits = waits if self.journal.book.places == before else pauses()
@@ -106,7 +112,11 @@ class Run:
         while True:
             commit: Commit = await process.receive()
             (places, complete_at), book = self._in_flight[0], journal.book
-            if commit.entries or places != book.places or commit.state.chunks != book.state.chunks:
+            is_same = (commit.state.chunks, commit.state.digest) == (
+                book.state.chunks,
+                book.state.digest,
+            )
+            if commit.entries or places != book.places or not is_same:
                 await journal.commit(commit.entries, places, commit.state, commit.chunks)
             self._in_flight.popleft()
             self.error, self.caught_up_at = None, complete_at or self.caught_up_at

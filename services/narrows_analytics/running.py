@@ -61,14 +61,17 @@ class Running:
     ) -> None:
         """One that is `passing` writes nothing, so its dead letters stay in its log."""
         self.name, self.journal, self._means = name, journal, means
-        self.run = Run(pipeline, journal, means.sources(name, pipeline), means.spawn)
+        self.run = Run(
+            pipeline, journal, means.sources(name, pipeline), means.spawn, means.context.drain.begun
+        )
         self._max_bytes = int(means.context.settings.max_output_bytes)
         sinks = {
             (output, kind): self._sink(output, kind, spec)
             for output, spec in pipeline.outputs.items()
             for kind in spec.sinks
         }
-        if not passing:
+        # One that reads the dead letters could fail on its own, each longer than the last.
+        if not passing and DEAD_LETTERS not in pipeline.streams_read:
             to = DEAD_LETTERS, ("kind", "name"), "append"
             sinks[LETTERS, "stream"] = ToStream(means.datastore, journal, LETTERS, *to)
         journal.set_sinks(

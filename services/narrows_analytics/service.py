@@ -21,7 +21,7 @@ def create(context: Context) -> Service:
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
-        loops = supervisor.cache.follow(), supervisor.keep_reporting()
+        loops = supervisor.cache.follow(), supervisor.keep_reporting(), supervisor.keep_retrying()
         try:
             async with context.health.vital("analytics", *loops):
                 yield

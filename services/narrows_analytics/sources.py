@@ -47,10 +47,12 @@ class Sources:
     def __init__(
         self, name: str, pipeline: Pipeline, datastore: Datastore, point: Callable[[Source], Point]
     ) -> None:
-        self._name, self._pipeline, self._datastore, self._point = name, pipeline, datastore, point
+        self.name, self._pipeline, self._datastore, self._point = name, pipeline, datastore, point
         self._streams = {n: one for n, one in pipeline.sources.items() if one.pipeline is None}
         self._points = {n: one for n, one in pipeline.sources.items() if one.pipeline is not None}
         self._versions: dict[str, str] = {}
+        self._logs: dict[str, str] = {}
+        """The identity of each connection point's journal."""
 
     async def pinned(self, known: Mapping[str, Place]) -> dict[str, Place]:
         """Where each source goes on from, or for a new one starts."""
@@ -85,7 +87,7 @@ class Sources:
                 )
             feeds[name] = _feed(name, source, reached[name])
         tables = {key: await self._datastore.table(key) for key in self._versions}
-        return Design(self._name, self._pipeline, feeds, tables)
+        return Design(self.name, self._pipeline, feeds, tables)
 
     async def read(
         self,
@@ -123,6 +125,8 @@ class Sources:
 
     async def _read_point(self, name: str, design: Design, place: Place, *, wait: bool) -> Read:
         journal, output, keep_s, feed = self._point(self._points[name])
+        if self._logs.setdefault(name, journal.book.identity) != journal.book.identity:
+            raise Conflict(f"boxes.{name}: Its pipeline has been deleted and made anew. Ask again.")
         if feed != design.feeds[name]:
             raise Outdated
         number, contents = int(place.after or 0), list[bytes]()

@@ -2,13 +2,16 @@
 
 import asyncio
 import hashlib
+from collections import deque
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
 
 from narrows.model.boxes import Source
-from narrows.model.errors import BadInput, NarrowsError, NotFound, TooLarge, Unavailable
+from narrows.model.errors import BadInput, Conflict, NarrowsError, NotFound, TooLarge, Unavailable
 from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
 from narrows.model.resources import PIPELINE
@@ -23,6 +26,15 @@ from narrows_analytics.process import Process, Spares
 from narrows_analytics.running import Means, Running
 from narrows_analytics.sources import Point
 
+_FIRST_RETRY_S, _LAST_RETRY_S = 1, 60
+_REMEMBERED_CHECKS = 8
+
+
+class _Fault(NamedTuple):
+    name: str
+    pipeline: Pipeline
+    detail: str
+
 
 class Supervisor:
     """Pipelines are keyed by folded name throughout."""
@@ -31,7 +43,11 @@ class Supervisor:
         self.specs: dict[str, Pipeline] = {}
         """Those in force. One that fails its check leaves the version before it."""
         self.running: dict[str, Running] = {}
-        self._context, self._faults = context, dict[str, tuple[Pipeline, str]]()
+        self._context, self._faults = context, dict[str, _Fault]()
+        self._mended: set[str] = set()
+        """Those that run now, though the manager may not have heard yet."""
+        self._passed = deque[str](maxlen=_REMEMBERED_CHECKS)
+        self._installing = asyncio.Lock()
         memory_bytes = int(context.settings.pipeline_memory_bytes)
         self._spares = Spares(partial(Process, context.folder, memory_bytes))
         outside, datastore = Outside(context.settings), Datastore(context.peers)
@@ -41,18 +57,16 @@ class Supervisor:
         self._has_begun = False
 
     async def check(self, name: str, pipeline: Pipeline) -> None:
-        most = self._context.settings.max_pipelines
-        if (
-            fold(name) not in self.running
-            and pipeline.continuous.outputs
-            and len(self.running) >= most
-        ):
-            raise TooLarge(f"This site runs its limit of {most} pipelines. Raise max_pipelines.")
-        check_standing(name, pipeline, self.specs)
+        self._check_beside_others(name, pipeline)
         await self.checker.check(name, pipeline)
+        self._passed.append(pipeline.model_dump_json())
 
     def spec(self, name: str, output: str | None = None) -> Pipeline:
         if (pipeline := self.specs.get(fold(name))) is None:
+            if fault := self._faults.get(fold(name)):
+                raise Conflict(f"The pipeline has not passed its check. {fault.detail}")
+            if fold(name) in map(fold, self.cache.specs):
+                raise Unavailable("The pipeline is starting. Try again shortly.")
             raise NotFound(f"There is no pipeline {name[:100]!r}. GET /v1/pipelines lists them.")
         if output is not None and output not in pipeline.outputs:
             known = ", ".join(pipeline.outputs)
@@ -60,7 +74,22 @@ class Supervisor:
         return pipeline
 
     def status(self, name: str) -> dict[str, Any]:
-        return one.status() if (one := self.running.get(fold(name))) else {"running": False}
+        own = one.status() if (one := self.running.get(fold(name))) else {"running": False}
+        return own | ({"state": "applied", "error": None} if fold(name) in self._mended else {})
+
+    async def keep_retrying(self) -> None:
+        """A parent may give a pipeline before the site has its stream or table."""
+        pause_s = _FIRST_RETRY_S
+        while True:
+            await asyncio.sleep(pause_s)
+            for key in list(self._faults):
+                async with self._installing:
+                    if fault := self._faults.get(key):
+                        await self._attempt(fault.name, fault.pipeline)
+                        if key not in self._faults:
+                            self._mended.add(key)
+                            self.cache.withdraw_fault(fault.name)
+            pause_s = min(2 * pause_s, _LAST_RETRY_S) if self._faults else _FIRST_RETRY_S
 
     async def keep_reporting(self) -> None:
         while True:
@@ -77,27 +106,56 @@ class Supervisor:
         self._spares.close()
         await self.means.outside.aclose()
 
+    def _check_beside_others(self, name: str, pipeline: Pipeline) -> None:
+        most = self._context.settings.max_pipelines
+        is_new = fold(name) not in self.running and pipeline.continuous.outputs
+        if is_new and len(self.running) >= most:
+            raise TooLarge(f"This site runs its limit of {most} pipelines. Raise max_pipelines.")
+        check_standing(name, pipeline, self.specs)
+
     async def _install(self) -> dict[str, str]:
-        wanted, is_first, self._has_begun = self.cache.specs, not self._has_begun, True
-        for key in self.specs.keys() - set(map(fold, self.cache.versions)):
-            await self._end(key)
-            del self.specs[key]
-        faults = {n: one for n, one in self._faults.items() if wanted.get(n) is one[0]}
-        for name, pipeline in wanted.items():
-            if name not in faults and self.specs.get(fold(name)) is not pipeline:
-                try:
-                    # What a parent has given is checked here alone. The run tells of the rest.
-                    if not is_first:
-                        with suppress(Unavailable):
-                            await self.check(name, pipeline)
-                    await self._begin(name, pipeline)
-                except NarrowsError as error:
-                    faults[name] = pipeline, error.detail
-        for key in self._faults.keys() - wanted.keys():
-            if fold(key) not in self.specs:
-                await self._end(fold(key))
-        self._faults = faults
-        return {name: fault for name, (_, fault) in faults.items()}
+        async with self._installing:
+            wanted, names = self.cache.specs, list(self.cache.versions)
+            for key in (self.specs.keys() | self._faults.keys()) - set(map(fold, names)):
+                await self._end(key)
+                self.specs.pop(key, None)
+                self._faults.pop(key, None)
+            if not self._has_begun:
+                for name in names:
+                    with suppress(NarrowsError, ValidationError):
+                        await self._resume(name, wanted.get(name))
+                self._has_begun = True
+            for name, pipeline in wanted.items():
+                if not (fault := self._faults.get(fold(name))) or fault.pipeline is not pipeline:
+                    self._mended.discard(fold(name))
+                    await self._attempt(name, pipeline)
+            return {name: one.detail for name in wanted if (one := self._faults.get(fold(name)))}
+
+    async def _resume(self, name: str, wanted: Pipeline | None) -> None:
+        """Go on with the version that was in force, whether or not it would now pass its check."""
+        if await asyncio.to_thread((path := self._path(fold(name))).exists):
+            journal = await asyncio.to_thread(Journal, path)
+            await journal.close()
+            await self._begin(name, Pipeline.model_validate_json(journal.book.pipeline))
+        elif wanted and not wanted.continuous.outputs:
+            await self._begin(name, wanted)
+
+    async def _attempt(self, name: str, pipeline: Pipeline) -> None:
+        """What a parent has given is checked here alone."""
+        key, written = fold(name), pipeline.model_dump_json()
+        in_force = self.specs.get(key)
+        try:
+            if in_force is pipeline or (in_force and in_force.model_dump_json() == written):
+                self.specs[key] = pipeline
+            else:
+                self._check_beside_others(name, pipeline)
+                if written not in self._passed:
+                    await self.checker.check(name, pipeline)
+                await self._begin(name, pipeline)
+        except NarrowsError as error:
+            self._faults[key] = _Fault(name, pipeline, error.detail)
+        else:
+            self._faults.pop(key, None)
 
     async def _begin(self, name: str, pipeline: Pipeline) -> None:
         key, continuous = fold(name), pipeline.continuous
@@ -114,6 +172,9 @@ class Supervisor:
                 await new.run.pin()
             new.start()
         self.specs[key] = pipeline
+        if one := self.running.get(key):
+            with suppress(Unavailable):
+                await one.journal.commit(pipeline=pipeline.model_dump_json())
 
     async def _end(self, key: str) -> None:
         if old := self.running.pop(key, None):

@@ -1,6 +1,7 @@
 """Operators as a package would register them."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 ENTRY_POINTS = """[narrows.operators]
 score = tests.analytics.operators:Score
 gate = tests.analytics.operators:Gate
+wrong = tests.analytics.operators:Wrong
 absent = tests.analytics.operators:Absent
 """
 
@@ -38,6 +40,23 @@ class Score:
         if pc.any(pc.equal(rows["v"], 13)).as_py():
             raise ValueError("unlucky")
         return {"score": pc.multiply(rows["v"], float(self.factor))}
+
+
+class Wrong:
+    """Goes wrong on a `v` of 13."""
+
+    reads = ("v",)
+    adds = (("n", pa.int64()),)
+
+    def __init__(self, how):
+        self.how = how
+
+    def __call__(self, rows):
+        if 13 not in rows["v"].to_pylist():
+            return {"n": rows["v"]}
+        if self.how == "exits":
+            sys.exit("no model")
+        return {"n" if self.how == "nan" else "other": [float("nan")] * len(rows)}
 
 
 class Gate:

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
+from narrows.model.batch import NANOS_TYPE
 from narrows.model.errors import BadInput, TooCostly
-from narrows_analytics.messages import Feed
+from narrows_analytics.messages import ID, Feed
 from tests.analytics.engine import NOW_S, START_S, Engine, table
 from tests.analytics.operators import Score
 
@@ -141,6 +142,9 @@ def test_another_pipelines_changes_are_read_as_changes(tags):
         ("x: {filter: 'text::INT > 0'}", "Could not convert string 'n/a'", 2),
         ("x: {map: {n: 'text::INT'}}, y: {filter: n > 0}", "Could not convert string 'n/a'", 2),
         ("x: {python: score}", "ValueError: unlucky", 2),
+        ("x: {python: wrong, params: {how: exits}}", "SystemExit: no model", 2),
+        ("x: {python: wrong, params: {how: nan}}", "nan was truncated", 2),
+        ("x: {python: wrong, params: {how: name}}", "arrays named ['n']", 2),
         ("x: {aggregate: {s: 'sum(text::INT)'}, window: 1s}", "Could not convert", 1),
         ("x: {aggregate: {s: '(max(v) * 10)::TINYINT'}, window: 1s}", "out of range", 1),
     ],
@@ -152,6 +156,53 @@ def test_a_row_that_fails_is_a_dead_letter_and_the_rest_go_on(boxes, reason, goo
     assert (letter["place"], letter["rows"]) == ("boxes.x", 1)
     assert reason in letter["reason"]
     assert letter["row"].startswith("{")
+
+
+@pytest.mark.parametrize("time", ["to_timestamp(v * 1e11)", "if(v > 1, 'infinity', time)"])
+def test_a_time_that_no_sink_could_write_is_a_dead_letter(time):
+    with engine(f'x: {{map: {{t: "{time}"}}}}') as run:
+        assert brief(run.step(a=rows([1, 2], [1, 17]))) == [(1,)]
+    assert "outside the years" in run.letters[0]["reason"]
+
+
+def test_a_streams_own_column_called_kept_may_hold_anything():
+    odd = table([1], _kept=["yes"], _Change=["none"], v=[1])
+    with engine("x: {filter: v > 0}", odd) as run:
+        assert brief(run.step(a=odd), "v") == [(1, 1)]
+
+
+def test_an_output_keeps_the_nanoseconds_that_tell_its_rows_apart():
+    fine = rows([1, 1]).append_column("_nanos", [pa.array([1, 2], NANOS_TYPE)])
+    with engine("x: {filter: v > 0}", fine, outputs={"out": {"columns": "v"}}) as run:
+        assert [one["_nanos"] for one in run.step(a=fine)] == [1, 2]
+
+
+@pytest.mark.parametrize("optimise", [True, False])
+@pytest.mark.parametrize(
+    ("boxes", "count"),
+    [
+        ("b: {filter: v > 1.2}, x: {join: [a, b], by: k, within: 1m}", 3),
+        ("x: {aggregate: {l: list(v)}, window: 1s}", 2),
+        ("x: {aggregate: {s: sum(v), l: 'arg_max(v, time)'}, window: 1s, latch: true}", 2),
+    ],
+)
+def test_a_new_or_widened_column_costs_no_state(boxes, count, optimise):
+    narrow, wide = table([1, 2], k=["a"] * 2, v=[1, 1]), rows([3], 1.5)
+    with engine(boxes, narrow, optimise=optimise) as run:
+        run.step(a=narrow)
+        run.feeds["a"] = Feed(wide.schema)
+        run.restart()
+        run.step(a=wide)
+    assert (run.layout.restarted, len(run.results())) == ((), count)
+
+
+def test_a_connection_point_may_have_rows_from_before_an_update():
+    with engine(SUM, SERIES) as before:
+        assert ID in before.layout.outputs["out"].names, "so that `keep` can be added later"
+    for earlier in (table([1], v=["text"]), rows([1]).append_column(ID, [[1]])):
+        with engine("x: {filter: v > 0}") as run:
+            assert run.step(a=earlier) == []
+        assert "before the output changed" in run.letters[0]["reason"]
 
 
 def test_a_private_streams_values_stay_out_of_dead_letters():
@@ -253,6 +304,11 @@ def test_state_past_its_limit_stops_the_pipeline_by_name():
         ("x: {aggregate: {s: median(v)}, rows: 2, latch: true}", "keeps no old rows"),
         ("x: {aggregate: {s: sum(v)}}", "give either `window`"),
         ("x: {filter: true, map: {w: 1}}", "exactly one of source, filter"),
+        ("x: {map: {w: round(v, 1)}}", "quote one that has a comma"),
+        ("x: {map: {w: 'union_value(a := 1)'}}", "A pipeline cannot carry a value"),
+        ("x: {sort: v, limit: 1}", "no member 'limit', only from, sort, descending, slack"),
+        ("on: {filter: true}", "quote the name"),
+        ("x: {source: a, columns: {_nanos: varchar}}", "reserved"),
         ("x: {filter: true, from: b}", "boxes.x: no box is named 'b'"),
         ("x: {union: [a, y]}, y: {filter: true}", "is a cycle"),
     ],

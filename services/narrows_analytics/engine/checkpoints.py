@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from narrows.algorithms.pipelines.progress import Progress
 from narrows.formats.ipc import unpack
-from narrows_analytics.engine.batch import KEY, conformed, hashes
+from narrows_analytics.engine.batch import KEY, conformed, hashes, visible
 from narrows_analytics.engine.operator import Operator
 from narrows_analytics.engine.steps import is_number
 from narrows_analytics.engine.store import Store
@@ -15,7 +15,7 @@ from narrows_analytics.messages import SavedBox
 
 
 def restore(
-    operators: Sequence[Operator], saved: SavedBox, chunks: Mapping[str, bytes]
+    operators: Sequence[Operator], saved: SavedBox, chunks: Mapping[str, bytes], *, is_update: bool
 ) -> tuple[Progress, bool]:
     """Returns the progress to go on from, and whether the state was carried over."""
     first, progress = operators[0], min(task.progress for task in saved.tasks)
@@ -26,7 +26,8 @@ def restore(
         for name in names
     ]
     fitting = (
-        store in first.stores and _fits(rows, first.stores[store]) for _, store, _, rows in held
+        store in first.stores and _fits(rows, first.stores[store], is_update)
+        for _, store, _, rows in held
     )
     if saved.shape != first.shape or not all(fitting):
         # Without their rows, the results that have been given cannot be revised.
@@ -49,11 +50,22 @@ def share_of(rows: pa.Table, tasks: int) -> np.ndarray:
     return np.asarray(hashes(rows, KEY) % np.uint64(tasks))
 
 
-def _fits(rows: pa.Table, store: Store) -> bool:
+def _fits(rows: pa.Table, store: Store, is_update: bool) -> bool:
+    """Without an update, a column is new to its stream or table, so the rows never had it."""
+
     def has(field: pa.Field) -> bool:
         if field.name not in rows.column_names:
-            return store.lenient
-        kind = rows.schema.field(field.name).type
-        return bool(kind == field.type or (is_number(kind) and field.type == pa.float64()))
+            return store.lenient or (not is_update and field.name in visible(store.schema))
+        return _widens(rows.schema.field(field.name).type, field.type)
 
     return all(map(has, store.schema))
+
+
+def _widens(old: pa.DataType, new: pa.DataType) -> bool:
+    if old == new or (is_number(old) and new == pa.float64()):
+        return True
+    if old.id != new.id or not 0 < old.num_fields == new.num_fields:
+        return False
+    pairs = ((old.field(number), new.field(number)) for number in range(old.num_fields))
+    is_struct = pa.types.is_struct(old)
+    return all((a.name == b.name or not is_struct) and _widens(a.type, b.type) for a, b in pairs)

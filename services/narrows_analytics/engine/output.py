@@ -4,13 +4,14 @@ from collections.abc import Sequence, Set
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from narrows.algorithms.pipelines.progress import Progress
 from narrows.formats.templates import check_template
 from narrows.model import pipelines
-from narrows.model.batch import ARROW_TYPES
+from narrows.model.batch import ARROW_TYPES, MAX_TIME_US, MIN_TIME_US
 from narrows.model.errors import BadInput, TooCostly
-from narrows.model.names import RESERVED, sql_name
+from narrows.model.names import NANOS, RESERVED, sql_name
 from narrows.model.pipelines import CHANGE, KEPT, WINDOW_END
 from narrows_analytics.engine.batch import CARRIED, Batch, conformed, joined, visible
 from narrows_analytics.engine.identities import differences
@@ -37,6 +38,7 @@ class Output(Operator):
                 if given.field(chosen[-1]).type != pa.bool_():
                     raise BadInput(f"{chosen[-1]!r} is not BOOLEAN. Make one that is, in a map.")
         chosen += [WINDOW_END] if spec.controller and WINDOW_END in given.names else []
+        chosen += [NANOS] if NANOS in given.names else []
         self._names = list(dict.fromkeys([*CARRIED.names, *tags, *chosen]))
         self._values = {
             name: _plain(sql_name(name), given.field(name).type, is_tag=name in tags)
@@ -46,7 +48,7 @@ class Output(Operator):
         self._held = self._converted(given.empty_table()).schema
         self.schema = self._held.append(pa.field(CHANGE, pa.int64())) if revised else self._held
         self.stores = {"emitted": Store(self._held, lenient=True)} if revised else {}
-        self._has_ids = bool(revised and (spec.keep or spec.controller))
+        self._revised = revised
         if spec.webhook and spec.webhook.body is not None:
             with at("webhook.body"):
                 check_template(spec.webhook.body, visible(self.schema))
@@ -54,7 +56,7 @@ class Output(Operator):
     @property
     def logged(self) -> pa.Schema:
         """An entry lacks KEPT where every row was kept."""
-        return pa.schema(field for field in self.schema if self._has_ids or field.name != ID)
+        return pa.schema(field for field in self.schema if self._revised or field.name != ID)
 
     def needs(self, wanted: Set[str]) -> list[set[str]]:
         return [set(self._names)]
@@ -67,6 +69,7 @@ class Output(Operator):
             raise
         except BadInput:
             rows = self._converted(self.bench.screened(self.place, rows, [*self._values.values()]))
+        rows = self._within_the_calendar(rows)
         if emitted := self.stores.get("emitted"):
             gone = emitted.retract(retracted, before.horizon)
             emitted.add(rows)
@@ -77,6 +80,17 @@ class Output(Operator):
         rows = conformed(rows, self.logged)
         is_whole = (np.asarray(rows[KEPT]) == 1).all()
         return Batch(rows.drop_columns([KEPT]) if is_whole else rows, progress=now)
+
+    def _within_the_calendar(self, rows: pa.Table) -> pa.Table:
+        """DuckDB has times that neither a stream nor RFC 3339 can hold."""
+        for name in (field.name for field in self._held if pa.types.is_timestamp(field.type)):
+            times = rows[name].cast(pa.int64())
+            beyond = pc.or_(pc.less(times, MIN_TIME_US), pc.greater(times, MAX_TIME_US))
+            if pc.any(beyond := beyond.fill_null(False)).as_py():
+                reason = f"{name!r} is outside the years 1 to 9999. Check the unit it is made from."
+                self.bench.reject(self.place, reason, rows.filter(beyond))
+                rows = rows.filter(pc.invert(beyond))
+        return rows
 
     def _converted(self, rows: pa.Table) -> pa.Table:
         if self._is_plain:

@@ -13,6 +13,7 @@ from narrows_analytics.engine.batch import Batch, joined
 from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.checkpoints import restore
 from narrows_analytics.engine.graph import compiled, operator_of
+from narrows_analytics.engine.identities import salt
 from narrows_analytics.engine.merging import Join
 from narrows_analytics.engine.task import QUEUED_BATCHES, Arrow, Done, Task
 from narrows_analytics.engine.workbench import Workbench
@@ -32,6 +33,8 @@ class Runner:
     def __init__(self, db: Connection, functions: Functions, start: Start, max_bytes: int) -> None:
         design, restarted = start.design, []
         self._design, self._saved, self._max_bytes = design, start.state, max_bytes
+        self._digest = f"{salt(design.pipeline.model_dump_json()):x}"
+        is_update = self._digest != start.state.digest
         nodes, layout = compiled(design, Workbench(db, functions, design.tables))
         self._tasks: dict[str, list[Task]] = {}
         for node in nodes:
@@ -40,7 +43,7 @@ class Runner:
             tasks = self._tasks[node.place] = [Task(node, *pair) for pair in enumerate(operators)]
             self._connect(tasks)
             if (saved := start.state.boxes.get(node.place)) and _has_state(tasks):
-                progress, is_carried = restore(operators, saved, start.chunks)
+                progress, is_carried = restore(operators, saved, start.chunks, is_update=is_update)
                 restarted += [] if is_carried else [node.place]
                 for task in tasks:
                     task.progress = progress
@@ -89,7 +92,8 @@ class Runner:
                 place: SavedBox(shape=tasks[0].operator.shape, tasks=[done[t].saved for t in tasks])
                 for place, tasks in self._tasks.items()
                 if _has_state(tasks)
-            }
+            },
+            digest=self._digest,
         )
 
     def _check_size(self, done: dict[Task, Done]) -> None:

@@ -1,6 +1,7 @@
 """Turns pages of a stream's changes into batches."""
 
 from collections.abc import Sequence, Set
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow as pa
 from narrows.algorithms.pipelines.progress import NEVER, EventClock, Progress, Seen
 from narrows.formats.ipc import unpack
 from narrows.model.boxes import Source
-from narrows.model.names import NANOS, TIME
+from narrows.model.names import NANOS, TIME, fold
 from narrows.model.pipelines import CHANGE, KEPT
 from narrows_analytics.engine.batch import (
     CARRIED,
@@ -26,6 +27,7 @@ from narrows_analytics.engine.batch import (
 )
 from narrows_analytics.engine.identities import hash_of, mixed, netted, salt
 from narrows_analytics.engine.operator import Operator, Setting
+from narrows_analytics.engine.steps import is_number
 from narrows_analytics.messages import ID, Feed, Page
 
 # A row from further ahead has a wrong clock, and does not move event time.
@@ -40,7 +42,7 @@ class Reader(Operator):
         self.revises = feed.series is not None or CHANGE in feed.schema.names
         self._feed, self._salt = feed, salt(self.place)
         self._clock = EventClock(microseconds(spec.delay), microseconds(spec.idle), setting.history)
-        own = (f for f in feed.schema if f.name not in (*CARRIED.names, CHANGE))
+        own = (f for f in feed.schema if fold(f.name) not in (*CARRIED.names, CHANGE))
         self.schema = pa.schema([*CARRIED, *own])
         self._identity = self._naming()
         if wanted is not None:
@@ -53,7 +55,7 @@ class Reader(Operator):
         return []
 
     def process(self, batches: Sequence[Batch], before: Progress, now: Progress) -> Batch:
-        tables = [conformed(unpack(content), self.reads) for content in self.page.contents]
+        tables = (self._fitting(unpack(content)) for content in self.page.contents)
         rows = joined([self.reads.empty_table(), *tables])
         times, now_us = integers(rows), microseconds(self.bench.now_s)
         sound = times[times <= now_us + _SKEW_US]
@@ -64,7 +66,8 @@ class Reader(Operator):
         if not len(rows):
             return Batch(self.schema.empty_table(), progress=self._seen.progress)
 
-        kept = rows[KEPT].fill_null(1) if KEPT in rows.column_names else np.ones(len(rows))
+        has_share = KEPT in rows.column_names and is_number(rows[KEPT].type)
+        kept = rows[KEPT].fill_null(1) if has_share else np.ones(len(rows))
         given = dict(zip(rows.column_names, rows.columns, strict=True))
         rows, retracted = pa.table(given | {ID: self._ids(rows), KEPT: kept}), NO_RETRACTIONS
         is_gone = _taken_back(rows)
@@ -76,6 +79,15 @@ class Reader(Operator):
         elif is_gone.any():
             rows, retracted = netted(rows, is_gone)
         return Batch(conformed(rows, self.schema), retracted, self._seen.progress)
+
+    def _fitting(self, rows: pa.Table) -> pa.Table:
+        """A connection point may still have rows of an earlier version of its pipeline."""
+        if (ID in rows.column_names) == (ID in self.reads.names):
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                return conformed(rows, self.reads)
+        reason = "They are kept from before the output changed, and no longer fit it."
+        self.bench.reject(self.place, reason, rows, each=False)
+        return self.reads.empty_table()
 
     def _naming(self) -> list[str]:
         """The columns that a row's id is made from. Without any, rows are counted."""

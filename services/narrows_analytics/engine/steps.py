@@ -11,7 +11,6 @@ from narrows.model import boxes
 from narrows.model.errors import BadInput
 from narrows.model.names import RESERVED, fold, sql_name
 from narrows.model.pipelines import CHANGE, KEPT
-from narrows_analytics.engine.batch import conformed
 from narrows_analytics.engine.workbench import Workbench, at, column_of
 
 ENTRY_POINTS = "narrows.operators"
@@ -136,7 +135,7 @@ class Call(Step):
         try:
             self._operator: Any = points[spec.python].load()(**spec.params)
             reads, adds = list(self._operator.reads), pa.schema(self._operator.adds)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise BadInput(f"The operator cannot be made: {_told(error)}") from error
         self._given = {name: column_of(schema, name) for name in reads}
         self._adds = {writable(schema, field.name): field for field in adds}
@@ -147,15 +146,13 @@ class Call(Step):
         given = rows.select(list(self._given.values())).rename_columns(list(self._given))
         schema = pa.schema(self._adds.values())
         try:
-            made = pa.table(self._operator(given)) if len(rows) else schema.empty_table()
-            if len(made) != len(rows):
-                raise ValueError(f"it gave {len(made)} rows for {len(rows)}")
-            made = conformed(made.select(schema.names), schema)
+            made = self._operator(given) if len(rows) else schema.empty_table()
+            added = _as_declared(made, schema, len(rows))
         except MemoryError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise BadInput(_told(error)) from error
-        return pa.table(columns | dict(zip(self._adds, made.columns, strict=True)))
+        return pa.table(columns | dict(zip(self._adds, added, strict=True)))
 
 
 def steps_of(bench: Workbench, box: str, spec: Stateless, schema: pa.Schema) -> list[Step]:
@@ -201,5 +198,16 @@ def is_number(kind: pa.DataType) -> bool:
     )
 
 
-def _told(error: Exception) -> str:
+def _as_declared(made: object, schema: pa.Schema, count: int) -> list[pa.ChunkedArray]:
+    """A cast may round to a float, and must otherwise lose nothing."""
+    try:
+        table = pa.table(made).select(schema.names)
+    except (TypeError, KeyError):
+        raise TypeError(f"it must return a dict of arrays named {schema.names}") from None
+    if len(table) != count:
+        raise ValueError(f"it gave {len(table)} rows for {count}")
+    return [table[f.name].cast(f.type, safe=not pa.types.is_floating(f.type)) for f in schema]
+
+
+def _told(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"

@@ -28,6 +28,9 @@ def at(place: str) -> Iterator[None]:
         inner = error.facts.get("place")
         whole, detail = f"{place}.{inner}" if inner else place, error.facts.get("why", error.detail)
         raise BadInput(f"{whole}: {detail}", place=whole, why=detail) from error
+    except pa.ArrowNotImplementedError as error:
+        why = f"A pipeline cannot carry a value of that type ({error}). Cast it."
+        raise BadInput(f"{place}: {why}", place=place, why=why) from error
 
 
 def column_of(schema: pa.Schema, name: str) -> str:
@@ -87,28 +90,38 @@ class Workbench:
         self, place: str, rows: pa.Table, work: Callable[[pa.Table], pa.Table], empty: pa.Table
     ) -> pa.Table:
         """What `work` makes of the rows that it does not fail on."""
-        if not len(rows):
-            return empty
-        try:
-            return work(rows)
-        except TooCostly:
-            raise
-        except BadInput as error:
-            if len(rows) == 1:
-                self.reject(place, error.detail, rows)
-                return empty
-        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-        return joined([self.bisected(place, half, work, empty) for half in halves])
+        made, reasons = [empty], dict[int, str]()
+        spans = [(0, len(rows))] if len(rows) else []
+        while spans:
+            first, end = spans.pop()
+            try:
+                made.append(work(rows[first:end]))
+            except TooCostly:
+                raise
+            except BadInput as error:
+                if (middle := (first + end) // 2) == first:
+                    reasons[first] = error.detail[:_MAX_REASON]
+                else:
+                    spans += [(middle, end), (first, middle)]
+        if reasons:
+            self._note(place, pa.array(reasons.values()), 1, rows.take(list(reasons)))
+        return joined(made)
 
     def reject(self, place: str, reason: str, rows: pa.Table, *, each: bool = True) -> None:
         """Unless `each`, one letter has their number and the first of them."""
         if count := len(rows):
-            members = ", ".join(f"{sql_name(n)} := {sql_name(n)}" for n in visible(rows.schema))
-            sql = f"SELECT CAST(to_json(struct_pack({members})) AS VARCHAR) FROM rows"
-            written = self.query(sql, rows=rows if each else rows[:1])[0]
-            about = {"place": place, "reason": reason[:_MAX_REASON], "rows": 1 if each else count}
-            repeated = {name: pa.repeat(value, len(written)) for name, value in about.items()}
-            self.letters.append(pa.table({**repeated, "row": written}))
+            shown = rows if each else rows[:1]
+            reasons = pa.repeat(reason[:_MAX_REASON], len(shown))
+            self._note(place, reasons, 1 if each else count, shown)
+
+    def _note(self, place: str, reasons: pa.Array, count: int, rows: pa.Table) -> None:
+        members = ", ".join(f"{sql_name(n)} := {sql_name(n)}" for n in visible(rows.schema))
+        sql = f"SELECT CAST(to_json(struct_pack({members})) AS VARCHAR) FROM rows"
+        places, counts = pa.repeat(place, len(rows)), pa.repeat(count, len(rows))
+        written = self.query(sql, rows=rows)[0]
+        self.letters.append(
+            pa.table({"place": places, "reason": reasons, "rows": counts, "row": written})
+        )
 
     def _why(self, sql: str, row: pa.Table) -> str:
         try:

@@ -1,13 +1,15 @@
 """Reads an operator's plan, and works out each child's part of it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import ValidationError
 
-from narrows.formats.documents import parse_as_typed
+from narrows.formats.documents import parse_as_typed, parse_document
 from narrows.model.errors import BadInput
 from narrows.model.fleet import Entry, Orders, Plan, SiteState, Specs
 from narrows.model.names import check_name, fold
+from narrows.model.resources import PIPELINE
 from narrows.model.site_settings import Values
 from narrows.model.sites import Labels
 from narrows.runtime.http import describe_faults
@@ -20,11 +22,12 @@ _FORM = "An entry has `select`, and `resources` or `settings`."
 
 def read_entries(body: bytes) -> list[Entry]:
     """Valid as a whole, with each spec's defaults filled in. May block."""
-    document = parse_as_typed(body)
-    if isinstance(document, dict):
-        document = document["entries"] if set(document) == {"entries"} else [document]
-    if not isinstance(document, list):
-        raise BadInput(f"A plan is a list of entries. {_FORM} To want nothing, write `[]`.")
+    document = _listed(parse_as_typed(body))
+    if any(map(_has_pipelines, document)):
+        # An operator's `params` have no model that could tell the number 0.8 from text.
+        for given, resolved in zip(document, _listed(parse_document(body, "")), strict=True):
+            if _has_pipelines(given):
+                given["resources"][PIPELINE] = resolved["resources"][PIPELINE]
     entries = []
     for number, given in enumerate(document, 1):
         try:
@@ -72,6 +75,19 @@ def unmatched(entries: Sequence[Entry], states: Sequence[SiteState]) -> list[str
             which = "None of its sites" if select.sites else "No site"
             warnings.append(f"Entry {number} selects nothing. {which} is known to have {labels}.")
     return warnings
+
+
+def _listed(document: object) -> list[Any]:
+    if isinstance(document, dict):
+        document = document["entries"] if set(document) == {"entries"} else [document]
+    if not isinstance(document, list):
+        raise BadInput(f"A plan is a list of entries. {_FORM} To want nothing, write `[]`.")
+    return document
+
+
+def _has_pipelines(given: object) -> bool:
+    resources = given.get("resources") if isinstance(given, dict) else None
+    return isinstance(resources, dict) and PIPELINE in resources
 
 
 def _valid(given: object) -> Entry:

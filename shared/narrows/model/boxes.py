@@ -1,6 +1,7 @@
 """The boxes of a pipeline, as they are written. See docs/pipelines.md."""
 
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Self
@@ -19,7 +20,7 @@ from pydantic import (
 )
 
 from narrows.model.durations import any_case, typed_duration, typed_moment
-from narrows.model.names import ColumnName, Columns, StreamName
+from narrows.model.names import NANOS, SEQ, SITE, ColumnName, Columns, StreamName, fold
 from narrows.model.quantities import DAY_S, in_words
 from narrows.model.schema import ColumnType
 
@@ -54,7 +55,34 @@ def _start(given: object) -> str:
 
 
 def _as_sql(given: object) -> object:
-    return str(given) if isinstance(given, bool | int | float) else given
+    if given is None:
+        raise ValueError("it has no expression. Within { }, quote one that has a comma")
+    if not isinstance(given, str | bool | int | float):
+        raise ValueError("give one SQL expression, within quotes")
+    return str(given)
+
+
+def _as_name(given: object) -> str:
+    if isinstance(given, bool):
+        raise ValueError("YAML reads on, off, yes and no as true or false, so quote the name")
+    if not (isinstance(given, str | int) and re.fullmatch(r"\w[\w-]{0,63}", str(given))):
+        raise ValueError("a name has up to 64 letters, digits, _ and -, and several go in [ ]")
+    return str(given)
+
+
+def _declarable(name: str) -> str:
+    if fold(name) in (SITE, NANOS, SEQ):
+        raise ValueError("that name is reserved, so leave it out")
+    return name
+
+
+def check_members(given: object, model: type[BaseModel]) -> None:
+    """Says which there are, which pydantic would not."""
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    if not isinstance(given, dict | model):
+        raise ValueError(f"give its members by name: {', '.join(known)}")
+    if unknown := [key for key in given if key not in known] if isinstance(given, dict) else []:
+        raise ValueError(f"there is no member {str(unknown[0])[:60]!r}, only {', '.join(known)}")
 
 
 def _as_list(given: object) -> object:
@@ -76,7 +104,7 @@ Span = Annotated[
     float, BeforeValidator(_seconds), PlainSerializer(_span_in_words, when_used="json")
 ]
 """In seconds."""
-Name = Annotated[str, Field(pattern=r"^\w[\w-]{0,63}$")]
+Name = Annotated[str, BeforeValidator(_as_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
 Sql = Annotated[str, BeforeValidator(_as_sql), Field(min_length=1, max_length=8192)]
 Assignments = Annotated[dict[ColumnName, Sql], Field(min_length=1, max_length=200)]
@@ -84,7 +112,15 @@ _Type = Annotated[ColumnType, BeforeValidator(lambda given: str(given).upper())]
 
 
 class Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", serialize_by_alias=True, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_members(cls, given: object) -> object:
+        check_members(given, cls)
+        return given
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -110,7 +146,7 @@ class Source(Part):
     start: Annotated[str, BeforeValidator(_start)] | None = None
     delay: Span = 1
     idle: Span = Field(5, gt=0)
-    columns: dict[ColumnName, _Type] = {}
+    columns: dict[Annotated[ColumnName, AfterValidator(_declarable)], _Type] = {}
     """Those that the stream may not have yet."""
 
 
@@ -206,6 +242,15 @@ def kind_of(box: Any) -> str | None:
     return kinds[0] if len(kinds) == 1 else None
 
 
+def _as_box(given: object) -> Part:
+    """Made here, so that the place of a fault does not have the box's kind as a step."""
+    if (kind := kind_of(given)) is None:
+        raise ValueError(f"a box has exactly one of {', '.join(KINDS)}, in lower case")
+    if issubclass(KINDS[kind], Follower) and isinstance(given, dict) and "from" not in given:
+        raise ValueError("it follows no box, so put a `source` above it")
+    return KINDS[kind].model_validate(given)
+
+
 Box = Annotated[
     Annotated[Source, Tag("source")]
     | Annotated[Filter, Tag("filter")]
@@ -217,9 +262,6 @@ Box = Annotated[
     | Annotated[Sort, Tag("sort")]
     | Annotated[Join, Tag("join")]
     | Annotated[Aggregate, Tag("aggregate")],
-    Discriminator(
-        kind_of,
-        custom_error_type="kind_of_box",
-        custom_error_message=f"a box has exactly one of {', '.join(KINDS)}",
-    ),
+    Discriminator(kind_of),
+    BeforeValidator(_as_box),
 ]

@@ -17,8 +17,10 @@ from narrows.model.boxes import (
     Parallel,
     Source,
     Span,
+    check_members,
     kind_of,
 )
+from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import ColumnName, Columns, StreamName, fold
 from narrows.model.outside import Webhook
 
@@ -58,14 +60,17 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
     @classmethod
     def _with_each_arrow(cls, given: Any) -> Any:
         """Without `from`, a box follows the one above it, and an output the last."""
-        if not (isinstance(given, dict) and isinstance(given.get("boxes"), dict)):
+        check_members(given, cls)
+        if not isinstance(given, dict):
             return given
+        if not (isinstance(given.get("boxes"), dict) and given["boxes"]):
+            raise ValueError("boxes: give each by its name, as in `readings: {source: pumps}`")
         boxes, last = {}, dict[str, Any]()
         for name, box in given["boxes"].items():
             follows = (kind := kind_of(box)) and issubclass(KINDS[kind], Follower)
             boxes[name] = last | box if follows and isinstance(box, dict) else box
             last = {"from": name}
-        if isinstance(outputs := given.get("outputs", {"out": None}), dict):
+        if isinstance(outputs := given.get("outputs") or {"out": None}, dict):
             outputs = {
                 name: last | (one or {}) if isinstance(one, dict | None) else one
                 for name, one in outputs.items()
@@ -89,13 +94,23 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
         for name, box in self.boxes.items():
             if isinstance(box, Aggregate | Join) and box.parallel > 1 and not box.by:
                 raise ValueError(f"boxes.{name}: `parallel` needs `by`, to share the rows out")
-        for name, output in self.outputs.items():
-            if output.stream and fold(output.stream) in self.only([name]).streams_read:
-                raise ValueError(f"outputs.{name}: writing the stream that it reads is a cycle")
+        self._check_streams()
         tasks = (box.parallel if isinstance(box, Parallel) else 1 for box in self.boxes.values())
         if sum(tasks) > MAX_TASKS:
             raise ValueError(f"boxes: they make more than the limit of {MAX_TASKS} tasks")
         return self
+
+    def _check_streams(self) -> None:
+        is_append: dict[str, bool] = {}
+        for name, output in self.outputs.items():
+            if not (stream := fold(output.stream or "")):
+                continue
+            if stream in self.only([name]).streams_read:
+                raise ValueError(f"outputs.{name}: writing the stream that it reads is a cycle")
+            if stream == DEAD_LETTERS:
+                raise ValueError(f"outputs.{name}: {stream} is the site's own, so use another")
+            if is_append.setdefault(stream, output.tags is None) != (output.tags is None):
+                raise ValueError(f"outputs.{name}: give all outputs to one stream `tags`, or none")
 
     @property
     def sources(self) -> dict[str, Source]:

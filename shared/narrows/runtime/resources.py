@@ -96,6 +96,11 @@ class ResourceCache(Generic[Spec]):
             bus = None if self._kind in SECRET_KINDS else self._consumer.bus_from("manager")
             await follow(bus, "resources", poll=self._poll, apply=self._apply, hear=self._hear)
 
+    def withdraw_fault(self, name: str) -> None:
+        """It is in effect after all. The manager hears with the next poll."""
+        if name in self.specs:
+            self._outcomes[name] = Outcome(version=self.versions[name], error=None)
+
     async def _poll(self, lag_s: float) -> ResourceSet:
         report = Report(
             services=self._consumer.services, digest=self._held.digest, outcomes=self._outcomes
