@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import tarfile
 from datetime import UTC, datetime
 
 import pytest
@@ -229,3 +230,9 @@ def test_a_token_has_only_the_pipelines_that_it_could_make(site):
     assert site.http.post(tail, content=query, headers=as_app).status_code == 403
     writing = spec(stream="mine")
     assert "no sink" in site.http.post(tail, content=writing, headers=as_app).text
+
+
+def test_a_backup_takes_the_journals_before_the_streams_that_they_write(site, tmp_path):
+    run("backup", path := tmp_path / "site.tar", url=site.url_of("datastore"), token="root")
+    with tarfile.open(path) as archive:
+        assert archive.getnames()[0].startswith("analytics/")

@@ -104,7 +104,8 @@ class _Closing(StreamingResponse):
 
 
 async def _of_site(peers: Peers, manifest: Manifest) -> AsyncIterator[bytes]:
-    for service in manifest.services:
+    # A pipeline's journal that was newer than its output stream would leave a gap there.
+    for service in sorted(manifest.services, key=lambda name: name != "analytics"):
         async with peers.client(service).stream("GET", f"/internal/backup/{service}") as answer:
             async for chunk in answer.raise_for_status().aiter_bytes():
                 yield chunk
