@@ -113,8 +113,9 @@ class Controller:
                 try:
                     yield self.engine.unit(name := rule.actuator(firing)), rule.event(firing)
                 except BadInput as error:
-                    by = rule.holder(firing)
-                    yield Decision("refused", name, by, error.detail, ref=reference(firing))
+                    if not firing.again:
+                        by = rule.holder(firing)
+                        yield Decision("refused", name, by, error.detail, ref=reference(firing))
 
     async def _install_rules(self) -> Mapping[str, str]:
         if not self._rules.known:  # To have none in a new folder is not to be told of none.

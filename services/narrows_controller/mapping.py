@@ -75,6 +75,7 @@ class Running:
             clamp=rule.clamp,
             until_delivered=rule.until_delivered,
             dry_run=self._dry_run,
+            again=firing.again,
         )
 
 

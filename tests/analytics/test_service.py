@@ -68,7 +68,7 @@ def test_results_reach_a_stream_and_are_revised_there(site):
         (spec.replace("tags: machine", "tags: total"), "'total' is a field of 'sums'"),
         (spec.replace("sum_changes", "sums"), "all outputs to one stream `tags`, or none"),
         (spec.replace("sum_changes", "narrows_dead_letters"), "is the site's own"),
-        (spec.replace("10s", "soon"), "boxes.sums.window: give a span"),
+        (spec.replace("10s", "soon"), "boxes.sums.window: give seconds, or a span"),
         ("boxes: [", "neither valid JSON nor YAML"),
     ]:
         answer = submit(site, "sums", wrong)

@@ -27,7 +27,7 @@ def mosquitto(tmp_path_factory):
 def plant(shared_fleet, mosquitto):
     site = shared_fleet.start(
         "plant",
-        services="datastore,manager,controller",
+        services="datastore,manager,controller,analytics",
         token=ROOT,
         audit_stream="decisions",
         max_audit_entries=300,
@@ -63,6 +63,34 @@ def test_a_firing_moves_the_actuator_of_its_series_until_it_resolves(plant, hook
     assert "the rule 'hot'" in claimed["by"]
     assert "no actuator" in plant.audit("speed/absent", "refused")[0]["why"]
     assert metric(plant.site, 'narrows_control_decisions_total{outcome="repeated"}') >= 2
+
+
+def test_an_alarm_that_began_in_a_backlog_acts_once_fresh_rows_confirm_it(plant, hook):
+    plant.actuator("blower", hook, default=0)
+    trigger = {"stream": "kilns", "when": "heat > 80", "controller": True, "expect": "heat"}
+    plant.must("PUT", "/v1/triggers/glowing", trigger)
+    plant.rule("glowing", actuator="blower", value="{{ heat }}")
+    for ago_s, heat in ((600, 81), (100, 82), (20, 83), (10, 84), (0, 20)):
+        plant.site.client.write("kilns", [{"time": moment(-ago_s), "heat": heat}])
+        if heat == 83:
+            hook.wait(1)
+    assert values(hook.wait(2)) == [83, 0]
+    assert [one["value"] for one in plant.audit("blower", "claimed", "repeated", "stale")] == [83]
+    told = plant.must("GET", "/v1/firings", stream="kilns")["firings"]
+    assert [one["state"] for one in told] == ["firing", "resolved"]
+
+
+def test_a_pipelines_rows_fire_and_resolve(plant, hook):
+    plant.actuator("valve/t1", hook, default=0)
+    source = {"source": "tanks", "columns": {"tank": "varchar", "level": "double"}}
+    boxes = {"a": source, "b": {"map": {"full": "level > 9", "opening": "level * 5"}}}
+    outputs = {"o": {"controller": "full", "tags": "tank"}}
+    plant.must("PUT", "/v1/pipelines/drain", {"boxes": boxes, "outputs": outputs})
+    plant.rule("drain", trigger="drain/o", actuator="valve/{{ tank }}", value="{{ opening }}")
+    plant.site.client.write_lines("tanks,tank=t1 level=19 1\ntanks,tank=t1 level=12")
+    hook.wait(1)
+    plant.site.client.write_lines("tanks,tank=t1 level=3")
+    assert values(hook.wait(2)) == [60, 0]
 
 
 def test_a_trigger_moves_it_for_a_new_row_and_not_for_an_imported_one(plant, hook):

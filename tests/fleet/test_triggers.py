@@ -202,7 +202,7 @@ def test_versions_guard_a_change_and_the_managers_route_is_closed(site):
         ("{stream: s, when: v > 1, hold: soon}", "hold: give seconds"),
         ("{stream: s, when: v > 1, hold: .nan}", ""),
         ("{stream: s, when: v > 1, silent: 5s}", "does not go with"),
-        ("{stream: s, when: avg(v) > 1, window: 0}", "at least 1ms"),
+        ("{stream: s, when: avg(v) > 1, window: 0}", "greater than 0"),
         ("{stream: s, when: avg(v) > 1, window: 10s, every: 3s}", "whole multiple"),
         ("{stream: s, when: v > 1, webhook: 'ftp://127.0.0.1/'}", "webhook"),
         ("{stream: s, when: 'v >'}", "In `when`"),

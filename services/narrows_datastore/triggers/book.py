@@ -10,21 +10,18 @@ from typing import TypeVar
 import orjson
 
 from narrows.model.batch import rfc3339
-from narrows.model.firings import DEAD_LETTERS
+from narrows.model.firings import DEAD_LETTERS, MAX_FIRINGS
 from narrows.model.names import fold
 from narrows.model.triggers import Trigger
 from narrows.runtime.tasks import Signal
 from narrows_datastore.triggers.database import Database
-from narrows_datastore.triggers.jobs import Fired
+from narrows_datastore.triggers.jobs import MAX_CONTROL_AGE_US, Fired
 from narrows_datastore.triggers.metrics import Metrics
 from narrows_datastore.triggers.queues import CONTROLLER, Lane, Queues, lengths_of
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-MAX_CONTROL_AGE_US = 300 * 10**6
-"""A firing that is older when it is made is history, which the controller is spared."""
 
 _WARN_EVERY_S = 60
 
@@ -84,6 +81,15 @@ def send(queues: Queues, key: str, spec: Trigger, fired: Fired) -> None:
         controls = any(told for (told,) in queues.db.execute(sql, (key, fired.series)).fetchall())
     for lane in _lanes(key if spec.webhook else None, spec.into, controls):
         queues.add(lane, fold(fired.stream), fired.body)
+
+
+def confirm(queues: Queues, key: str, fired: Fired) -> None:
+    """Tell the controller that a firing still holds, under its id and as of this row."""
+    if queues.lengths[CONTROLLER] < MAX_FIRINGS:
+        sql = "UPDATE active SET controller = 1 WHERE trigger = ? AND series = ? RETURNING firing"
+        for (first,) in queues.db.execute(sql, (key, fired.series)).fetchall():
+            again = orjson.loads(fired.body) | {"id": orjson.loads(first)["id"], "again": True}
+            queues.add(CONTROLLER, fold(fired.stream), orjson.dumps(again))
 
 
 def retire(queues: Queues, key: str, *, has_webhook: bool) -> None:

@@ -10,6 +10,9 @@ from narrows.algorithms.alarms import NEVER
 from narrows.model.schema import StreamSchema
 from narrows.model.triggers import Trigger
 
+MAX_CONTROL_AGE_US = 300 * 10**6
+"""A firing that is older when it is made is history, which the controller is spared."""
+
 
 class Fired(NamedTuple):
     """A `Firing` as JSON, with what is needed to file it."""
@@ -73,6 +76,8 @@ class Forget:
 @dataclass
 class Verdict:
     fired: list[Fired] = field(default_factory=list)
+    confirmed: list[Fired] = field(default_factory=list)
+    """Fresh rows of series that are still firing."""
     losses: list[Loss] = field(default_factory=list)
     state: bytes | None = None
     """Always there with firings or losses, so that all can be stored together."""

@@ -17,7 +17,7 @@ from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.names import fold
 from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.triggers.book import Book, record, send
+from narrows_datastore.triggers.book import Book, confirm, record, send
 from narrows_datastore.triggers.evaluator import Evaluator
 from narrows_datastore.triggers.jobs import Judge, Load, Loss, Verdict
 from narrows_datastore.triggers.metrics import Metrics
@@ -146,7 +146,7 @@ class Judging:
             if verdict.fired or verdict.late_rows:
                 self._metrics.firings.labels("here").inc(len(verdict.fired))
                 self._metrics.late_rows.inc(verdict.late_rows)
-            verdict.fired, verdict.losses, verdict.state = [], [], None
+            verdict.fired, verdict.confirmed, verdict.losses, verdict.state = [], [], [], None
 
     async def _skip(
         self, group: Sequence[Entry], reached: Position | None, rows: int, reason: str
@@ -182,5 +182,7 @@ def _file(saved: Iterable[tuple[Entry, Verdict]], reached: Position | None, queu
         for fired in verdict.fired:
             record(queues, fired)
             send(queues, entry.key, entry.spec, fired)
+        for fired in verdict.confirmed:
+            confirm(queues, entry.key, fired)
         for loss in verdict.losses:
             queues.lose(entry.name, entry.spec.stream, loss)

@@ -9,7 +9,7 @@ from narrows.formats.documents import parse_as_typed, parse_document
 from narrows.model.errors import BadInput
 from narrows.model.fleet import Entry, Orders, Plan, SiteState, Specs
 from narrows.model.names import check_name, fold
-from narrows.model.resources import PIPELINE
+from narrows.model.resources import PIPELINE, TRIGGER
 from narrows.model.site_settings import Values
 from narrows.model.sites import Labels
 from narrows.runtime.http import describe_faults
@@ -23,11 +23,10 @@ _FORM = "An entry has `select`, and `resources` or `settings`."
 def read_entries(body: bytes) -> list[Entry]:
     """Valid as a whole, with each spec's defaults filled in. May block."""
     document = _listed(parse_as_typed(body))
-    if any(map(_has_pipelines, document)):
-        # An operator's `params` have no model that could tell the number 0.8 from text.
+    if any(map(_free_form, document)):
         for given, resolved in zip(document, _listed(parse_document(body, "")), strict=True):
-            if _has_pipelines(given):
-                given["resources"][PIPELINE] = resolved["resources"][PIPELINE]
+            for kind in _free_form(given):
+                given["resources"][kind] = resolved["resources"][kind]
     entries = []
     for number, given in enumerate(document, 1):
         try:
@@ -85,9 +84,10 @@ def _listed(document: object) -> list[Any]:
     return document
 
 
-def _has_pipelines(given: object) -> bool:
+def _free_form(given: object) -> list[str]:
+    """An operator's `params` and a webhook's `body` have no model to tell 0.8 from text."""
     resources = given.get("resources") if isinstance(given, dict) else None
-    return isinstance(resources, dict) and PIPELINE in resources
+    return [k for k in (PIPELINE, TRIGGER) if isinstance(resources, dict) and k in resources]
 
 
 def _valid(given: object) -> Entry:

@@ -108,6 +108,15 @@ class Alarms:
         at = np.repeat(np.arange(len(rows)), (after != _previous(after, first, before)) + 2 * blips)
         return Turns(rows[at], series[at], times[at], after[at] | (blips[at] & edges(at)[0]))
 
+    def confirmed(self, series: Integers, times: Integers, when: Integers) -> Integers:
+        """Of a batch that has been judged: each firing series' newest row, if that matches."""
+        if not self.state["firing"].any():
+            return NO_TURNS.rows
+        rows = np.flatnonzero(when == TRUE)
+        rows = rows[times[rows] == self.state["newest"][series[rows]]]
+        rows = rows[edges(series[rows])[1]]
+        return np.asarray(rows[self.state["firing"][series[rows]]])
+
     def next_due(self) -> int:
         return int(self.state["due"].min(initial=NEVER)) if self._hold_us else NEVER
 

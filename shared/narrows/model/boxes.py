@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -14,34 +13,19 @@ from pydantic import (
     Discriminator,
     Field,
     JsonValue,
-    PlainSerializer,
     Tag,
     model_validator,
 )
 
-from narrows.model.durations import any_case, typed_duration, typed_moment
+from narrows.model.durations import typed_moment
+from narrows.model.expressions import Sql
 from narrows.model.names import NANOS, SEQ, SITE, ColumnName, Columns, StreamName, fold
-from narrows.model.quantities import DAY_S, in_words
+from narrows.model.quantities import Span
 from narrows.model.schema import ColumnType
 
 MAX_PARALLEL = 8
 MAX_OVERLAP = 1000
 """The sliding windows that one row may be in."""
-
-_MAX_SPAN_S = 3660 * DAY_S
-
-
-def _seconds(given: object) -> float:
-    span = typed_duration(text := any_case(str(given)))
-    with suppress(ValueError):
-        seconds = float(text) if span is None else span.total_seconds()
-        if 0 <= seconds <= _MAX_SPAN_S:
-            return round(seconds, 3)
-    raise ValueError("give a span such as 500ms, 30s, 15m, 12h or 7d")
-
-
-def _span_in_words(seconds: float) -> str | float:
-    return in_words(int(seconds)) if seconds >= 1 and not seconds % 1 else seconds
 
 
 def _start(given: object) -> str:
@@ -52,14 +36,6 @@ def _start(given: object) -> str:
     except ValueError:
         raise ValueError("give now, earliest, a time, or a span before now such as 1h") from None
     return text
-
-
-def _as_sql(given: object) -> object:
-    if given is None:
-        raise ValueError("it has no expression. Within { }, quote one that has a comma")
-    if not isinstance(given, str | bool | int | float):
-        raise ValueError("give one SQL expression, within quotes")
-    return str(given)
 
 
 def _as_name(given: object) -> str:
@@ -100,13 +76,8 @@ def _finite(value: JsonValue) -> JsonValue:
     return value
 
 
-Span = Annotated[
-    float, BeforeValidator(_seconds), PlainSerializer(_span_in_words, when_used="json")
-]
-"""In seconds."""
 Name = Annotated[str, BeforeValidator(_as_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
-Sql = Annotated[str, BeforeValidator(_as_sql), Field(min_length=1, max_length=8192)]
 Assignments = Annotated[dict[ColumnName, Sql], Field(min_length=1, max_length=200)]
 _Type = Annotated[ColumnType, BeforeValidator(lambda given: str(given).upper())]
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 FIRINGS_PATH = "/internal/firings"
 """At the controller, which takes a JSON array of up to MAX_FIRINGS and answers 204."""
@@ -28,3 +28,5 @@ class Firing(BaseModel, frozen=True):
     """
     series: dict[str, JsonValue] = {}
     values: dict[str, JsonValue] = {}
+    again: bool = Field(False, exclude=True)
+    """For the controller alone: an earlier firing still holds as of `time`."""

@@ -16,13 +16,13 @@ from narrows.model.boxes import (
     Name,
     Parallel,
     Source,
-    Span,
     check_members,
     kind_of,
 )
 from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import ColumnName, Columns, StreamName, fold
 from narrows.model.outside import Webhook
+from narrows.model.quantities import Span
 
 CHANGE, KEPT, WINDOW_END = "_change", "_kept", "window_end"
 MAX_BOXES, MAX_OUTPUTS, MAX_TASKS = 64, 16, 96

@@ -9,7 +9,7 @@ from narrows.model.durations import any_case, typed_duration
 
 DAY_S = 86_400
 
-_MAX_S = 1000 * 366 * DAY_S
+_MAX_S, _MAX_SPAN_S = 1000 * 366 * DAY_S, 10 * 366 * DAY_S
 
 
 def in_words(seconds: int) -> str:
@@ -28,6 +28,18 @@ def _seconds(given: object) -> int:
         if 1 <= seconds <= _MAX_S and seconds.is_integer():
             return int(seconds)
     raise ValueError("give whole seconds, or a span such as 30s, 15m, 12h or 90d")
+
+
+def _fine_seconds(given: object) -> float:
+    span = typed_duration(text := any_case(str(given)))
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text) if span is None else span.total_seconds()) <= _MAX_SPAN_S:
+            return round(seconds, 3)
+    raise ValueError("give seconds, or a span such as 500ms, 30s, 15m or 7d, of at most ten years")
+
+
+def _written(seconds: float) -> str:
+    return in_words(int(seconds)) if seconds and seconds % 1 == 0 else f"{seconds:.12g}s"
 
 
 def _with_a_unit(given: object) -> object:
@@ -51,3 +63,10 @@ Seconds = Annotated[
 Age = Annotated[Seconds, BeforeValidator(_with_a_unit)]
 Width = Annotated[Seconds, AfterValidator(_divides_a_day)]
 """Of buckets of time, which start at midnight UTC."""
+Span = Annotated[
+    float,
+    BeforeValidator(_fine_seconds),
+    PlainSerializer(_written, when_used="json"),
+    WithJsonSchema({"type": ["string", "number"], "examples": ["30s"]}),
+]
+"""In seconds, to the millisecond."""

@@ -1,73 +1,26 @@
 """Triggers: what to watch in a stream, and whom to tell."""
 
-from contextlib import suppress
-from itertools import accumulate
 from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     Field,
-    PlainSerializer,
     SerializerFunctionWrapHandler,
-    WithJsonSchema,
     model_serializer,
     model_validator,
 )
 
-from narrows.model.durations import any_case, typed_duration
+from narrows.model.expressions import Sql
 from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import TIME, Columns, StreamName, fold
 from narrows.model.outside import Webhook
-from narrows.model.quantities import DAY_S, in_words
+from narrows.model.quantities import Span
 
 MAX_STEPS = 120
 """Of `every` in one window."""
 MAX_VALUES = 64
 
-_MAX_SPAN_S = 366 * DAY_S
-_MAX_SQL = 8000
-_DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
-
-
-def _seconds(given: object) -> float:
-    span = typed_duration(text := any_case(str(given)))
-    with suppress(ValueError):
-        if 0 <= (seconds := float(text) if span is None else span.total_seconds()) <= _MAX_SPAN_S:
-            return round(seconds, 3)
-    raise ValueError("give seconds, or a span such as 500ms, 30s, 15m or 12h, of at most a year")
-
-
-def _written(seconds: float) -> str:
-    return in_words(int(seconds)) if seconds and seconds % 1 == 0 else f"{seconds:.12g}s"
-
-
-def _positive(seconds: object) -> object:
-    if not _seconds(seconds):
-        raise ValueError("give a span of at least 1ms")
-    return seconds
-
-
-def _sql(given: object) -> object:
-    if not isinstance(given, str):
-        return str(given).lower() if isinstance(given, bool) else given
-    if "\0" in given:
-        raise ValueError("the SQL has a NUL character, so remove it")
-    # DuckDB's parser takes seconds and a gigabyte to refuse a few thousand.
-    if max(accumulate(_DEPTH.get(c, 0) for c in given[:_MAX_SQL]), default=0) > 100:
-        raise ValueError("the SQL is nested too deeply, so use fewer than 100 levels")
-    return given
-
-
-Span = Annotated[
-    float,
-    BeforeValidator(_seconds),
-    PlainSerializer(_written, when_used="json"),
-    WithJsonSchema({"type": ["string", "number"], "examples": ["30s"]}),
-]
-"""In seconds, to the millisecond."""
-_Length = Annotated[Span, BeforeValidator(_positive)]
-_Sql = Annotated[str, Field(min_length=1, max_length=_MAX_SQL), BeforeValidator(_sql)]
+_Length = Annotated[Span, Field(gt=0)]
 
 # What each kind of trigger has no use for.
 _UNUSED = {
@@ -80,10 +33,10 @@ _UNUSED = {
 
 class Trigger(BaseModel, frozen=True, extra="forbid"):
     stream: StreamName
-    when: _Sql | None = None
-    clear: _Sql | None = None
+    when: Sql | None = None
+    clear: Sql | None = None
     """What resolves a firing. Without it, `when` being false does."""
-    where: _Sql | None = None
+    where: Sql | None = None
     """Other rows are not looked at."""
     by: Columns | None = None
     """The columns that tell series apart. The tags, if absent."""

@@ -110,7 +110,7 @@ def _verdict(watch: Watch, job: Judge, save: bool) -> Verdict:
             f"It would follow over {job.max_series} series at once. Give it a coarser `by`, or "
             "raise max_trigger_series."
         )
-    if save or verdict.fired or verdict.losses:
+    if save or verdict.fired or verdict.confirmed or verdict.losses:
         verdict.state = memory.save()
     if not watch.fault:
         verdict.due_us = min(memory.next_due(), watch.waits_since)

@@ -14,23 +14,27 @@ from narrows.algorithms.alarms import (
     TRUE,
     Alarms,
     Integers,
+    PerSeries,
     Silences,
     Turns,
 )
 from narrows.backends.sql.confined import Connection
 from narrows.backends.sql.syntax import identifier
 from narrows.model.errors import BadInput
+from narrows.model.firings import MAX_FIRINGS
 from narrows.model.names import NANOS, TIME
 from narrows.model.schema import StreamSchema
 from narrows.model.triggers import MAX_VALUES
 from narrows_datastore.storage.tables import integers
-from narrows_datastore.triggers.jobs import Loss, Verdict
+from narrows_datastore.triggers.jobs import MAX_CONTROL_AGE_US, Fired, Loss, Verdict
 from narrows_datastore.triggers.worker.binding import absent, bind, types_in
 from narrows_datastore.triggers.worker.conditions import Conditions
 from narrows_datastore.triggers.worker.memory import Memory
 from narrows_datastore.triggers.worker.series import Grouped, Series, key_sql
 from narrows_datastore.triggers.worker.windows import Windows
 from narrows_datastore.triggers.worker.writing import Writer, plain_rows
+
+_CONFIRM_EVERY_US = 5 * 10**6
 
 
 class Watch:
@@ -51,6 +55,7 @@ class Watch:
         self._writer = writer
         self._schema: StreamSchema | bool | None = False
         self._values: Sequence[str] = ()
+        self._confirmed = PerSeries(at=LONG_AGO)
         self.memory: Memory
 
     def remember(self, series: Series, saved: bytes | None) -> None:
@@ -146,9 +151,26 @@ class Watch:
         turns = alarms.judge(series, times, when, clears, now)
         if len(turns.rows):
             self._tell(turns._replace(rows=order[turns.rows]), self._shown(rows))
+        if self.spec.controller:
+            self._confirm(grouped, alarms.confirmed(series, times, when), turns, rows, now)
         if len(begun := alarms.holds_begun):
             values = plain_rows(self._shown(rows).take(order[begun]), len(begun))
             self.memory.held.update(zip(series[begun].tolist(), values, strict=True))
+
+    def _confirm(
+        self, grouped: Grouped, at: Integers, turns: Turns, rows: pa.Table, now: int
+    ) -> None:
+        """An alarm that began in old rows, or while the controller was down, must still count."""
+        order, series, times = grouped
+        self._confirmed.grow(len(self.memory.series.keys))
+        last = self._confirmed["at"]
+        last[turns.series] = turns.times
+        is_fresh = now - times[at] < MAX_CONTROL_AGE_US
+        at = at[is_fresh & (np.abs(times[at] - last[series[at]]) >= _CONFIRM_EVERY_US)]
+        if len(at := at[:MAX_FIRINGS]):
+            last[series[at]] = times[at]
+            again = Turns(order[at], series[at], times[at], np.ones(len(at), bool))
+            self.verdict.confirmed += self._written(again, self._shown(rows))
 
     def _shown(self, rows: pa.Table) -> pa.Table:
         if self.spec.window:
@@ -159,9 +181,12 @@ class Watch:
         if not len(turns.rows):
             return
         turns = self._writer.within_limit(turns, self.verdict, has_state=not self.spec.each)
+        self.verdict.fired += self._written(turns, rows)
+
+    def _written(self, turns: Turns, rows: pa.Table | None) -> list[Fired]:
         if rows is None:
             values = [self.memory.held.get(number, {}) for number in turns.series.tolist()]
         else:
             values = plain_rows(rows.take(turns.rows), len(turns.rows))
         keys = pc.take(self.memory.series.keys, turns.series).to_pylist()
-        self.verdict.fired += self._writer.write(turns, keys, values, has_state=not self.spec.each)
+        return self._writer.write(turns, keys, values, has_state=not self.spec.each)

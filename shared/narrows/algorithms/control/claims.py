@@ -59,14 +59,17 @@ class Claims:
         held, now = self._held, self._clock.time()
         if abs(now - offer.time) > limits.max_age_s:
             side = "old" if offer.time < now else "ahead of the site's clock"
-            return decided("stale", f"It is more than {limits.max_age_s:g} s {side}.")
+            return (
+                []
+                if offer.again
+                else decided("stale", f"It is more than {limits.max_age_s:g} s {side}.")
+            )
         own = next((claim for claim in held.claims if _is_replaced(claim, offer)), None)
         if offer.firing is not None:
             horizon = now + limits.max_age_s
             if not held.order.take_firing(offer.holder, offer.firing, offer.time, horizon):
-                return decided(
-                    "repeated", "This firing, or a later turn of its series, has been seen."
-                )
+                why = "This firing, or a later turn of its series, has been seen."
+                return [] if offer.again else decided("repeated", why)
         elif own and offer.priority != OVERRIDE and offer.time < min(own.time, now):
             return decided("stale", "A later command has overtaken it.")
         value = limits.nearest(offer.value)

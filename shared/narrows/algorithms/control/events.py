@@ -31,6 +31,8 @@ class Offered:
     clamp: bool = False
     until_delivered: bool = False
     dry_run: bool = False
+    again: bool = False
+    """Its firing has been sent before. If that was taken, nothing is recorded."""
 
 
 @dataclass(frozen=True)
