@@ -19,6 +19,7 @@ from narrows.algorithms.control.events import (
     Offered,
     Released,
     Resolved,
+    RulesChanged,
     Send,
     Tick,
 )
@@ -304,3 +305,33 @@ def test_claims_and_marks_are_bounded_and_the_highest_stay():
     assert len(bench.arbiter.state.held.order.marks) == MAX_SERIES
     assert bench.offer("last", 16, 0) == ["refused"]
     assert bench.tell(fired[0]) == ["repeated"]
+
+
+@pytest.mark.parametrize("cause", ["outage", "rule's dry run", "site's dry run"])
+def test_an_alarm_that_still_holds_acts_once_it_can(cause):
+    bench = Bench()
+    bench.fire("f", dry_run=cause != "outage")
+    bench.run(40, arrives=False)
+    if cause == "rule's dry run":
+        bench.tell(RulesChanged(frozenset()))
+    bench.restart()
+    bench.run(10)
+    assert 10 not in bench.values
+    assert bench.fire("f") == ["repeated"]
+    assert bench.fire("f", again=True)[0] == "claimed"
+    bench.run(5)
+    assert bench.fire("f", again=True) == []
+    bench.tell(Resolved("r", "g", bench.time()))
+    bench.run(5)
+    assert bench.values[-2:] == [10, 50]
+    assert bench.fire("f", age_s=6, again=True) == []
+
+
+@pytest.mark.parametrize("for_s", [None, 2])
+def test_a_claim_that_was_released_or_has_expired_is_not_confirmed(for_s):
+    bench = Bench()
+    bench.fire("f", for_s=for_s)
+    bench.run(5)
+    bench.tell(Released("admin", None, None))
+    bench.run(5)
+    assert bench.fire("f", again=True) == []

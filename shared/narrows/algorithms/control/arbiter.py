@@ -100,7 +100,7 @@ class Arbiter:
                     f"Released by {by}.",
                 )
             case RulesChanged(running):
-                return claims.end(
+                return claims.lapse(
                     lambda claim: claim.rule is not None and claim.rule not in running,
                     "released",
                     "Its rule was changed or removed.",

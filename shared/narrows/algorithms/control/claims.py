@@ -66,8 +66,7 @@ class Claims:
             )
         own = next((claim for claim in held.claims if _is_replaced(claim, offer)), None)
         if offer.firing is not None:
-            horizon = now + limits.max_age_s
-            if not held.order.take_firing(offer.holder, offer.firing, offer.time, horizon):
+            if not self._is_news(offer, offer.firing, own, now + limits.max_age_s):
                 why = "This firing, or a later turn of its series, has been seen."
                 return [] if offer.again else decided("repeated", why)
         elif own and offer.priority != OVERRIDE and offer.time < min(own.time, now):
@@ -118,8 +117,14 @@ class Claims:
         self._held.order.trim({c.holder for c in self._held.claims})
         return [
             *self.end(lambda c: _is_past(c.expires_at, now), "expired", "Its time is up."),
-            *self.end(lambda c: _is_past(c.stale_at, now), "stale", "It could not be delivered."),
+            *self.lapse(lambda c: _is_past(c.stale_at, now), "stale", "It could not be delivered."),
         ]
+
+    def lapse(self, chosen: Callable[[Claim], bool], outcome: Outcome, why: str) -> list[Decision]:
+        """End them until fresh rows confirm their firings."""
+        for claim in filter(chosen, self._held.claims):
+            self._held.order.lapse(claim.holder)
+        return self.end(chosen, outcome, why)
 
     def confine(self, limits: Limits) -> list[Decision]:
         """Dropping a claim for a low speed would raise the speed, so it is clamped if it can be."""
@@ -142,6 +147,16 @@ class Claims:
             self._held.claims = [claim for claim in self._held.claims if not chosen(claim)]
             why += f" Now {self.winner.holder} wins." if self.winner else " No claim is left."
         return [self._decision(claim, outcome, why, ref) for claim in ended]
+
+    def _is_news(self, offer: Offered, firing: str, own: Claim | None, horizon: float) -> bool:
+        order, holder = self._held.order, offer.holder
+        if order.take_firing(holder, firing, offer.time, horizon):
+            return True
+        if not offer.again or own:
+            return False
+        # It has a claim that is not its own once the whole site's dry run has ended.
+        was_dry = any(claim.holder == holder and claim.dry_run for claim in self._held.claims)
+        return was_dry or order.take_confirmation(holder, offer.time)
 
     def _decision(self, of: Claim, outcome: Outcome, why: str, ref: str | None = None) -> Decision:
         facts = of.value, of.priority, ref, of.dry_run

@@ -32,7 +32,7 @@ class Offered:
     until_delivered: bool = False
     dry_run: bool = False
     again: bool = False
-    """Its firing has been sent before. If that was taken, nothing is recorded."""
+    """Its firing has been sent before. It counts if that was missed, or its claim has lapsed."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ class _Mark:
     """The time and the id of the last."""
     ids: list[str] = field(default_factory=list)
     """Of the last few, since time cannot order those that share one."""
+    lapsed: bool = False
+    """The claim of its firing has ended, though nobody has asked for that."""
 
 
 @dataclass
@@ -34,6 +36,17 @@ class Order:
         if (time < mark.latest or key in mark.ids) if mark else time <= self.floor:
             return False
         self._note(holder, key).latest = time
+        return True
+
+    def lapse(self, holder: str) -> None:
+        if mark := self.marks.get(holder):
+            mark.lapsed = True
+
+    def take_confirmation(self, holder: str, time: float) -> bool:
+        """Whether a firing that has been seen, and still holds at `time`, is to claim anew."""
+        if not ((mark := self.marks.get(holder)) and mark.lapsed and time > mark.latest):
+            return False
+        mark.lapsed = False
         return True
 
     def take_resolution(self, event: Resolved, horizon: float) -> bool:
@@ -64,7 +77,7 @@ class Order:
     def _note(self, holder: str, key: str) -> _Mark:
         # Put last, so that those heard from longest ago are forgotten first.
         mark = self.marks[holder] = self.marks.pop(holder, _Mark(self.floor))
-        mark.ids = [*mark.ids[1 - _IDS :], key]
+        mark.ids, mark.lapsed = [*mark.ids[1 - _IDS :], key], False
         return mark
 
 
