@@ -115,3 +115,35 @@ def test_firings_reach_the_top_once_each_after_an_outage_and_private_ones_never(
     write(line, "oven,m=b t=90 1000")
     (news,) = cloud.http.get(f"{cloud.url}/v1/firings", params=last).json()["firings"]
     assert (news["site"], news["series"]) == ("line", {"m": "b"})
+
+
+def test_a_plans_broken_version_leaves_the_running_one_also_after_a_restart(fleet):
+    cloud = fleet.start("cloud", wait=False)
+    line = fleet.start("line", parent=cloud, wait=False, parent_may="resources,react")
+    fleet.wait()
+    slips = {
+        "syntax": {"when": "t >"},
+        "column": {"when": "tt > 80"},
+        "type": {"when": "m + 1 > 80"},
+        "loop": {"into": "oven"},
+    }
+
+    def apply(changes, state):
+        specs = {name: {"stream": "oven", "when": "t > 80"} | changes[name] for name in slips}
+        plan = [{"select": "all", "resources": {"trigger": specs}}]
+        cloud.http.put(f"{cloud.url}/v1/fleet/plan", json=plan).raise_for_status()
+
+        def listed():
+            return line.http.get(f"{line.url}/v1/triggers").json()["triggers"]
+
+        eventually(lambda: [one["status"]["state"] for one in listed()] == [state] * 4)
+
+    apply({name: {} for name in slips}, "applied")
+    write(line, "oven,m=a t=90 1")
+    firings(line, 4)
+    apply(slips, "failed")
+    assert all("goes on running" in status_of(line, name)["error"] for name in slips)
+    line.kill()
+    line.restart()
+    write(line, "oven,m=a t=20 2")
+    assert [one["values"] for one in firings(line, 8)] == [{"t": 90}] * 4 + [{"t": 20}] * 4

@@ -17,7 +17,7 @@ FILE = "triggers.sqlite"
 _TABLES = """
 BEGIN;
 CREATE TABLE IF NOT EXISTS triggers (
-    trigger TEXT PRIMARY KEY, subject TEXT NOT NULL, digest TEXT NOT NULL, position TEXT,
+    trigger TEXT PRIMARY KEY, subject TEXT NOT NULL, spec TEXT NOT NULL, position TEXT,
     state BLOB);
 CREATE TABLE IF NOT EXISTS active (
     trigger TEXT, series TEXT, firing BLOB NOT NULL, stream TEXT, controller INTEGER NOT NULL,

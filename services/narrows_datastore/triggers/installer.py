@@ -1,13 +1,14 @@
 """Puts the site's triggers into force as they change, and says how each is doing."""
 
 import asyncio
-import hashlib
 import sqlite3
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
+
+from pydantic import ValidationError
 
 from narrows.model.coverage import Position
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
@@ -29,6 +30,7 @@ from narrows_datastore.triggers.roster import Entry, Flows, Roster
 
 _RETRY_S = 1
 _MAX_AWAITED = 1000
+_KEPT = "The version before it goes on running."
 
 _Wanted = Mapping[str, tuple[str, Trigger]]
 """By folded name."""
@@ -36,8 +38,8 @@ _Wanted = Mapping[str, tuple[str, Trigger]]
 
 class _Stored(NamedTuple):
     subject: str
-    digest: str
-    """Of a spec that has been checked."""
+    spec: str
+    """As JSON. It has been checked."""
 
 
 class Installer:
@@ -54,7 +56,7 @@ class Installer:
     ) -> None:
         self.cache = ResourceCache(context, TRIGGER, Trigger, install=self._install)
         self.faults: dict[str, str] = {}
-        """By name, why a trigger is not in force."""
+        """By name, why the latest version of a trigger is not in force."""
         self.installed = asyncio.Event()
         """Set once those of the last run are in force again."""
         self._health = context.health
@@ -67,8 +69,8 @@ class Installer:
         self._book = book
         self._awaited: dict[str, tuple[Trigger, Position | None]] = {}
         """Those that have passed `admit`, each with its stream's position then."""
-        rows = book.database.connection.execute("SELECT trigger, subject, digest FROM triggers")
-        self._stored = {key: _Stored(subject, digest) for key, subject, digest in rows}
+        rows = book.database.connection.execute("SELECT trigger, subject, spec FROM triggers")
+        self._stored = {key: _Stored(subject, spec) for key, subject, spec in rows}
         self._seen: Mapping[str, Trigger] = {}
         self._refusals: dict[str, str] = {}
 
@@ -110,8 +112,8 @@ class Installer:
         for name, spec in new.items():
             if why := await self._refusal(name, spec):
                 refusals[name] = why
-        faults = refusals | self._loops()
-        await self._enforce({fold(n): (n, s) for n, s in specs.items() if n not in faults}, starts)
+        wanted, faults = self._choose(refusals)
+        await self._enforce(wanted, starts)
         for name in new:
             self._awaited.pop(fold(name), None)
         self._seen, self._refusals, self.faults = specs, refusals, faults
@@ -119,30 +121,51 @@ class Installer:
         return faults
 
     async def _refusal(self, name: str, spec: Trigger) -> str | None:
-        """A parent's plan brings triggers that nothing has checked."""
+        """A parent's plan brings triggers that nothing has checked.
+
+        One that would replace a running version must also fit the stream as it is.
+        """
         key = fold(name)
         is_admitted = key in self._awaited and self._awaited[key][0] == spec
-        if is_admitted or (key in self._stored and self._stored[key].digest == _digest(spec)):
+        if is_admitted or (key in self._stored and self._stored[key] == _stored(spec)):
             return None
         try:
-            await self._checker.check(spec, by_schema=False)
+            await self._checker.check(spec, by_schema=key in self._stored)
         except BadInput as error:
             return error.detail
         return None
 
-    def _loops(self) -> dict[str, str]:
-        """The latest trigger of each loop is left out."""
-        specs, flows, faults = self.cache.specs, Flows(), {}
-        for name in sorted(
-            (n for n in specs if specs[n].into), key=lambda n: self.cache.versions[n]
-        ):
-            try:
-                flows.check(specs[name])
-                flows.add(specs[name])
-            except BadInput as error:
-                faults[name] = error.detail
+    def _choose(self, refusals: Mapping[str, str]) -> tuple[_Wanted, dict[str, str]]:
+        """What is to run, and the faults. The latest trigger of each loop is at fault."""
+        specs, versions = self.cache.specs, self.cache.versions
+        flows, wanted, faults = Flows(), dict[str, tuple[str, Trigger]](), dict(refusals)
+
+        def take(name: str, spec: Trigger) -> None:
+            flows.check(spec)
+            flows.add(spec)
+            wanted[fold(name)] = name, spec
+
+        for name in sorted(versions, key=versions.__getitem__):
+            if name in specs and name not in faults:
+                try:
+                    take(name, specs[name])
+                    continue
+                except BadInput as error:
+                    faults[name] = error.detail
+            if before := self._running(fold(name)):
+                with suppress(BadInput):
+                    take(name, before)
+                    faults |= {name: f"{faults[name]} {_KEPT}"} if name in faults else {}
         self._book.unlettered = flows.fed_by(DEAD_LETTERS)
-        return faults
+        return wanted, faults
+
+    def _running(self, key: str) -> Trigger | None:
+        """Now, or when the site last stopped."""
+        if entry := self._roster.entries.get(key):
+            return entry.spec
+        with suppress(KeyError, ValidationError):
+            return Trigger.model_validate_json(self._stored[key].spec)
+        return None
 
     async def _enforce(self, wanted: _Wanted, starts: Mapping[str, Position | None]) -> None:
         entries = self._roster.entries
@@ -159,7 +182,7 @@ class Installer:
             for entry in old:
                 if entry.key in changed:
                     await self._judging.save(entry)
-            stored = {key: _Stored(s.subject, _digest(s)) for key, (_, s) in changed.items()}
+            stored = {key: _stored(s) for key, (_, s) in changed.items()}
             if gone or not stored.items() <= self._stored.items():
                 await self._book.change(partial(self._store_all, changed, gone, starts))
             positions = await self._book.database.read(partial(_positions, list(changed)))
@@ -190,8 +213,8 @@ class Installer:
             start = starts.get(key, self._now_at(spec))
             queues.db.execute(
                 "INSERT INTO triggers VALUES (?, ?, ?, ?, NULL) "
-                "ON CONFLICT DO UPDATE SET digest = excluded.digest",
-                (key, spec.subject, _digest(spec), start and str(start)),
+                "ON CONFLICT DO UPDATE SET spec = excluded.spec",
+                (key, *_stored(spec), start and str(start)),
             )
 
     def _start_of(self, name: str, spec: Trigger) -> Position | None:
@@ -202,8 +225,8 @@ class Installer:
         return position_of(self._store.streams.get(fold(spec.stream)))
 
 
-def _digest(spec: Trigger) -> str:
-    return hashlib.sha256(spec.model_dump_json().encode()).hexdigest()
+def _stored(spec: Trigger) -> _Stored:
+    return _Stored(spec.subject, spec.model_dump_json())
 
 
 def _positions(keys: list[str], db: sqlite3.Connection) -> dict[str, Position | None]:

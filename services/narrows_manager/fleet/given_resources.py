@@ -87,9 +87,8 @@ class GivenResources:
         for kind, specs in wanted.items():
             for held in await self._by_kind[kind].all() if kind in self._by_kind else ():
                 if held.name in specs and held.status.error:
-                    faults.append(
-                        BadInput(f"The {kind} {held.name!r} failed: {held.status.error}.")
-                    )
+                    why = held.status.error.rstrip(".")
+                    faults.append(BadInput(f"The {kind} {held.name!r} failed: {why}."))
                 waiting |= held.name in specs and held.status.state == "pending"
         if faults:
             return _after(faults, [])
