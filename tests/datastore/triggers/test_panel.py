@@ -255,3 +255,19 @@ def test_columns_may_be_yet_to_come(rig, worker, spec):
     rig.write([1], temp=[1.5])
     worker.do(Check(Trigger(stream="s", **spec), None))
     worker.do(Check(Trigger(stream="s", expect=["alarm", "kind", "x"], **spec), rig.schema))
+
+
+def test_a_series_resolves_after_its_integer_column_has_widened(rig):
+    rig.add(when="v > 1", by=["unit"])
+    rig.write([1], unit=[10], v=[2])
+    rig.write([2, 3], unit=[10.05, 10.0], v=[0, 0])
+    assert rig.turns() == [(1, "firing"), (3, "resolved")]
+
+
+def test_a_trigger_that_cannot_run_without_a_missing_column_says_so(rig):
+    rig.add(when="v > 1 OR hour(seen) = 3")
+    rig.write([1], v=[2])
+    assert "to get seen" in rig.verdicts["t"].fault
+    assert len(rig.losses["t"]) == 1
+    rig.write([2], v=[2], seen=pa.array([0], TIME_TYPE))
+    assert (rig.verdicts["t"].fault, rig.turns()) == (None, [(2, "firing")])

@@ -40,7 +40,7 @@ class Panel:
         for watch in watches:
             known_fault, watch.verdict = watch.fault, Verdict()
             watch.bind(self._schema)
-            if watch.fault and watch.fault != known_fault and not watch.missing:
+            if watch.fault and watch.fault != known_fault and self._schema:
                 reason = f"No row is judged until this is mended. {watch.fault}"
                 watch.verdict.losses.append(Loss("when", reason, len(job.rows or ())))
         sound = [watch for watch in watches if not watch.fault]
@@ -116,5 +116,5 @@ def _verdict(watch: Watch, job: Judge, save: bool) -> Verdict:
         verdict.due_us = min(memory.next_due(), watch.waits_since)
     verdict.firing = int(memory.machine.state["firing"].sum())
     verdict.late_rows = memory.take_late_rows()
-    verdict.missing, verdict.fault = watch.missing, None if watch.missing else watch.fault
+    verdict.missing, verdict.fault = watch.missing, watch.fault if job.schema else None
     return verdict

@@ -1,7 +1,7 @@
 """Numbers the series of a stream, so that their state can live in arrays."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +21,14 @@ class Grouped(NamedTuple):
     times: Integers
 
 
-def key_sql(columns: Iterable[str]) -> str:
-    """A JSON object that leaves out NULLs, so a new tag does not rename the old series."""
-    members = (
-        f"{sql_text(json.dumps(name) + ':')} || to_json({sql_name(name)})"
-        for name in sorted(columns)
-    )
+def key_sql(columns: Iterable[str], types: Mapping[str, str]) -> str:
+    """A JSON object. Neither a new tag nor an integer column that widens renames a series."""
+
+    def value(name: str) -> str:
+        sql = f"to_json({sql_name(name)})"
+        return rf"regexp_replace({sql}, '\.0$', '')" if types[name] == "DOUBLE" else sql
+
+    members = (f"{sql_text(json.dumps(name) + ':')} || {value(name)}" for name in sorted(columns))
     return f"'{{' || concat_ws(',', {', '.join(members) or 'NULL'}) || '}}'"
 
 

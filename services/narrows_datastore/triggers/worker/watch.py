@@ -79,7 +79,7 @@ class Watch:
             return list(dict.fromkeys(own[k] for k in map(identifier, names) if k in own))
 
         self.by = spelled((schema.tags if schema else ()) if spec.by is None else spec.by)
-        self.key = key_sql(self.by)
+        self.key = key_sql(self.by, types)
         others = spelled([*self.conditions.columns, *types])
         others = [name for name in others if name not in (TIME, NANOS, *self.by)]
         self._values = others[:MAX_VALUES] if spec.values is None else spelled(spec.values)
@@ -87,6 +87,8 @@ class Watch:
             bind(self._db, self.conditions, schema)
         except BadInput as error:
             self.fault = error.detail
+            if self.missing:
+                self.fault += f" It may only need the stream to get {', '.join(self.missing)}."
 
     def take(self, rows: pa.Table, grouped: Grouped, outcomes: pa.ChunkedArray, now: int) -> None:
         """`outcomes` are the values of `Conditions.of_a_row`, and NULL where that failed."""
