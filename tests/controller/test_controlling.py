@@ -162,6 +162,7 @@ def test_commands_and_an_override_from_the_command_line(plant, hook, app):
     assert "Dry run: It wins" in does("send", "pump", "1", "--priority", 1, "--dry-run")
     assert "admin" in plant.cli("override", "pump", "3", token=app).output
     assert "from -10 to 100" in plant.cli("override", "pump", "101").output
+    assert "No actuator takes" in plant.cli("send", "pump", "1e400").output
     does("override", "pump", "3", "--reason", "a leak", token=ROOT)
     does("send", "pump", "50", "--priority", 1)
     assert "override" in does("status")

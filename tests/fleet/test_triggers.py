@@ -198,7 +198,11 @@ def test_versions_guard_a_change_and_the_managers_route_is_closed(site):
         ("[]", "Its fields are stream, when"),
         ("{", ""),
         ("stream: s", "give `when`"),
-        ("{stream: s, when: v > 1, wen: 2}", "wen"),
+        ("{stream: s, when: v > 1, wen: 2}", "wen: Extra inputs are not permitted. Its fields are"),
+        ("stream: swhen: v > 1", "--data-binary"),
+        ('stream: s\nwhen: "v" > 1', "single quotes"),
+        ("stream: s\nwebhook:\n  body: {{ v }}", "single quotes"),
+        ("{stream: s, when: v > 1, hold: 1:30}", "hold: give seconds"),
         ("{stream: s, when: v > 1, hold: soon}", "hold: give seconds"),
         ("{stream: s, when: v > 1, hold: .nan}", ""),
         ("{stream: s, when: v > 1, silent: 5s}", "does not go with"),
@@ -211,7 +215,7 @@ def test_versions_guard_a_change_and_the_managers_route_is_closed(site):
         ('{"stream": "s", "when": "' + "(" * 3000 + "v" + "+1)" * 1500 + '"}', "nested too deeply"),
         ('{"stream": "s", "when": "v' + "+1" * 900 + ' > 0"}', "nested too deeply"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_bad_input_is_named(site, body, says):
     answer = site.http.put(f"{site.url}/v1/triggers/bad", content=body)
@@ -239,3 +243,22 @@ def test_a_worker_that_is_killed_is_replaced_and_no_row_is_missed(site, hook):
     worker.kill()
     write(site, "scale v=2 2", "scale v=0 10")
     assert hook.wait(1)[0].json["values"] == {"sum(v)": 3}
+
+
+def test_likely_slips_get_their_remedy(site):
+    write(site, "slips,m=a v=1 1")
+    refusal = put_trigger(site, "slip", expect_status=400, stream="slips", when='m = "a"')
+    assert "single quotes" in refusal["detail"]
+    assert "GET /v1/triggers" in site.http.delete(f"{site.url}/v1/triggers/slip").json()["detail"]
+
+
+def test_the_sites_status_names_a_dead_webhook(site, hook):
+    def is_named():
+        return "wait for its webhook" in site.http.get(f"{site.url}/v1/status").text
+
+    hook.status = 404
+    put_trigger(site, "unheard", stream="unheard", when="v > 0", webhook=hook.url)
+    write(site, "unheard v=1 1")
+    eventually(is_named)
+    hook.status = 200
+    eventually(lambda: not is_named())

@@ -6,6 +6,7 @@ from functools import partial
 
 from narrows.model.errors import NarrowsError
 from narrows.model.firings import MAX_FIRINGS
+from narrows.runtime.health import Health
 from narrows.runtime.outside import Refused, pauses
 from narrows_datastore.triggers.book import Book
 from narrows_datastore.triggers.metrics import Metrics
@@ -19,13 +20,16 @@ _CALLS_AT_ONCE = 20
 
 
 class Delivery:
-    def __init__(self, book: Book, sinks: Sinks, roster: Roster, metrics: Metrics) -> None:
+    def __init__(
+        self, book: Book, sinks: Sinks, roster: Roster, metrics: Metrics, health: Health
+    ) -> None:
         self.errors: dict[Lane, str] = {}
         """Of each queue whose last attempt failed."""
         self._book = book
         self._sinks = sinks
         self._roster = roster
         self._metrics = metrics
+        self._health = health
         self._busy: set[Lane] = set()
 
     async def run(self, installed: asyncio.Event) -> None:
@@ -52,10 +56,24 @@ class Delivery:
                 waits = pauses()
             except NarrowsError as error:
                 self._metrics.deliveries.labels(lane.sink, "failed").inc()
-                self.errors[lane], waits = error.detail, pauses() if settled else waits
+                self._note(lane, error.detail)
+                waits = pauses() if settled else waits
                 await self._pause(lane, waits)
-        self.errors.pop(lane, None)
+        self._note(lane, None)
         self._busy.remove(lane)
+
+    def _note(self, lane: Lane, error: str | None) -> None:
+        if error == self.errors.get(lane):
+            return
+        self.errors.pop(lane, None)
+        self.errors |= {lane: error} if error else {}
+        if lane.sink == "webhook":
+            faults = (
+                f"The firings of {one.target!r} wait for its webhook. {why}"
+                for one, why in self.errors.items()
+                if one.sink == "webhook"
+            )
+            self._health.report("webhooks", next(faults, None))
 
     async def _attempt(self, lane: Lane, settled: list[Message]) -> None:
         count, size = (_CALLS_AT_ONCE, 1) if lane.sink == "webhook" else (_AT_ONCE, _AT_ONCE)
@@ -87,7 +105,7 @@ class Delivery:
         else:
             settled += messages
             counted("done").inc()
-        self.errors.pop(lane, None)
+        self._note(lane, None)
 
     async def _remove(self, lane: Lane, settled: list[Message]) -> None:
         """A power cut may undo this, but not for a stream, which remembers only its last write."""

@@ -42,7 +42,8 @@ class Triggers:
         checker = Checker(context, store, holdings.shelf, evaluator)
         installer = Installer(context, store, roster, checker, evaluator, judging, agenda, book)
         self._installer = installer
-        self._delivery = Delivery(book, Sinks(holdings, ingest, peers, roster), roster, metrics)
+        sinks = Sinks(holdings, ingest, peers, roster)
+        self._delivery = Delivery(book, sinks, roster, metrics, context.health)
         self._gatherer = Gatherer(settings.site, Remote(peers), book, roster, metrics)
         self._has_broker = peers.has("broker")
         ingest.on_commit = agenda.committed

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from narrows.cli import options, terminal
 from narrows.client import Client
 from narrows.formats.documents import parse_document
-from narrows.model.control import Rule, as_typed
+from narrows.model.control import Rule, as_typed, is_value
 from narrows.model.durations import typed_duration
 from narrows.model.errors import BadInput
 from narrows.model.names import check_name, printable
@@ -187,7 +187,9 @@ def _claim(kind: str, value: str, span: str | None, **given: Any) -> None:
         if (length := typed_duration(span)) is None:
             raise BadInput(f"{span[:60]!r} is not a length of time. Give one such as 30s or 2h.")
         given["for_s"] = length.total_seconds()
-    decision = _call(at, "POST", f"/v1/control/{kind}", json=given | {"value": as_typed(value)})
+    if not is_value(typed := as_typed(value)):
+        raise BadInput(f"No actuator takes {value[:60]!r}. Give a smaller number, or a short text.")
+    decision = _call(at, "POST", f"/v1/control/{kind}", json=given | {"value": typed})
     click.echo(printable(("Dry run: " if decision["dry_run"] else "") + decision["why"]))
 
 

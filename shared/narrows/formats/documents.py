@@ -10,6 +10,9 @@ from narrows.model.errors import BadInput
 
 MAX_SPEC_BYTES = 64 * 1024
 
+_OCTAL_OR_BASE_60 = re.compile(r"[-+]?(0[0-9_]+|[0-9_]+(:[0-9]+)+(\.[0-9_]*)?)")
+_NEEDS_QUOTES = re.compile(rb"""[:-] +(\{\{|"[^"]*" +[^\s#,}\]])""")
+
 
 class _Loader(yaml.SafeLoader):
     """Refuses aliases, which can expand without bound, and keys that would silently be lost."""
@@ -18,6 +21,12 @@ class _Loader(yaml.SafeLoader):
         if self.check_event(yaml.AliasEvent):
             raise yaml.YAMLError("aliases are not supported, so write the value out")
         return super().compose_node(parent, index)
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """YAML 1.1 would make 32 of `040`, and 90 of `1:30`. They stay text."""
+        if kind is yaml.ScalarNode and _OCTAL_OR_BASE_60.fullmatch(value):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
@@ -60,9 +69,19 @@ def _parse(body: bytes, content_type: str, loader: type[_Loader]) -> object:
         return yaml.load(body, loader)
     # PyYAML lets many built-in errors through, for a wrong date or tag or for deep nesting.
     except Exception as error:
-        reason = " ".join(str(error).split())
+        reason, remedy = " ".join(str(error).split()), "Correct it."
         if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
             # Its own message would quote the line, which may hold a secret.
             said = ", ".join(filter(None, [error.context, error.problem]))
             reason = f"{said}, near line {error.problem_mark.line + 1}"
-        raise BadInput(f"The body is neither valid JSON nor YAML: {reason}. Correct it.") from None
+            remedy = _remedy(body, error.problem_mark.line, error.problem or "") or remedy
+        raise BadInput(f"The body is neither valid JSON nor YAML: {reason}. {remedy}") from None
+
+
+def _remedy(body: bytes, line: int, problem: str) -> str | None:
+    lines = body.splitlines()
+    if len(lines) == 1 and problem.startswith("mapping values"):
+        return "It has no line breaks. With curl, send a file by --data-binary, and not -d."
+    if any(map(_NEEDS_QUOTES.search, lines[line : line + 1])):
+        return "If a value begins with {{ or a quoted name, put all of it in single quotes."
+    return None

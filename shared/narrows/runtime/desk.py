@@ -42,13 +42,15 @@ async def read_spec(request: Request, kind: str, model: type[Spec]) -> Spec:
 
     def parse(body: bytes) -> Spec:
         document = parse_document(body, request.headers.get("content-type", ""))
+        fields = ", ".join(model.model_fields)
         if not isinstance(document, dict):
-            fields = ", ".join(model.model_fields)
             raise BadInput(f"A {kind} is a JSON or YAML object. Its fields are {fields}.")
         try:
             orjson.dumps((spec := model.model_validate(document)).model_dump(mode="json"))
         except ValidationError as error:
-            raise BadInput(f"The {kind} is wrong. {describe_faults(error.errors())}.") from None
+            faults = describe_faults(error.errors())
+            faults += f". Its fields are {fields}" if document.keys() - model.model_fields else ""
+            raise BadInput(f"The {kind} is wrong. {faults}.") from None
         except (TypeError, ValueError):
             raise BadInput(f"The {kind} has a value that JSON cannot hold. Correct it.") from None
         return spec
@@ -124,6 +126,8 @@ class Desk(Generic[Spec]):
             try:
                 seen = {"if-match": str((await self._own(request, name)).version)}
             except NotFound:
+                if method == "DELETE" and not given:
+                    raise
                 seen = {"if-none-match": "*"}
             try:
                 answer = await self._call(method, name, content=body, headers=seen | given)

@@ -52,11 +52,10 @@ def check(db: Connection, conditions: Conditions, schema: StreamSchema | None) -
     missing, expected = absent(conditions, types), set(map(identifier, spec.expect))
     for name in missing if schema else ():
         if identifier(name) not in expected:
-            raise BadInput(
-                f"{no_column(name, list(types)).detail} If the stream is yet to get it, list it "
-                "in `expect`.",
-                column=name,
-            )
+            remedy = "If the stream is yet to get it, list it in `expect`."
+            if any(sql_name(name) in (sql or "") for sql in (spec.when, spec.clear, spec.where)):
+                remedy += " If it is meant as text, put it in single quotes."
+            raise BadInput(f"{no_column(name, list(types)).detail} {remedy}", column=name)
     try:
         bind(db, conditions, schema)
     except BadInput as error:
