@@ -55,6 +55,16 @@ class Place(BaseModel, frozen=True):
     stream: str
     after: str | None = None
     since: int | None = None
+    stored_until: int = 0
+    """The last commit, or entry, that was there before the pipeline was."""
+
+    @property
+    def is_in_the_past(self) -> bool:
+        return self.stored_until > number_of(self.after)
+
+
+def number_of(position: str | None) -> int:
+    return int((position or "0").rpartition("-")[2])
 
 
 class Book(BaseModel):

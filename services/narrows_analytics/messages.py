@@ -8,8 +8,10 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from narrows.algorithms.pipelines.progress import Progress
+from narrows.algorithms.shedding.inference import Role
 from narrows.model.names import INTERNAL_PREFIX
 from narrows.model.pipelines import Pipeline
+from narrows.model.shedding import Sheds
 
 ID = f"{INTERNAL_PREFIX} id"
 """A retraction takes back every row with its id, and a revised row has the id of the old."""
@@ -87,6 +89,8 @@ class Layout:
     outputs: Mapping[str, pa.Schema]
     reads: Mapping[str, list[str]]
     """By source, the columns that it needs."""
+    depth: int
+    """The most tasks that a row passes."""
     restarted: tuple[str, ...] = ()
     """The places of the boxes whose state could not be carried over."""
 
@@ -95,6 +99,18 @@ class Page(NamedTuple):
     contents: tuple[bytes, ...] = ()
     waited_s: float = 0
     """How long the source has just been seen to have no rows."""
+
+
+class Pace(NamedTuple):
+    """How one epoch of a pipeline that sheds is to stay in time."""
+
+    delay_s: float
+    arrived_at: float
+    """When its oldest row came, by the machine's monotonic clock."""
+    span_s: float
+    """The time that its rows came in, if that is no more than its share of the delay."""
+    keep: Mapping[str, float] = {}
+    """By task, as planned."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +122,8 @@ class Epoch:
     """By source."""
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
     """Those that have changed."""
+    pace: Pace | None = None
+    """Without it, no row is dropped."""
 
 
 class Entry(NamedTuple):
@@ -121,15 +139,26 @@ class StepFigures(BaseModel):
 
 
 class TaskFigures(BaseModel):
-    """The counts are of one epoch in a Commit, and totals in a status."""
+    """The counts are of one epoch in a Commit, and totals elsewhere. metrics.py explains them."""
 
     task: str
     instance: int
+    role: Role
+    sheds: Sheds
     rows_in: int = 0
     rows_out: int = 0
     busy_s: float = 0
     blocked_s: float = 0
+    work_s: float = 0
+    cpu_s: float = 0
+    dropped: int = 0
+    dropped_unplanned: int = 0
+    wasted_s: float = 0
+    offered: int = 0
+    offered_s: float = 0
+    sent: dict[str, int] = {}
     queued: int = 0
+    queued_s: float = 0
     state_bytes: int = 0
     watermark: int | None = None
     steps: list[StepFigures] = []

@@ -5,27 +5,43 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from narrows.model.errors import NarrowsError
 from narrows.model.pipelines import Pipeline
+from narrows.model.shedding import Drops, task_id
 from narrows.runtime.outside import pauses
 from narrows.runtime.tasks import race
 from narrows_analytics.entries import addressed
+from narrows_analytics.figures import Figures
 from narrows_analytics.journal import Journal, Place
-from narrows_analytics.messages import Commit, Design, Epoch, Layout, Page, Start, TaskFigures
+from narrows_analytics.messages import Commit, Design, Epoch, Layout, Page, Start
+from narrows_analytics.plans import Plans
 from narrows_analytics.process import Process
 from narrows_analytics.sources import POLL_S, Outdated, Read, Sources
+from narrows_analytics.tempo import Tempo
 
 log = logging.getLogger(__name__)
 
-EPOCHS_IN_FLIGHT = 4
 # A pipeline that has caught up lets rows gather, since each epoch costs a few milliseconds.
 _GATHER_S = 0.05
 _MAX_BACKLOG_BYTES = 16 * 2**20
 _HOLDING = ("stream", "reader")
 _REWOUND = "The stream was restored or replaced. Reading goes on with the rows written since."
+
+
+class _Sent(NamedTuple):
+    """Of an epoch. Times are monotonic."""
+
+    places: Mapping[str, Place]
+    size: int
+    read_at: float
+    arrived_at: float | None
+    """None for rows that were stored before the pipeline began."""
+    is_complete: bool
+    """Whether it has all that the sources had."""
 
 
 class Run:
@@ -36,17 +52,23 @@ class Run:
         sources: Sources,
         spawn: Callable[[], Process],
         stopping: asyncio.Event,
+        plans: Plans,
     ) -> None:
         self.name, self.pipeline, self.journal = sources.name, pipeline, journal
         self.error: NarrowsError | None = None
         self.design: Design | None = None
         self.layout: Layout | None = None
         self.restarted: set[str] = set()
-        self.figures: dict[tuple[str, int], TaskFigures] = {}
-        self.caught_up_at = time.time()
+        self.figures = Figures()
+        self.caught_up_at = time.monotonic()
         """When it had last committed all that its sources then had."""
         self._sources, self._spawn, self._stopping = sources, spawn, stopping
-        self._in_flight: deque[tuple[dict[str, Place], float | None]] = deque()
+        self._plans, self._in_flight = plans, deque[_Sent]()
+
+    @property
+    def drops(self) -> Drops | None:
+        """What the manager has planned, while that holds."""
+        return self._plans.drops(self.name, self.figures.run) if self.pipeline.sheds else None
 
     async def pin(self) -> None:
         """Fix where each new source starts."""
@@ -82,36 +104,55 @@ class Run:
             del chunks
             self.restarted.update(layout.restarted)
             self._in_flight.clear()
-            halves = self._feed(process, design, layout, book.places), self._collect(process)
+            self.figures.resume()
+            tempo = Tempo(layout.depth, time.monotonic())
+            feeding = self._feed(process, design, layout, book.places, tempo)
+            halves = feeding, self._collect(process, tempo)
             for ended in await race(*map(asyncio.create_task, halves)):
                 ended.result()
         finally:
             process.end()
 
     async def _feed(
-        self, process: Process, design: Design, layout: Layout, places: Mapping[str, Place]
+        self,
+        process: Process,
+        design: Design,
+        layout: Layout,
+        places: Mapping[str, Place],
+        tempo: Tempo,
     ) -> None:
-        behind, last = set[str](), time.monotonic()
+        behind, last, changed = set[str](), time.monotonic(), self.journal.changed
         while True:
-            await self.journal.changed.until(self._has_room, None)
-            began, resting = time.time(), self._ahead_of(behind)
+            await changed.until(lambda: self._has_room(tempo), None)
+            if not behind and (early_s := tempo.next_at - time.monotonic()) > 0:
+                await changed.until(lambda: not self._in_flight, early_s)
+            began, resting = time.monotonic(), self._ahead_of(behind)
             found, tables = await self._sources.read(design, places, layout.reads, resting)
             behind = {name for name, one in found.items() if one.more} | resting
             waited_s, last = min(time.monotonic() - last, 2 * POLL_S), time.monotonic()
             pages = dict.fromkeys(resting, Page())
             pages |= {n: Page(one.contents, waited_s * (not one.more)) for n, one in found.items()}
+            is_past = any(place.is_in_the_past for place in places.values())
             places = {**places, **{name: one.place for name, one in found.items()}}
             await self._note_rewinds(found, design)
-            self._in_flight.append((places, None if behind else began))
-            await process.send(Epoch(time.time(), pages, tables))
-            if not behind and any(one.contents for one in found.values()):
+
+            lull_s = min((one.waited_s for one in found.values()), default=0)
+            tempo.note_page(lull_s and began + lull_s, last, more=bool(behind) and not is_past)
+            is_shed = self.pipeline.sheds and not is_past
+            pace = tempo.pace(self.pipeline.delay_s, self.drops) if is_shed else None
+            size = sum(len(content) for one in found.values() for content in one.contents)
+            arrived_at = None if is_past else tempo.arrived_at
+            self._in_flight.append(_Sent(places, size, last, arrived_at, not behind))
+            await process.send(Epoch(time.time(), pages, tables, pace))
+            if size and not behind:
                 await asyncio.sleep(_GATHER_S)
 
-    async def _collect(self, process: Process) -> None:
+    async def _collect(self, process: Process, tempo: Tempo) -> None:
         journal = self.journal
         while True:
             commit: Commit = await process.receive()
-            (places, complete_at), book = self._in_flight[0], journal.book
+            sent, book = self._in_flight[0], journal.book
+            places = dict(sent.places)
             is_same = (commit.state.chunks, commit.state.digest) == (
                 book.state.chunks,
                 book.state.digest,
@@ -119,26 +160,25 @@ class Run:
             if commit.entries or places != book.places or not is_same:
                 await journal.commit(commit.entries, places, commit.state, commit.chunks)
             self._in_flight.popleft()
+            now, complete_at = time.monotonic(), sent.read_at if sent.is_complete else None
             self.error, self.caught_up_at = None, complete_at or self.caught_up_at
-            for one in commit.figures:
-                if before := self.figures.get((one.task, one.instance)):
-                    for total in ("rows_in", "rows_out", "busy_s", "blocked_s"):
-                        setattr(one, total, getattr(one, total) + getattr(before, total))
-                self.figures[one.task, one.instance] = one
+            tempo.note_commit(now - sent.read_at, commit.figures)
+            self.figures.add(commit.figures, sent.arrived_at and now - sent.arrived_at, complete_at)
             journal.changed.notify()
 
-    def _has_room(self) -> bool:
+    def _has_room(self, tempo: Tempo) -> bool:
         """Rows wait in their stream while one that they go to, or an ad hoc reader, is behind."""
         journal = self.journal
         held = (
             (o, sink) for o, sinks in journal.cursors.items() for sink in sinks if sink in _HOLDING
         )
         is_clear = all(journal.backlog(*one) <= _MAX_BACKLOG_BYTES for one in held)
-        return is_clear and len(self._in_flight) < EPOCHS_IN_FLIGHT
+        return is_clear and tempo.has_room([one.size for one in self._in_flight])
 
     def _ahead_of(self, behind: set[str]) -> set[str]:
         """Of the sources with a backlog, those that would fill the state if they ran on."""
-        marks = {n: one.watermark for n in behind if (one := self.figures.get((n, 0)))}
+        tasks = self.figures.tasks
+        marks = {n: one.watermark for n in behind if (one := tasks.get(task_id(n, 0)))}
         known = {name: mark for name, mark in marks.items() if mark is not None}
         most = min(known.values(), default=0) + self.pipeline.history * 10**6
         return {name for name, mark in known.items() if mark > most}

@@ -18,6 +18,7 @@ from narrows_analytics.delivery import Delivery
 from narrows_analytics.entries import LETTERS
 from narrows_analytics.journal import Journal
 from narrows_analytics.messages import ID
+from narrows_analytics.plans import Plans
 from narrows_analytics.process import Process
 from narrows_analytics.run import Run
 from narrows_analytics.sinks import Origin, Sink, ToController, ToKafka, ToStream, ToWebhook
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 RESUME_WITHIN_S = 60
 """Every entry is kept this long, for those who follow its output."""
 _TRIM_EVERY_S = 2
+_FOR_THE_MANAGER = {"role", "offered", "offered_s", "sent"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Means:
     outside: Outside
     point: Callable[[Source], Point]
     spawn: Callable[[], Process]
+    plans: Plans
 
     @property
     def kafka(self) -> "KafkaBus | None":
@@ -62,7 +65,12 @@ class Running:
         """One that is `passing` writes nothing, so its dead letters stay in its log."""
         self.name, self.journal, self._means = name, journal, means
         self.run = Run(
-            pipeline, journal, means.sources(name, pipeline), means.spawn, means.context.drain.begun
+            pipeline,
+            journal,
+            means.sources(name, pipeline),
+            means.spawn,
+            means.context.drain.begun,
+            means.plans,
         )
         self._max_bytes = int(means.context.settings.max_output_bytes)
         sinks = {
@@ -104,16 +112,19 @@ class Running:
                 for one in self.deliveries
                 if one.output == name
             }
-            outputs[name] = {"columns": shown(schema.names), "sinks": sinks}
+            is_shed = run.pipeline.sheds and not run.pipeline.outputs[name].is_critical
+            columns = [one for one in schema.names if one != ID and (is_shed or one != KEPT)]
+            outputs[name] = {"columns": columns, "sinks": sinks}
         return {
-            "running": bool(run.figures) and not run.error,
+            "running": bool(run.figures.tasks) and not run.error,
             "fault": self.fault,
             "restarted": sorted(run.restarted),
             "tasks": [
-                one.model_dump(exclude={"watermark"}) | _when(one.watermark)
-                for one in run.figures.values()
+                one.model_dump(exclude=_FOR_THE_MANAGER) | _when(one.watermark)
+                for one in run.figures.tasks.values()
             ],
             "outputs": outputs,
+            "drops": run.drops and run.drops.model_dump(exclude={"run"}),
         }
 
     async def _run(self) -> None:
@@ -147,10 +158,6 @@ class Running:
 
 def identity_of(output: Output) -> str:
     return "append" if output.tags is None else "series"
-
-
-def shown(names: list[str]) -> list[str]:
-    return [name for name in names if name not in (ID, KEPT)]
 
 
 def _when(watermark: int | None) -> dict[str, str | None]:

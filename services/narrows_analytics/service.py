@@ -23,7 +23,9 @@ def create(context: Context) -> Service:
     async def running() -> AsyncIterator[None]:
         loops = supervisor.cache.follow(), supervisor.keep_reporting(), supervisor.keep_retrying()
         try:
-            async with context.health.vital("analytics", *loops):
+            async with context.health.vital(
+                "analytics", *loops, supervisor.means.plans.cache.follow()
+            ):
                 yield
         finally:
             await passing.close()

@@ -16,7 +16,7 @@ from narrows.model.names import NANOS, TIME, fold
 from narrows.model.pipelines import Pipeline
 from narrows.model.schema import NUMBERS
 from narrows_analytics.datastore import Datastore
-from narrows_analytics.journal import Journal, Place
+from narrows_analytics.journal import Journal, Place, number_of
 from narrows_analytics.messages import Design, Feed
 
 POLL_S = 0.25
@@ -37,6 +37,7 @@ class Read(NamedTuple):
     contents: tuple[bytes, ...] = ()
     more: bool = False
     rewound: bool = False
+    waited_s: float = 0
 
 
 class Outdated(Exception):
@@ -62,17 +63,21 @@ class Sources:
             if name in known and known[name].stream == fold(source.source):
                 places[name] = known[name]
                 continue
-            after, since = None, None
-            if start == "now" and name in self._streams:
-                after = reached[name].position
-            elif start == "now":
+            if name in self._streams:
+                end = reached[name].position
+            else:
                 point = self._point(source)
-                after = str(point.journal.end(point.output).number)
+                end = str(point.journal.end(point.output).number)
+            after, since = None, None
+            if start == "now":
+                after = end
             elif start != "earliest" and name in self._streams:
                 since = microseconds(moment_at(start, datetime.now(UTC)))
             elif start != "earliest":
                 raise BadInput(f"boxes.{name}.start: A connection point has now or earliest.")
-            places[name] = Place(stream=fold(source.source), after=after, since=since)
+            places[name] = Place(
+                stream=fold(source.source), after=after, since=since, stored_until=number_of(end)
+            )
         return places
 
     async def design(self) -> Design:
@@ -110,7 +115,10 @@ class Sources:
             if reached.stream and _feed(name, self._streams[name], reached) != design.feeds[name]:
                 raise Outdated
             place = places[name].model_copy(update={"after": reached.position})
-            found[name] = Read(place, (page,) if page else (), reached.more, reached.rewound)
+            if not reached.more:  # A restored stream may never reach the old number.
+                place = place.model_copy(update={"stored_until": 0})
+            contents = (page,) if page else ()
+            found[name] = Read(place, contents, reached.more, reached.rewound, answer.waited_s)
         changed = (key for key, version in answer.tables.items() if version != self._versions[key])
         tables = {key: await self._datastore.table(key) for key in changed}
         if any(table.schema != design.tables[key].schema for key, table in tables.items()):

@@ -22,6 +22,7 @@ from narrows_analytics.checking import Checker, check_standing
 from narrows_analytics.datastore import Datastore
 from narrows_analytics.journal import Journal, delete_journal
 from narrows_analytics.messages import Feed
+from narrows_analytics.plans import Plans
 from narrows_analytics.process import Process, Spares
 from narrows_analytics.running import Means, Running
 from narrows_analytics.sources import Point
@@ -51,7 +52,9 @@ class Supervisor:
         memory_bytes = int(context.settings.pipeline_memory_bytes)
         self._spares = Spares(partial(Process, context.folder, memory_bytes))
         outside, datastore = Outside(context.settings), Datastore(context.peers)
-        self.means = Means(context, datastore, outside, self._point, self._spares.take)
+        self.means = Means(
+            context, datastore, outside, self._point, self._spares.take, Plans(context)
+        )
         self.checker = Checker(self.means, self._spares)
         self.cache = ResourceCache(context, PIPELINE, Pipeline, install=self._install)
         self._has_begun = False

@@ -27,6 +27,7 @@ from narrows.model.replication import (
 from narrows.model.requirements import REQUIREMENT, Requirement
 from narrows.model.resources import ACTUATOR, PIPELINE, RULE, TOKEN, TRIGGER
 from narrows.model.retention import PRIVACY, RETENTION, Privacy, Retention
+from narrows.model.shedding import DROP_PLAN, DropPlan
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
 from narrows.model.summaries import AGGREGATOR, Installed
@@ -107,6 +108,7 @@ KINDS = {
         Kind(ALLOWANCE, Allowance, lambda _: object(), "link", ("broker",)),
         replace(_reaction(TRIGGER, Trigger, "datastore"), most=5000),
         _reaction(PIPELINE, Pipeline, "analytics"),
+        Kind(DROP_PLAN, DropPlan, lambda _: None, "site", ("analytics",), False, "the manager"),
         _reaction(RULE, Rule, "controller"),
         # An actuator holds the safe limits, which are for the site alone to set.
         replace(_reaction(ACTUATOR, Actuator, "controller"), from_parent=False),

@@ -1,7 +1,8 @@
 """Where the manager reads its own site's metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from narrows.backends.metrics import Figures, MetricSource
 from narrows.backends.metrics.prometheus import Prometheus
@@ -12,6 +13,8 @@ from narrows.runtime.settings import Settings
 from narrows.runtime.tls import trusting
 
 _SCRAPE_WITHIN_S = 4
+
+T = TypeVar("T")
 
 
 def open_source(settings: Settings, peers: Peers) -> MetricSource:
@@ -39,20 +42,13 @@ class _WithStandby:
         self._works = False
 
     async def values(self, metric: str, by: Sequence[str] = ()) -> Figures:
-        if self._works:
-            try:
-                return await self._main.values(metric, by)
-            except Unavailable:
-                self._works = False
-        return await self._standby.values(metric, by)
+        return await self._ask(lambda source: source.values(metric, by))
+
+    async def snapshot(self, metrics: Sequence[str], by: Sequence[str] = ()) -> dict[str, Figures]:
+        return await self._ask(lambda source: source.snapshot(metrics, by))
 
     async def rates(self, metric: str, window_s: float, by: Sequence[str] = ()) -> Figures:
-        if self._works:
-            try:
-                return await self._main.rates(metric, window_s, by)
-            except Unavailable:
-                self._works = False
-        return await self._standby.rates(metric, window_s, by)
+        return await self._ask(lambda source: source.rates(metric, window_s, by))
 
     async def check(self) -> None:
         try:
@@ -65,3 +61,11 @@ class _WithStandby:
     async def close(self) -> None:
         await self._main.close()
         await self._standby.close()
+
+    async def _ask(self, question: Callable[[MetricSource], Awaitable[T]]) -> T:
+        if self._works:
+            try:
+                return await question(self._main)
+            except Unavailable:
+                self._works = False
+        return await question(self._standby)

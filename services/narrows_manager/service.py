@@ -8,6 +8,8 @@ from prometheus_client import Gauge
 
 from narrows.model.errors import Unavailable
 from narrows.model.replication import LESSONS, STEERING, Lessons, Steering
+from narrows.model.resources import PIPELINE
+from narrows.model.shedding import DROP_PLAN, DropPlan
 from narrows.runtime.remote import Remote
 from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
@@ -18,13 +20,14 @@ from narrows_manager.fleet.parts import Fleet
 from narrows_manager.fleet.records import RECORD_KINDS
 from narrows_manager.kinds import KINDS
 from narrows_manager.measuring import open_source
+from narrows_manager.publisher import Publisher
 from narrows_manager.replication.learning import LEARNED, Learning
-from narrows_manager.replication.publisher import Publisher
 from narrows_manager.replication.steerer import Steerer
 from narrows_manager.reports import Reports
 from narrows_manager.resources import Resources
 from narrows_manager.routes import figures, resources
 from narrows_manager.routes import fleet as fleet_routes
+from narrows_manager.shedding.shedder import Shedder
 from narrows_manager.state import open_store
 from narrows_manager.usage import USAGE, Usage
 
@@ -55,6 +58,7 @@ def create(context: Context) -> Service:
     fleet, guarded = Fleet(context, store, by_kind), context.keyring.guarded
     steerer = Steerer(context, source, Publisher(by_kind[STEERING], Steering))
     learning = Learning(context, store, Publisher(by_kind[LESSONS], Lessons))
+    shedder = Shedder(context, source, by_kind[PIPELINE], Publisher(by_kind[DROP_PLAN], DropPlan))
     follower = Follower(context, [usage, learning])
 
     router = APIRouter()
@@ -77,6 +81,7 @@ def create(context: Context) -> Service:
         loops = [set_gauges(), announcer.run(), fleet.settings.run()]
         loops += [follower.run(), usage.keep_saving(), learning.run()]
         loops += [fleet.installer.run()] if peers.has("datastore") else []
+        loops += [shedder.run()] if peers.has("analytics") else []
         if peers.has("broker"):
             loops += [reports.keep_in(context.folder / "reports.json"), reports.run()]
             loops += [fleet.reconciler.run()]

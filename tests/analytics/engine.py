@@ -41,7 +41,7 @@ class Engine:
     def __init__(self, pipeline, feeds, tables=None, max_bytes=2**28, **members):
         self.feeds = {n: f if isinstance(f, Feed) else Feed(f.schema) for n, f in feeds.items()}
         self.tables, self.now_s, self._max_bytes = tables or {}, NOW_S, max_bytes
-        self.logs, self.figures = defaultdict(list), []
+        self.logs, self.figures, self._random = defaultdict(list), [], np.random.default_rng(0)
         self._state, self._chunks, self._runner = State(), {}, None
         self.restart(pipeline, **members)
 
@@ -57,12 +57,14 @@ class Engine:
             self.pipeline = Pipeline.model_validate(yaml.safe_load(pipeline) | members)
         design = Design("test", self.pipeline, self.feeds, self.tables)
         state = State.model_validate_json(self._state.model_dump_json())
-        runner = Runner(*_database(), Start(design, state, self._chunks), self._max_bytes)
+        runner = Runner(
+            *_database(), Start(design, state, self._chunks), self._max_bytes, self._random
+        )
         if self._runner:
             self._runner.push(None)
         self._runner, self.layout = runner, runner.layout
 
-    def step(self, waited_s=0, tables=None, **pages):
+    def step(self, waited_s=0, tables=None, pace=None, **pages):
         """Returns the changes of the output `out`."""
         self.now_s += waited_s
         self.tables |= tables or {}
@@ -70,7 +72,7 @@ class Engine:
             name: Page((pack(pages[name]),)) if len(pages.get(name, ())) else Page((), waited_s)
             for name in self.feeds
         }
-        self._runner.push(Epoch(self.now_s, given, tables or {}))
+        self._runner.push(Epoch(self.now_s, given, tables or {}, pace))
         commit, before = self._runner.commit(), len(self.logs["out"])
         self._state, self.figures = commit.state, commit.figures
         self._chunks = {n: (self._chunks | commit.chunks)[n] for n in commit.state.chunks}

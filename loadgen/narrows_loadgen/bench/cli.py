@@ -1,20 +1,17 @@
 """`narrows bench`."""
 
 import json
-import os
-import platform
-import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import asdict, astuple
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import click
 
+from narrows_loadgen.bench.machine import this_machine
+from narrows_loadgen.bench.shedding import cli as shedding
 from narrows_loadgen.scratch import scratch_folder
 from narrows_loadgen.simulate import strategies_bench
 
@@ -26,6 +23,7 @@ def command() -> None:
     """Measure narrows beside its peers, on this machine."""
 
 
+command.add_command(shedding.command)
 command.add_command(strategies_bench.command)
 
 
@@ -61,7 +59,7 @@ def ingest(rows: int, as_json: bool) -> None:
 
     ours, *peers = (result.values_per_cpu_s for result in results)
     report = {
-        "machine": _machine(),
+        "machine": this_machine(),
         "rows": load.rows,
         "results": [asdict(result) for result in results],
         "ratio": round(ours / peers[0], 2) if peers else None,
@@ -90,9 +88,9 @@ def link(idle_minutes: int, as_json: bool) -> None:
         parts = {"greed": greed(folder / "greed"), "priority": priority(folder / "priority")}
         parts |= {"half_open": stranded.result(), "idle": idling.result()}
     if as_json:
-        click.echo(json.dumps({"machine": _machine(), **parts}, indent=2))
+        click.echo(json.dumps({"machine": this_machine(), **parts}, indent=2))
         return
-    click.echo(_machine())
+    click.echo(this_machine())
     for part, figures in parts.items():
         for name, value in figures.items():
             click.echo(f"{part:<11}{name:<28}{value:>8.2f}")
@@ -145,9 +143,9 @@ def triggers(seconds: int, count: int, as_json: bool) -> None:
     with scratch_folder("narrows-bench-") as folder:
         figures = measure(folder, seconds, count)
     if as_json:
-        click.echo(json.dumps({"machine": _machine(), **figures}, indent=2))
+        click.echo(json.dumps({"machine": this_machine(), **figures}, indent=2))
         return
-    click.echo(_machine())
+    click.echo(this_machine())
     for name, value in figures.items():
         click.echo(f"{name:<24}{value:>12,.1f}")
 
@@ -168,10 +166,10 @@ def pipelines(rows: int, as_json: bool) -> None:
     with scratch_folder("narrows-bench-") as folder:
         results = measure(folder, rows)
     if as_json:
-        report = {"machine": _machine(), "results": [asdict(one) for one in results]}
+        report = {"machine": this_machine(), "results": [asdict(one) for one in results]}
         click.echo(json.dumps(report, indent=2))
         return
-    click.echo(_machine())
+    click.echo(this_machine())
     for one in results:
         click.echo(
             f"{one.identity}, {one.mode}: {one.rows_per_cpu_s:,} rows a CPU-second, "
@@ -233,7 +231,7 @@ def questions(rows: int, as_json: bool) -> None:
         click.echo(f"Growing a history to {100 * rows:,} rows...", err=True)
         latencies = asker.latest_latency([rows, 10 * rows, 100 * rows])
     if as_json:
-        report = {"machine": _machine(), "latest_bytes": sizes, "latest_latency": latencies}
+        report = {"machine": this_machine(), "latest_bytes": sizes, "latest_latency": latencies}
         click.echo(json.dumps(report | {"joins": joins, "energy": energy}, indent=2, default=vars))
         return
 
@@ -242,7 +240,7 @@ def questions(rows: int, as_json: bool) -> None:
         for first, *cells in heads, *lines:
             click.echo(f"{first:<30}" + "".join(f"{cell:>17}" for cell in cells))
 
-    click.echo(_machine())
+    click.echo(this_machine())
     table(
         ["The latest values", "On the socket", "A machine"],
         ([f"  of {n:,} machines", f"{size:,}", f"{size / n:.1f}"] for n, size in sizes.items()),
@@ -291,9 +289,9 @@ def export(millions: int, as_json: bool) -> None:
         thin = priority(folder / "priority")
     if as_json:
         report = {"estimates": estimates, "memory": memory, "priority": thin}
-        click.echo(json.dumps({"machine": _machine(), **report}, indent=2))
+        click.echo(json.dumps({"machine": this_machine(), **report}, indent=2))
         return
-    click.echo(_machine())
+    click.echo(this_machine())
     for table in estimates, memory:
         click.echo(f"\n{'':<26}" + "".join(f"{head:>13}" for head in next(iter(table.values()))))
         for name, figures in table.items():
@@ -322,10 +320,12 @@ def topk(sites: int, keys: int, as_json: bool) -> None:
     with scratch_folder("narrows-bench-") as folder, Fleet(folder) as fleet:
         costs = measure(fleet, sites, keys)
     if as_json:
-        click.echo(json.dumps({"machine": _machine(), "costs": costs}, indent=2, default=vars))
+        click.echo(json.dumps({"machine": this_machine(), "costs": costs}, indent=2, default=vars))
         return
     row = "{:<12}{:>8}{:>14}{:>16}{:>10}".format
-    click.echo(f"{_machine()}\n\n{row('', 'Rounds', 'Link bytes', 'On the sockets', 'Seconds')}")
+    click.echo(
+        f"{this_machine()}\n\n{row('', 'Rounds', 'Link bytes', 'On the sockets', 'Seconds')}"
+    )
     for name, cost in costs.items():
         sizes = f"{cost.link_bytes:,}", f"{cost.socket_bytes:,}"
         click.echo(row(name, cost.rounds, *sizes, f"{cost.seconds:.1f}"))
@@ -347,10 +347,10 @@ def year(days: int, machines: int, step: int, quota: int, as_json: bool) -> None
     with scratch_folder("narrows-bench-") as folder, Fleet(folder) as fleet:
         found = measure(fleet, days, machines, step, quota * 2**20)
     if as_json:
-        click.echo(json.dumps({"machine": _machine(), **asdict(found)}, indent=2))
+        click.echo(json.dumps({"machine": this_machine(), **asdict(found)}, indent=2))
         return
     click.echo(
-        f"{_machine()}\n\n{found.rows:,} rows in {found.seconds:.0f} s, with "
+        f"{this_machine()}\n\n{found.rows:,} rows in {found.seconds:.0f} s, with "
         f"{found.refused_writes} writes put off. The folder peaked at {found.peak_bytes:,} bytes, "
         f"in a quota of {found.quota_bytes:,}.\n"
     )
@@ -358,15 +358,6 @@ def year(days: int, machines: int, step: int, quota: int, as_json: bool) -> None
         width = f"{level['resolution_s']} s" if level["resolution_s"] else "raw"
         click.echo(f"{width:>8}{level['bytes']:>14,}  {level['first']} to {level['last']}")
     click.echo(f"\nEach day equals that of one DuckDB, asked in {found.query_seconds:.1f} s.")
-
-
-def _machine() -> str:
-    processor = platform.machine()
-    with suppress(OSError):
-        if model := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
-            processor = model[1]
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("pyarrow", "numpy", "duckdb"))
-    return f"{processor}, {os.cpu_count()} cores, Python {platform.python_version()}, {libraries}"
 
 
 def _text(report: dict[str, Any]) -> str:

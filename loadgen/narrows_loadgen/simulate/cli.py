@@ -9,7 +9,7 @@ import click
 from narrows.cli import options, terminal
 from narrows.model.errors import BadInput
 from narrows.model.replication import DEFAULT_THRESHOLD
-from narrows_loadgen.simulate import flags
+from narrows_loadgen.simulate import flags, shedding
 from narrows_loadgen.simulate.plots import Panel, bar, check_plot_file, save_bars
 from narrows_loadgen.simulate.topk import cli as topk
 
@@ -22,6 +22,7 @@ def command() -> None:
     """Ask what an algorithm would have cost, without a site."""
 
 
+command.add_command(shedding.command)
 command.add_command(topk.command)
 
 

@@ -1,11 +1,15 @@
-"""Bar plots, in the terminal and in files."""
+"""Plots, in the terminal and in files."""
 
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
+from math import isnan
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from narrows.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _WIDTH = 36
 
@@ -23,7 +27,7 @@ def bar(value: float, longest: float, encoding: str) -> str:
 
 
 def check_plot_file(path: Path) -> None:
-    """Refuse before the work what `save_bars` could not do after it."""
+    """Refuse before the work what `save` could not do after it."""
     if path.suffix.lower() not in (".png", ".svg"):
         raise BadInput("A plot is PNG or SVG. End the file's name in .png or .svg.")
     if not find_spec("matplotlib"):
@@ -52,6 +56,17 @@ def save_bars(path: Path, rows: Mapping[str, Sequence[Panel]]) -> None:
             axes.tick_params(which="minor", labelbottom=False)
             axes.margins(x=0.12 * len(panels))
             axes.set(xlabel=axis, xlim=(None if log else 0, None))
+    save(figure, path)
+
+
+def sparkline(values: Sequence[float], highest: float, encoding: str) -> str:
+    """A blank stands for NaN."""
+    marks = "▁▂▃▄▅▆▇█" if encoding.startswith("utf") else "_.-=+*#@"
+    heights = (len(marks) * value / (highest or 1) for value in values)
+    return "".join(" " if isnan(one) else marks[min(len(marks) - 1, int(one))] for one in heights)
+
+
+def save(figure: "Figure", path: Path) -> None:
     try:
         figure.savefig(path, dpi=150)
     except OSError as error:

@@ -52,7 +52,7 @@ class Aggregate(Operator):
         bench, schema = self.bench, setting.inputs[0]
         with at("by"):
             self.by = tuple(dict.fromkeys(writable(schema, column_of(schema, n)) for n in spec.by))
-        self._windows, self._latch, self._timeout_s = windows, spec.latch, spec.timeout
+        self.windows, self._latch, self._timeout_s = windows, spec.latch, spec.timeout
         self._sql, self._reads = WindowSql(bench, held, self.by, windows, position), set(self.by)
         taken = set(map(fold, self.by))
         for name, sql in spec.aggregate.items():
@@ -119,7 +119,7 @@ class Aggregate(Operator):
     def _bear_on(self, rows: pa.Table, starts: Integers) -> np.ndarray:
         position = integers(rows, AT) if AT in rows.column_names else integers(rows)
         first = NEVER if self._latch else starts.min()
-        return np.asarray((first <= position) & (position < starts.max() + self._windows.size))
+        return np.asarray((first <= position) & (position < starts.max() + self.windows.size))
 
     def _query(self, region: pa.Table, rows: pa.Table) -> pa.Table:
         is_keyed, folded = KEY in region.column_names, self._folded.near()

@@ -63,6 +63,10 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
     return filled[0] if len(filled) == 1 else pa.concat_tables(filled)
 
 
+def with_kept(rows: pa.Table, shares: npt.NDArray[np.float64]) -> pa.Table:
+    return rows.set_column(rows.column_names.index(KEPT), KEPT, pa.array(shares))
+
+
 def integers(rows: pa.Table, name: str = TIME) -> Integers:
     return np.asarray(rows[name].cast(pa.int64()))
 

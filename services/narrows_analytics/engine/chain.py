@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from narrows.algorithms.pipelines.ordering import Measured, cheapest_order
 from narrows.algorithms.pipelines.progress import Progress
+from narrows.model.boxes import Python
 from narrows.model.errors import BadInput, TooCostly
 from narrows.model.names import sql_name
 from narrows_analytics.engine.batch import CARRIED, Batch, conformed, narrowed
 from narrows_analytics.engine.operator import Operator, Setting
 from narrows_analytics.engine.steps import Query, SqlStep, Stateless, Step, steps_of
-from narrows_analytics.engine.workbench import at
+from narrows_analytics.engine.workbench import at, column_of
 from narrows_analytics.messages import StepFigures
 
 # One batch in so many runs step by step, which measures each. So do the first few.
@@ -50,6 +51,9 @@ class Chain(Operator):
         self.schema = setting.inputs[0]
         for box, spec in specs.items():
             with at(f"boxes.{box}"):
+                if isinstance(spec, Python) and spec.by:
+                    with at("by"):
+                        self.by = tuple(column_of(self.schema, name) for name in spec.by)
                 for step in steps_of(self.bench, box, spec, self.schema):
                     self._written.append(step)
                     self.schema = step.apply(self.schema.empty_table()).schema
@@ -62,8 +66,12 @@ class Chain(Operator):
         self._tallies = {step: _Tally() for step in self._written}
         self._batches = 0
 
+    @property
+    def writes(self) -> set[str]:
+        return {name for step in self._written for name in step.writes}
+
     def needs(self, wanted: Set[str]) -> list[set[str]]:
-        return [self._used(wanted)[1]]
+        return [self._used(wanted)[1].union(self.by)]
 
     def figures(self) -> list[StepFigures]:
         found = []

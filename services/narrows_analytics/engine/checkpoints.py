@@ -40,8 +40,9 @@ def restore(
             continue
         for number, operator in enumerate(operators):
             operator.stores[store].add(rows.filter(share_of(rows, len(operators)) == number))
+    values = sorted((item for task in saved.tasks for item in task.values.items()), reverse=True)
     for operator in operators:
-        operator.values = {key: v for task in saved.tasks for key, v in task.values.items()}
+        operator.values = dict(values)  # The least of each.
     return progress, True
 
 

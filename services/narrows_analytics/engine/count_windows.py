@@ -87,7 +87,7 @@ class CountWindows(Aggregate):
         self, keys: Hashes, numbers: Integers, horizon: int, *, early: bool
     ) -> tuple[pa.Table, pa.Table]:
         """Each window that has, or would have, a key's row with that number or a later one."""
-        starts = np.maximum(0, self._windows.first_open(numbers))
+        starts = np.maximum(0, self.windows.first_open(numbers))
         region, rows = Region(starts, np.full(len(keys), EVER), keys), self._rows.near()
         old = self.stores["emitted"].near(horizon)
         old = old.filter(
@@ -96,7 +96,7 @@ class CountWindows(Aggregate):
         if not self._latch:
             rows = rows.filter(region.holds(hashes(rows, KEY), integers(rows, AT)))
         found = self._results(region, rows)
-        is_due = integers(found, _LAST_ROW) - integers(found, AT) + 1 == self._windows.size
+        is_due = integers(found, _LAST_ROW) - integers(found, AT) + 1 == self.windows.size
         if self._timeout_s is not None:
             is_due |= early | np.isin(hashes(found), hashes(old))
         found = found.filter(is_due & (integers(found, _LAST_TIME) >= horizon))
@@ -110,7 +110,7 @@ class CountWindows(Aggregate):
         self.values["forgotten"], held = horizon, self._rows.near(last=horizon - 1)
         if len(held := held.filter(integers(held) < horizon)):
             keys, _, last = extremes_by_key(hashes(held, KEY), integers(held, AT))
-            done = Region(np.zeros(len(keys), np.int64), self._windows.first_open(last) - 1, keys)
+            done = Region(np.zeros(len(keys), np.int64), self.windows.first_open(last) - 1, keys)
             old = self._rows.take(
                 lambda some: done.holds(hashes(some, KEY), integers(some, AT)), last=horizon
             )

@@ -2,15 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-
-import pyarrow as pa
+from dataclasses import replace
 
 from narrows.model import boxes, pipelines
+from narrows.model.names import fold
 from narrows_analytics.engine.batch import microseconds, narrowed
 from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.count_windows import CountWindows
+from narrows_analytics.engine.drop_places import with_dropping
 from narrows_analytics.engine.merging import Join, Union
+from narrows_analytics.engine.node import Node
 from narrows_analytics.engine.operator import Operator, Setting
 from narrows_analytics.engine.output import Output
 from narrows_analytics.engine.sorting import Sort
@@ -19,36 +20,6 @@ from narrows_analytics.engine.steps import Stateless
 from narrows_analytics.engine.time_windows import TimeWindows
 from narrows_analytics.engine.workbench import Workbench, at
 from narrows_analytics.messages import Design, Layout
-
-
-@dataclass(frozen=True)
-class Node:
-    place: str
-    """That of its last box, such as `boxes.hot`, or of its output."""
-    specs: Mapping[str, boxes.Part]
-    """By name. Only stateless boxes share a node."""
-    inputs: Sequence[str]
-    """Places."""
-    given: Sequence[pa.Schema]
-    """What each input's batches are narrowed to."""
-    bound: Sequence[pa.Schema]
-    """What its expressions were checked against."""
-    wanted: frozenset[str] | None = None
-    """The columns that anything reads of it, if the graph is optimised."""
-    revised: bool = False
-    """Whether a retraction can reach it."""
-
-    @property
-    def name(self) -> str:
-        return list(self.specs)[-1]
-
-    @property
-    def spec(self) -> boxes.Part:
-        return self.specs[self.name]
-
-    @property
-    def parallel(self) -> int:
-        return self.spec.parallel if isinstance(self.spec, boxes.Parallel) else 1
 
 
 def operator_of(node: Node, design: Design, bench: Workbench) -> Operator:
@@ -68,7 +39,9 @@ def operator_of(node: Node, design: Design, bench: Workbench) -> Operator:
             case boxes.Aggregate():
                 return (TimeWindows if spec.window else CountWindows)(setting, spec)
             case pipelines.Output():
-                return Output(setting, spec, revised=node.revised)
+                return Output(
+                    setting, spec, revised=node.revised, sheds=node.dropping.sheds != "never"
+                )
     raise TypeError(spec)
 
 
@@ -77,6 +50,7 @@ def compiled(design: Design, bench: Workbench) -> tuple[list[Node], Layout]:
     nodes, operators = _as_written(design, bench)
     used = design.pipeline.only(design.pipeline.outputs).boxes
     nodes = [n for n in nodes if isinstance(n.spec, pipelines.Output) or n.name in used]
+    nodes = with_dropping(design.pipeline, nodes, operators)
     if design.pipeline.optimise:
         nodes = _fused(_projected(nodes, operators))
     made = {
@@ -88,7 +62,10 @@ def compiled(design: Design, bench: Workbench) -> tuple[list[Node], Layout]:
     outputs = {
         node.name: one.logged for node in nodes if isinstance(one := operators[node.place], Output)
     }
-    return nodes, Layout(outputs, reads)
+    depths: dict[str, int] = {}
+    for node in nodes:
+        depths[node.place] = 1 + max(map(depths.__getitem__, node.inputs), default=0)
+    return nodes, Layout(outputs, reads, max(depths.values(), default=0))
 
 
 def _as_written(design: Design, bench: Workbench) -> tuple[list[Node], dict[str, Operator]]:
@@ -118,21 +95,26 @@ def _projected(nodes: Sequence[Node], operators: Mapping[str, Operator]) -> list
     wanted, found = defaultdict[str, set[str]](set), list[Node]()
     for node in reversed(nodes):
         needs = operators[node.place].needs(wanted[node.place])
+        bound = list(map(narrowed, node.given, needs))
+        for schema, names, choice in zip(node.given, needs, node.dropping.choices, strict=False):
+            names.update(name for name in schema.names if fold(name) in choice.columns)
         for place, names in zip(node.inputs, needs, strict=True):
             wanted[place] |= names
         given = list(map(narrowed, node.given, needs))
-        bound = node.bound if isinstance(node.spec, Stateless) else given
+        bound = list(node.bound) if isinstance(node.spec, Stateless) else bound
         found.append(replace(node, given=given, bound=bound, wanted=frozenset(wanted[node.place])))
     return found[::-1]
 
 
 def _fused(nodes: Sequence[Node]) -> list[Node]:
-    """A stateless box joins the one before it, if it alone reads that and has as many tasks."""
+    """A stateless box joins the one before it, if it alone reads that and runs alike."""
     readers, found = Counter(place for node in nodes for place in node.inputs), dict[str, Node]()
     for node in nodes:
         if isinstance(node.spec, Stateless) and readers[node.inputs[0]] == 1:
             first = found[node.inputs[0]]
-            if isinstance(first.spec, Stateless) and first.parallel == node.parallel:
+            is_alike = (first.parallel, first.dropping) == (node.parallel, node.dropping)
+            is_keyed = isinstance(node.spec, boxes.Python) and node.spec.by
+            if isinstance(first.spec, Stateless) and is_alike and not is_keyed:
                 del found[first.place]
                 specs = {**first.specs, **node.specs}
                 node = replace(first, place=node.place, specs=specs, wanted=node.wanted)

@@ -22,7 +22,9 @@ from narrows_analytics.messages import ID
 
 
 class Output(Operator):
-    def __init__(self, setting: Setting, spec: pipelines.Output, *, revised: bool) -> None:
+    def __init__(
+        self, setting: Setting, spec: pipelines.Output, *, revised: bool, sheds: bool
+    ) -> None:
         """Unless `revised`, no retraction can come, and there is no CHANGE."""
         super().__init__(setting)
         given = setting.inputs[0]
@@ -48,14 +50,14 @@ class Output(Operator):
         self._held = self._converted(given.empty_table()).schema
         self.schema = self._held.append(pa.field(CHANGE, pa.int64())) if revised else self._held
         self.stores = {"emitted": Store(self._held, lenient=True)} if revised else {}
-        self._revised = revised
+        self._revised, self._sheds = revised, sheds
         if spec.webhook and spec.webhook.body is not None:
             with at("webhook.body"):
                 check_template(spec.webhook.body, visible(self.schema))
 
     @property
     def logged(self) -> pa.Schema:
-        """An entry lacks KEPT where every row was kept."""
+        """Unless it may shed, an entry lacks KEPT where every row was kept."""
         return pa.schema(field for field in self.schema if self._revised or field.name != ID)
 
     def needs(self, wanted: Set[str]) -> list[set[str]]:
@@ -78,7 +80,7 @@ class Output(Operator):
             changes = np.repeat([-1, 1], [len(gone), len(rows)])
             rows = joined([gone, rows]).append_column(CHANGE, [pa.array(changes)])
         rows = conformed(rows, self.logged)
-        is_whole = (np.asarray(rows[KEPT]) == 1).all()
+        is_whole = not self._sheds and (np.asarray(rows[KEPT]) == 1).all()
         return Batch(rows.drop_columns([KEPT]) if is_whole else rows, progress=now)
 
     def _within_the_calendar(self, rows: pa.Table) -> pa.Table:

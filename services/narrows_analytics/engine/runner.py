@@ -3,19 +3,21 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from queue import Queue
+
+import numpy as np
 
 from narrows.backends.sql.confined import Connection
 from narrows.backends.sql.functions import Functions
 from narrows.formats.ipc import pack
 from narrows.model.errors import TooCostly
-from narrows_analytics.engine.batch import Batch, joined
+from narrows_analytics.engine.arrows import Arrow
+from narrows_analytics.engine.batch import joined
 from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.checkpoints import restore
 from narrows_analytics.engine.graph import compiled, operator_of
 from narrows_analytics.engine.identities import salt
 from narrows_analytics.engine.merging import Join
-from narrows_analytics.engine.task import QUEUED_BATCHES, Arrow, Done, Task
+from narrows_analytics.engine.task import Done, Task
 from narrows_analytics.engine.workbench import Workbench
 from narrows_analytics.entries import addressed, entries_of
 from narrows_analytics.messages import (
@@ -30,7 +32,14 @@ from narrows_analytics.messages import (
 class Runner:
     """An error in a task goes to `threading.excepthook`, and nothing is committed after it."""
 
-    def __init__(self, db: Connection, functions: Functions, start: Start, max_bytes: int) -> None:
+    def __init__(
+        self,
+        db: Connection,
+        functions: Functions,
+        start: Start,
+        max_bytes: int,
+        random: np.random.Generator,
+    ) -> None:
         design, restarted = start.design, []
         self._design, self._saved, self._max_bytes = design, start.state, max_bytes
         self._digest = f"{salt(design.pipeline.model_dump_json()):x}"
@@ -38,9 +47,10 @@ class Runner:
         nodes, layout = compiled(design, Workbench(db, functions, design.tables))
         self._tasks: dict[str, list[Task]] = {}
         for node in nodes:
-            benches = (Workbench(db, functions, design.tables) for _ in range(node.parallel))
+            benches = (Workbench(db, functions, design.tables, n) for n in range(node.parallel))
             operators = [operator_of(node, design, bench) for bench in benches]
-            tasks = self._tasks[node.place] = [Task(node, *pair) for pair in enumerate(operators)]
+            tasks = [Task(node, *pair, *random.spawn(1)) for pair in enumerate(operators)]
+            self._tasks[node.place] = tasks
             self._connect(tasks)
             if (saved := start.state.boxes.get(node.place)) and _has_state(tasks):
                 progress, is_carried = restore(operators, saved, start.chunks, is_update=is_update)
@@ -50,12 +60,12 @@ class Runner:
         self.layout = replace(layout, restarted=tuple(restarted))
         self._all = [task for tasks in self._tasks.values() for task in tasks]
         for task in self._all:
-            threading.Thread(target=task.run, name=task.name, daemon=True).start()
+            threading.Thread(target=task.run, name=task.id, daemon=True).start()
 
     def push(self, epoch: Epoch | None) -> None:
         """None ends the tasks, once they have handled the rest."""
         for task in self._all:
-            task.epochs.put(epoch)
+            task.push(epoch)
 
     def commit(self) -> Commit | None:
         """Waits for the end of the next epoch."""
@@ -81,10 +91,13 @@ class Runner:
         for number, (place, schema) in enumerate(zip(node.inputs, node.given, strict=True)):
             by = operator.right_by if number and isinstance(operator, Join) else operator.by
             for sender in self._tasks[place]:
-                queues = [Queue[Batch](QUEUED_BATCHES) for _ in tasks]
-                sender.arrows.append(Arrow(schema, by, queues))
-                for task, queue in zip(tasks, queues, strict=True):
-                    task.inputs[number].append(queue)
+                # Rows that are shared out already need no second shuffle.
+                is_paired = not by and sender.node.parallel == node.parallel
+                takers = [tasks[sender.instance]] if is_paired else tasks
+                arrow = Arrow(schema, by, [task.id for task in takers], sender.instance)
+                sender.arrows.append(arrow)
+                for task in takers:
+                    task.inputs[number].append(arrow.queues[task.id])
 
     def _state(self, done: Mapping[Task, Done]) -> State:
         return State(

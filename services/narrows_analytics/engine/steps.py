@@ -134,6 +134,8 @@ class Call(Step):
             raise BadInput(f"No operator {spec.python[:60]!r} is installed. This site has {known}.")
         try:
             self._operator: Any = points[spec.python].load()(**spec.params)
+            if begin := getattr(self._operator, "begin", None):
+                begin(bench.number)
             reads, adds = list(self._operator.reads), pa.schema(self._operator.adds)
         except (Exception, SystemExit) as error:
             raise BadInput(f"The operator cannot be made: {_told(error)}") from error

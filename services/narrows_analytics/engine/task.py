@@ -1,33 +1,28 @@
 """One instance of a node, on a thread of its own, between bounded queues."""
 
+import os
+import sys
 import time
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import reduce
 from queue import Queue
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from narrows.algorithms.pipelines.progress import NEVER, Progress, merged
-from narrows_analytics.engine.batch import NO_RETRACTIONS, Batch, conformed, joined
+from narrows.algorithms.shedding.utility import MOST_URGENT
+from narrows.model.shedding import task_id
+from narrows_analytics.engine.arrows import Arrow, Parcel, Trail
+from narrows_analytics.engine.batch import Batch, joined
 from narrows_analytics.engine.chain import Chain
-from narrows_analytics.engine.checkpoints import share_of
-from narrows_analytics.engine.graph import Node
-from narrows_analytics.engine.identities import keyed
+from narrows_analytics.engine.gate import Gate
+from narrows_analytics.engine.node import Node
 from narrows_analytics.engine.operator import Operator
 from narrows_analytics.engine.source import Reader
 from narrows_analytics.engine.store import Chunk
 from narrows_analytics.messages import Epoch, SavedTask, TaskFigures
-
-QUEUED_BATCHES = 2
-
-
-class Arrow(NamedTuple):
-    """From one task to each task of a node."""
-
-    schema: pa.Schema
-    by: Sequence[str]
-    queues: Sequence[Queue[Batch]]
 
 
 class Done(NamedTuple):
@@ -42,81 +37,90 @@ class Done(NamedTuple):
 
 
 class Task:
-    def __init__(self, node: Node, instance: int, operator: Operator) -> None:
-        self.node, self.operator = node, operator
+    def __init__(
+        self, node: Node, instance: int, operator: Operator, random: np.random.Generator
+    ) -> None:
+        self.node, self.instance, self.operator = node, instance, operator
+        self.id = task_id(node.task, instance)
         self.progress = Progress()
-        self.inputs: list[list[Queue[Batch]]] = [[] for _ in node.inputs]
+        self.inputs: list[list[Queue[Parcel]]] = [[] for _ in node.inputs]
         self.arrows: list[Arrow] = []
-        self.epochs: Queue[Epoch | None] = Queue()
+        self._epochs: Queue[Epoch | None] = Queue()
         self.done: Queue[Done | None] = Queue()
-        self._instance, self._turn = instance, instance
+        self._gate, self._keep = Gate(node, operator, random), 1.0
 
-    @property
-    def name(self) -> str:
-        return "+".join(self.node.specs) if self.arrows else self.node.place
+    def push(self, epoch: Epoch | None) -> None:
+        """Its plan holds at once, for the epochs that wait too."""
+        if epoch and epoch.pace:
+            self._keep = epoch.pace.keep.get(self.id, 1)
+        self._epochs.put(epoch)
 
     def run(self) -> None:
-        while epoch := self.epochs.get():
+        if sys.platform == "linux":  # Elsewhere, a thread has no priority of its own.
+            os.nice(MOST_URGENT - self.node.dropping.urgency)
+        while epoch := self._epochs.get():
             self.done.put(self._handle(epoch))
         self.done.put(None)
 
     def _handle(self, epoch: Epoch) -> Done:
-        operator, bench = self.operator, self.operator.bench
+        node, operator, bench = self.node, self.operator, self.operator.bench
         parts = [[queue.get() for queue in queues] for queues in self.inputs]
-        started, before = time.perf_counter(), self.progress
+        started, cpu_before = time.monotonic(), time.thread_time()
         bench.now_s = epoch.now_s
         bench.tables.update(epoch.tables)
-        if isinstance(operator, Reader):
-            operator.page = epoch.pages[self.node.name]
-            self.progress = (batch := operator.process([], before, before)).progress
-        else:
-            self.progress = merged(before, [part.progress for some in parts for part in some])
-            batch = operator.process(list(map(_together, parts)), before, self.progress)
-        shares = [pair for arrow in self.arrows for pair in self._shared_out(batch, arrow)]
-        worked = time.perf_counter()
-        for queue, share in shares:
-            queue.put(share)
+        figures = TaskFigures(
+            task=node.task, instance=self.instance, role=node.role, sheds=node.dropping.sheds
+        )
+        batch = self._work(epoch, parts, figures)
+        parcels = self._parcels(batch, figures)
+        worked, figures.cpu_s = time.monotonic(), time.thread_time() - cpu_before
+        for queue, share, trail in parcels:
+            queue.put(Parcel(share, trail, worked))
 
         stores = {name: list(store.chunks) for name, store in operator.stores.items()}
         chunks = [chunk for some in stores.values() for chunk in some]
-        figures = TaskFigures(
-            task=self.name,
-            instance=self._instance,
-            rows_in=sum(len(part.rows) for some in parts for part in some)
-            if parts
-            else len(batch.rows),
-            rows_out=len(batch.rows),
-            busy_s=worked - started,
-            blocked_s=time.perf_counter() - worked,
-            queued=max((queue.qsize() for queues in self.inputs for queue in queues), default=0),
-            state_bytes=sum(chunk.size for chunk in chunks),
-            watermark=self.progress.watermark if self.progress.watermark > NEVER // 2 else None,
-            steps=operator.figures() if isinstance(operator, Chain) else [],
-        )
+        figures.rows_out, figures.state_bytes = len(batch.rows), sum(one.size for one in chunks)
+        figures.busy_s, figures.blocked_s = worked - started, time.monotonic() - worked
+        figures.queued = max((one.qsize() for some in self.inputs for one in some), default=0)
+        complete_at = max((part.sent_at for some in parts for part in some), default=started)
+        figures.queued_s = started - complete_at
+        watermark = self.progress.watermark
+        figures.watermark = watermark if watermark > NEVER // 2 else None
+        figures.steps = operator.figures() if isinstance(operator, Chain) else []
         names = {name: [chunk.name for chunk in some] for name, some in stores.items()}
         saved = SavedTask(progress=self.progress, values=dict(operator.values), stores=names)
         letters, bench.letters = bench.letters, []
         return Done(saved, chunks, None if self.arrows else batch.rows, letters, figures)
 
-    def _shared_out(self, batch: Batch, arrow: Arrow) -> list[tuple[Queue[Batch], Batch]]:
-        rows, count = conformed(batch.rows, arrow.schema), len(arrow.queues)
-        if count == 1:
-            shares = [batch._replace(rows=rows)]
-        elif arrow.by:
-            tasks = share_of(rows := keyed(self.operator.bench, rows, arrow.by), count)
-            shares = [batch._replace(rows=rows.filter(tasks == number)) for number in range(count)]
-        else:
-            # In runs, so that the rows keep their order. The odd ones go to each task in turn.
-            self._turn = (self._turn + len(rows)) % count
-            edges = [(number * len(rows) + self._turn) // count for number in range(count + 1)]
-            shares = [
-                Batch(
-                    rows[first:end], NO_RETRACTIONS if number else batch.retracted, batch.progress
-                )
-                for number, (first, end) in enumerate(pairwise(edges))
-            ]
-        return list(zip(arrow.queues, shares, strict=True))
+    def _work(self, epoch: Epoch, parts: list[list[Parcel]], figures: TaskFigures) -> Batch:
+        gate, before = self._gate, self.progress
+        pace = None if self.node.dropping.sheds == "never" else epoch.pace
+        keep = self._keep if pace else 1
+        if isinstance(reader := self.operator, Reader):
+            reader.page = epoch.pages[self.node.name]
+            self.progress = (batch := gate.read(reader, keep, before, figures)).progress
+            return batch
+        every = [part for some in parts for part in some]
+        gate.trail = reduce(Trail.beside, (part.trail for part in every))
+        self.progress = merged(before, [part.batch.progress for part in every])
+        batches, marks = list(map(_together, parts)), (before, self.progress)
+        return gate.process(batches, keep, pace, marks, figures)
+
+    def _parcels(
+        self, batch: Batch, figures: TaskFigures
+    ) -> list[tuple[Queue[Parcel], Batch, Trail]]:
+        parcels, trail = [], self._gate.trail
+        trail = trail._replace(cuts={}) if self.node.role == "barrier" else trail
+        # The work on a row that also goes another way is not wasted by one drop.
+        row_s = trail.work_s / max(1, len(batch.rows)) * (len(self.arrows) == 1)
+        for arrow in self.arrows:
+            shares = arrow.shared_out(self.operator.bench, batch)
+            for (to, queue), share in zip(arrow.queues.items(), shares, strict=True):
+                figures.sent[to] = figures.sent.get(to, 0) + len(share.rows)
+                parcels.append((queue, share, trail._replace(work_s=row_s * len(share.rows))))
+        return parcels
 
 
-def _together(parts: Sequence[Batch]) -> Batch:
-    return Batch(joined([one.rows for one in parts]), joined([one.retracted for one in parts]))
+def _together(parts: Sequence[Parcel]) -> Batch:
+    batches = [part.batch for part in parts]
+    return Batch(joined([one.rows for one in batches]), joined([one.retracted for one in batches]))

@@ -1,17 +1,18 @@
 """Aggregates over windows of event time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from narrows.algorithms.pipelines.progress import EVER, NEVER, Progress
 from narrows.algorithms.pipelines.windows import Windows
+from narrows.algorithms.shedding.sampling import window_draws
 from narrows.model import boxes
 from narrows.model.batch import TIME_TYPE
 from narrows.model.errors import BadInput
 from narrows.model.names import TIME, fold
-from narrows.model.pipelines import WINDOW_END
+from narrows.model.pipelines import KEPT, WINDOW_END
 from narrows_analytics.engine.aggregate import Aggregate, extremes_by_key
 from narrows_analytics.engine.batch import (
     AT,
@@ -25,10 +26,13 @@ from narrows_analytics.engine.batch import (
     joined,
     microseconds,
     retractions,
+    with_kept,
 )
 from narrows_analytics.engine.operator import Setting
 from narrows_analytics.engine.store import Store
 from narrows_analytics.engine.window_sql import Region
+
+_CUT, _WHOLE = "cut ", 2**32
 
 
 class TimeWindows(Aggregate):
@@ -45,8 +49,14 @@ class TimeWindows(Aggregate):
         self.schema = pa.schema([*CARRIED, (WINDOW_END, TIME_TYPE), *columns])
         self.stores["emitted"] = Store(self.schema.append(KEY_FIELD), lenient=True)
 
+    def cut(self, shares: Mapping[int, float]) -> None:
+        """Of the windows with each start, all but this share may lack rows, and give nothing."""
+        for start, share in shares.items():
+            name = f"{_CUT}{start}"
+            self.values[name] = min(self.values.get(name, _WHOLE), int(share * _WHOLE))
+
     def process(self, batches: Sequence[Batch], before: Progress, now: Progress) -> Batch:
-        (rows, retracted, _), windows = batches[0], self._windows
+        (rows, retracted, _), windows = batches[0], self.windows
         gone = self._rows.retract(retracted, before.horizon)
         self._rows.add(rows := self._accepted(self._in_time(rows, before)))
         changed = joined([one.select([KEY, TIME]) for one in (gone, rows)])
@@ -58,7 +68,7 @@ class TimeWindows(Aggregate):
         return Batch(conformed(new, self.schema), retractions(old), Progress(*marks, now.idle))
 
     def _regions(self, changed: pa.Table, before: Progress, now: Progress) -> Iterator[Region]:
-        windows, times = self._windows, integers(changed)
+        windows, times = self.windows, integers(changed)
         was_open, is_open = windows.first_open(before.watermark), windows.first_open(now.watermark)
         last_closed = was_open - windows.step
         if (late := times < last_closed + windows.size).any():
@@ -72,24 +82,36 @@ class TimeWindows(Aggregate):
 
     def _compute(self, region: Region) -> tuple[pa.Table, pa.Table]:
         first, last, emitted = region.first.min(), region.last.max(), self.stores["emitted"]
-        old, end = emitted.near(first, last), last + self._windows.size - 1
+        old, end = emitted.near(first, last), last + self.windows.size - 1
         old = old.filter(region.holds(hashes(old, KEY), integers(old)))
         if not (len(self._rows.near(first, end)) or len(self._folded.near(first, end))):
             return self._revise(old, old[:0])
         first = NEVER if self._latch else first
         times = integers(rows := self._rows.near(first, end))
-        found = self._results(region, rows.filter((first <= times) & (times <= end)))
+        found = self._whole(self._results(region, rows.filter((first <= times) & (times <= end))))
         starts = integers(found, AT)
         found = found.append_column(TIME, pa.array(starts, TIME_TYPE))
-        ends = pa.array(starts + self._windows.size, TIME_TYPE)
+        ends = pa.array(starts + self.windows.size, TIME_TYPE)
         return self._revise(old, found.append_column(WINDOW_END, ends))
 
+    def _whole(self, found: pa.Table) -> pa.Table:
+        if not any(name.startswith(_CUT) for name in self.values):
+            return found
+        distinct, codes = np.unique(starts := integers(found, AT), return_inverse=True)
+        cuts = [self.values.get(f"{_CUT}{start}", _WHOLE) for start in distinct.tolist()]
+        shares = np.array(cuts)[codes] / _WHOLE
+        draws = window_draws(hashes(found, KEY), starts // self.windows.step)
+        return with_kept(found, np.asarray(found[KEPT]) * shares).filter(draws < shares)
+
     def _forget(self, horizon: int) -> None:
-        first = self._windows.first_open(horizon)
+        first = self.windows.first_open(horizon)
+        for name in [name for name in self.values if name.startswith(_CUT)]:
+            if int(name.removeprefix(_CUT)) < first:
+                del self.values[name]
         self.stores["emitted"].expire(first, self._slack)
         old = self._rows.expire(horizon if self._sql.splits else first, self._slack)
         if not self._latch:
             old = old.filter(integers(old) >= first)
             self._folded.expire(first, 0)
         if len(old):
-            self._fold(old, first - self._windows.size if self._latch else None)
+            self._fold(old, first - self.windows.size if self._latch else None)

@@ -42,9 +42,11 @@ def column_of(schema: pa.Schema, name: str) -> str:
 
 class Workbench:
     def __init__(
-        self, db: Connection, functions: Functions, tables: Mapping[str, pa.Table]
+        self, db: Connection, functions: Functions, tables: Mapping[str, pa.Table], number: int = 0
     ) -> None:
         self.db = db.cursor()
+        self.number = number
+        """Of its task, among those of its box."""
         self.functions = functions
         self.tables = dict(tables)
         self.now_s = 0.0

@@ -7,10 +7,13 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 
+import numpy as np
+
+from narrows.algorithms.shedding.utility import MOST_URGENT
 from narrows.backends.sql.confined import connect
 from narrows.backends.sql.functions import Functions
 from narrows.model.errors import BadInput, NarrowsError, TooCostly
-from narrows.runtime.worker_process import give_way, join_parent
+from narrows.runtime.worker_process import NICENESS, give_way, join_parent
 from narrows_analytics.engine.graph import compiled
 from narrows_analytics.engine.runner import Runner
 from narrows_analytics.engine.workbench import Workbench
@@ -44,14 +47,16 @@ def main() -> None:
 def _serve(channel: Connection, sending: threading.Lock, memory_bytes: int) -> None:
     db = connect(memory_bytes)
     functions = Functions.of(db)
-    give_way(memory_bytes)
+    # A thread can only lower its priority, so each task does that from here.
+    give_way(memory_bytes, NICENESS - MOST_URGENT)
     while not isinstance(job := channel.recv(), Start):
         try:
             channel.send(compiled(job.design, Workbench(db, functions, job.design.tables))[1])
         except BadInput as error:
             channel.send(_as_ours(error, memory_bytes))
     threading.stack_size(_STACK_BYTES)
-    runner, job = Runner(db, functions, job, memory_bytes // _STATE_SHARE), None
+    runner = Runner(db, functions, job, memory_bytes // _STATE_SHARE, np.random.default_rng())
+    del job
     channel.send(runner.layout)
 
     def report() -> None:

@@ -1,6 +1,7 @@
 """The change feed for the site's own services: several streams at once, and no query worker."""
 
 import asyncio
+import time
 
 from fastapi import APIRouter, Request, Response
 
@@ -44,17 +45,23 @@ def router(holdings: Holdings) -> APIRouter:
         rows = rows.drop_columns([SEQ]).unify_dictionaries().combine_chunks()
         return reached, pack(rows) if len(rows) else b""
 
-    def answer(ask: FollowAsk) -> bytes:
+    def answer(ask: FollowAsk, waited_s: float) -> bytes:
         pages, tables = list(map(page, ask.readings)), holdings.shelf.tables
         versions = {key: tables[key].entry.version for key in ask.tables if key in tables}
-        header = FollowAnswer(reached=[reached for reached, _ in pages], tables=versions)
+        header = FollowAnswer(
+            reached=[reached for reached, _ in pages], tables=versions, waited_s=waited_s
+        )
         return b"".join(join_parts([header.model_dump_json().encode(), *(p for _, p in pages)]))
 
     @routes.post(FOLLOW_PATH)
     async def follow(request: Request, ask: FollowAsk) -> Response:
-        news = holdings.changed.until(lambda: any(map(has_news, ask.readings)), ask.wait_s)
-        await long_poll(request, news)
-        return Response(await asyncio.to_thread(answer, ask))
+        def has_any() -> bool:
+            return any(map(has_news, ask.readings))
+
+        began, had_any = time.monotonic(), has_any()
+        await long_poll(request, holdings.changed.until(has_any, ask.wait_s))
+        waited_s = 0 if had_any else time.monotonic() - began
+        return Response(await asyncio.to_thread(answer, ask, waited_s))
 
     return routes
 

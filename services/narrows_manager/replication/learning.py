@@ -20,7 +20,7 @@ from narrows.model.replication import Lessons
 from narrows.runtime.service import Context
 from narrows.runtime.tasks import Signal
 from narrows_manager.accesses import Place
-from narrows_manager.replication.publisher import Publisher
+from narrows_manager.publisher import Publisher
 from narrows_manager.replication.study import Study, Training
 from narrows_manager.replication.trainer import TRAIN_WITHIN_S, train_apart
 

@@ -13,7 +13,7 @@ from narrows.model.names import fold
 from narrows.model.replication import Steer, Steering
 from narrows.runtime.remote import Remote
 from narrows.runtime.service import Context
-from narrows_manager.replication.publisher import Publisher
+from narrows_manager.publisher import Publisher
 from narrows_manager.replication.readings import read_links, read_storage
 
 log = logging.getLogger(__name__)

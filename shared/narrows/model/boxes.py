@@ -136,6 +136,7 @@ class FlatMap(Follower, Parallel):
 class Python(Follower, Parallel):
     python: str
     params: dict[str, Annotated[JsonValue, AfterValidator(_finite)]] = {}
+    by: Columns = ()
 
 
 class Lookup(Follower, Parallel):

@@ -39,3 +39,5 @@ class FollowAnswer(BaseModel):
     reached: list[Reached]
     tables: dict[str, str] = {}
     """The version of each that exists."""
+    waited_s: float = 0
+    """How long no stream had a row to give."""

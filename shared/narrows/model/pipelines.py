@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from narrows.model.boxes import (
     KINDS,
@@ -23,6 +23,7 @@ from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import ColumnName, Columns, StreamName, fold
 from narrows.model.outside import Webhook
 from narrows.model.quantities import Span
+from narrows.model.shedding import DEFAULT_DELAY_S, Qos, Shedding, as_shedding
 
 CHANGE, KEPT, WINDOW_END = "_change", "_kept", "window_end"
 MAX_BOXES, MAX_OUTPUTS, MAX_TASKS = 64, 16, 96
@@ -38,6 +39,13 @@ class Output(Follower):
     controller: bool | ColumnName = False
     """Or the column that says whether a row fires or resolves."""
     keep: Span | None = Field(None, gt=0)
+    critical: bool | None = None
+    qos: Qos = Qos()
+
+    @property
+    def is_critical(self) -> bool:
+        """A dropped row could be the one that would have stopped a machine."""
+        return bool(self.controller) if self.critical is None else self.critical
 
     @property
     def sinks(self) -> list[str]:
@@ -55,6 +63,7 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
     outputs: dict[Name, Output] = Field(min_length=1, max_length=MAX_OUTPUTS)
     history: Span = 600
     optimise: bool = True
+    shedding: Annotated[Shedding | None, BeforeValidator(as_shedding)] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -95,6 +104,7 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
             if isinstance(box, Aggregate | Join) and box.parallel > 1 and not box.by:
                 raise ValueError(f"boxes.{name}: `parallel` needs `by`, to share the rows out")
         self._check_streams()
+        self._check_qos()
         tasks = (box.parallel if isinstance(box, Parallel) else 1 for box in self.boxes.values())
         if sum(tasks) > MAX_TASKS:
             raise ValueError(f"boxes: they make more than the limit of {MAX_TASKS} tasks")
@@ -111,6 +121,28 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
                 raise ValueError(f"outputs.{name}: {stream} is the site's own, so use another")
             if is_append.setdefault(stream, output.tags is None) != (output.tags is None):
                 raise ValueError(f"outputs.{name}: give all outputs to one stream `tags`, or none")
+
+    def _check_qos(self) -> None:
+        for name, output in self.outputs.items():
+            if not output.qos.is_about_drops:
+                continue
+            if output.is_critical:
+                raise ValueError(
+                    f"outputs.{name}.qos: a critical output drops nothing, so give only `delay`, "
+                    "or `critical: false`"
+                )
+            if not self.shedding:
+                raise ValueError(f"outputs.{name}.qos: to drop rows, add `shedding: true`")
+
+    @property
+    def sheds(self) -> bool:
+        return self.shedding is not None and self.shedding.policy != "none"
+
+    @property
+    def delay_s(self) -> float:
+        """What it keeps to if it sheds. Its outputs are committed together."""
+        asked = (one.qos.delay_s for one in self.outputs.values())
+        return min(filter(None, asked), default=DEFAULT_DELAY_S)
 
     @property
     def sources(self) -> dict[str, Source]:

@@ -289,6 +289,13 @@ class Settings(BaseSettings):
     pipeline_memory_bytes: ByteSize = _size(
         1024 * MiB, "The memory of one pipeline. A third of it may be state."
     )
+    pipeline_cores: PositiveFloat | None = Field(
+        None,
+        description="What all pipelines may use before any sheds. Unset, all but half a core.",
+    )
+    shedding_interval_s: PositiveFloat = Field(
+        5, description="How often the manager plans what pipelines drop."
+    )
     max_output_bytes: ByteSize = _size(
         256 * MiB,
         "Disk for one output of a pipeline: its history, and what is yet to be delivered.",

@@ -15,6 +15,8 @@ from typing import Any
 
 import psutil
 
+NICENESS = 5
+
 # Other allocators reserve far more than they use, and the worker's limit counts what is reserved.
 _ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -58,7 +60,7 @@ def join_parent() -> tuple[Connection, int]:
     return Connection(int(sys.argv[1])), int(sys.argv[2])
 
 
-def give_way(memory_bytes: int, niceness: int = 5) -> None:
+def give_way(memory_bytes: int, niceness: int = NICENESS) -> None:
     """To ingest. The process may grow by `memory_bytes` from here."""
     os.nice(niceness)
     # DuckDB's own limit is no hard cap. This one makes an allocation fail, which can be caught.

@@ -17,6 +17,9 @@ class MetricSource(Protocol):
     async def values(self, metric: str, by: Sequence[str] = ()) -> Figures:
         """The latest values. A process that is down adds nothing."""
 
+    async def snapshot(self, metrics: Sequence[str], by: Sequence[str] = ()) -> dict[str, Figures]:
+        """As `values` for each, all from the same reading of each process."""
+
     async def rates(self, metric: str, window_s: float, by: Sequence[str] = ()) -> Figures:
         """A counter's increase per second over the last `window_s`, across restarts.
 

@@ -30,6 +30,14 @@ class Prometheus:
     async def values(self, metric: str, by: Sequence[str] = ()) -> Figures:
         return await self._sum(f"{{__name__={_text(metric)}}}", by)
 
+    async def snapshot(self, metrics: Sequence[str], by: Sequence[str] = ()) -> dict[str, Figures]:
+        names = _text("|".join(map(re.escape, metrics)))
+        figures = await self._sum(f"{{__name__=~{names}}}", ["__name__", *by])
+        found: dict[str, Figures] = {metric: {} for metric in metrics}
+        for (metric, *labels), value in figures.items():
+            found[metric][tuple(labels)] = value
+        return found
+
     async def rates(self, metric: str, window_s: float, by: Sequence[str] = ()) -> Figures:
         window_ms = max(1, round(window_s * 1000))
         return await self._sum(f"rate({{__name__={_text(metric)}}}[{window_ms}ms])", by)

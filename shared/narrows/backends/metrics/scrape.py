@@ -56,8 +56,15 @@ class Scraper:
         self._scraped_at = -math.inf
 
     async def values(self, metric: str, by: Sequence[str] = ()) -> Figures:
-        samples = (item for each in await self._answering() for item in each.samples.items())
-        return _summed(((key, value) for key, value in samples if key[0] == metric), by)
+        return (await self.snapshot([metric], by))[metric]
+
+    async def snapshot(self, metrics: Sequence[str], by: Sequence[str] = ()) -> dict[str, Figures]:
+        found: dict[str, list[tuple[Series, float]]] = {metric: [] for metric in metrics}
+        for each in await self._answering():
+            for series, value in each.samples.items():
+                if series[0] in found:
+                    found[series[0]].append((series, value))
+        return {metric: _summed(samples, by) for metric, samples in found.items()}
 
     async def rates(self, metric: str, window_s: float, by: Sequence[str] = ()) -> Figures:
         rates = [each.history.rates(metric, window_s) for each in await self._answering()]

@@ -1,0 +1,1 @@
+"""`narrows bench shedding`: the word count of section 7.4 of Semmler's thesis, live."""

@@ -1,0 +1,53 @@
+"""When to send a run's next epoch, and what its tasks are to keep of it."""
+
+from collections.abc import Mapping, Sequence
+
+from narrows.algorithms.shedding.guard import urgency_to_catch_up
+from narrows.model.shedding import Drops
+from narrows_analytics.messages import Pace, TaskFigures
+
+_SLOTS, _MOST_SLOTS, _SMALL_BYTES = 4, 12, 16 * 2**20
+
+
+class Tempo:
+    """Times are monotonic.
+
+    Epochs are spread evenly over the time that one takes. Otherwise small ones would fill every
+    slot behind a large one, and the next would be larger still.
+    """
+
+    def __init__(self, depth: int, now: float) -> None:
+        self.arrived_at = self._complete_at = self._read_at = now
+        """Of the oldest row that the last page may have."""
+        self._slots = max(_SLOTS, min(depth + 1, _MOST_SLOTS))
+        self._span_s = self._transit_s = self._queued_s = 0.0
+
+    def has_room(self, sizes: Sequence[int]) -> bool:
+        """For one more, beside epochs of so many bytes."""
+        return len(sizes) < (self._slots if sum(sizes) < _SMALL_BYTES else _SLOTS)
+
+    @property
+    def next_at(self) -> float:
+        """When to read again, if any epoch is still under way then."""
+        return self._read_at + self._transit_s / self._slots
+
+    def note_page(self, waited_until: float | None, now: float, *, more: bool) -> None:
+        """Its rows came after all were last read, or as the store's wait for any ended."""
+        self.arrived_at = waited_until or self._complete_at
+        self._span_s = 0 if more else now - self._complete_at
+        self._read_at, self._complete_at = now, self.arrived_at if more else now
+
+    def note_commit(self, transit_s: float, figures: Sequence[TaskFigures]) -> None:
+        slowest = {one.task: one.busy_s for one in sorted(figures, key=lambda one: one.busy_s)}
+        self._transit_s, self._queued_s = transit_s, transit_s - sum(slowest.values())
+
+    def pace(self, delay_s: float, drops: Drops | None) -> Pace:
+        keep: Mapping[str, float] = {}
+        if drops:
+            haste = urgency_to_catch_up(delay_s, self._queued_s)
+            keep = {
+                task: drops.keep.get(task, 1) ** (1 - haste)
+                * drops.catching_up.get(task, 1) ** haste
+                for task in drops.keep.keys() | drops.catching_up.keys()
+            }
+        return Pace(delay_s, self.arrived_at, min(self._span_s, delay_s / self._slots), keep)

@@ -1,0 +1,1 @@
+"""Plans the drops of the site's own pipelines."""
