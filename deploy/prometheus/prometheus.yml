@@ -8,6 +8,8 @@ scrape_configs:
   # The edges are out of reach: the cloud's manager exposes their key metrics.
   # Give targets no label named `site` or `service`. Those are narrows' own.
   - job_name: narrows
+    # Load shedding can react no sooner than this.
+    scrape_interval: 5s
     authorization:
       credentials_file: /secrets/prometheus/token
     static_configs:

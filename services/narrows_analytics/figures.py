@@ -1,5 +1,6 @@
 """What a run has done so far, as of its last commit."""
 
+import math
 import secrets
 import time
 from bisect import bisect_left
@@ -14,6 +15,7 @@ _TOTALS = (
     *("rows_in", "rows_out", "dropped", "dropped_unplanned", "offered"),
     *("busy_s", "blocked_s", "work_s", "cpu_s", "wasted_s", "offered_s"),
 )
+_SHEDDING_FOR_S = 10
 _DELAYS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 300)
 
 
@@ -23,6 +25,7 @@ class Figures:
         self.tasks: dict[str, TaskFigures] = {}
         """By id. A commit replaces the dictionary, so that a reader sees one moment."""
         self.delays_s = 0.0
+        self._dropped_at = -math.inf
         self._delays = [0] * (len(_DELAYS_S) + 1)
         self._began = time.monotonic()
         self._unfinished, self._offered_at = Counter[str](), dict[str, float]()
@@ -30,6 +33,10 @@ class Figures:
     @property
     def age_s(self) -> float:
         return time.monotonic() - self._began
+
+    @property
+    def is_shedding(self) -> bool:
+        return time.monotonic() - self._dropped_at < _SHEDDING_FOR_S
 
     @property
     def delay_buckets(self) -> list[tuple[str, int]]:
@@ -48,6 +55,8 @@ class Figures:
         if delay_s is not None and any(one.rows_in for one in epoch if one.role == "source"):
             self._delays[bisect_left(_DELAYS_S, delay_s)] += 1
             self.delays_s += delay_s
+        if any(one.dropped for one in epoch):
+            self._dropped_at = time.monotonic()
         tasks = {task_id(one.task, one.instance): one for one in epoch}
         for name, one in tasks.items():
             if one.role in ("source", "barrier"):

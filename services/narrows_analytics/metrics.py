@@ -24,7 +24,7 @@ _OF_TASKS: dict[str, tuple[_Family, str, str]] = {
     "rows_in": (_Counter, "rows_in", "Rows that have come to a task."),
     "rows_out": (_Counter, "rows_out", "Rows that it has given."),
     "busy_seconds": (_Counter, "busy_s", "The time that it has worked."),
-    "work_seconds": (_Counter, "work_s", "The part of that which grows with the rows."),
+    "work_seconds": (_Counter, "work_s", "If it may drop, the part that grows with rows."),
     "cpu_seconds": (_Counter, "cpu_s", "The processor time that it has used."),
     "blocked_seconds": (_Counter, "blocked_s", "The time it has waited for a queue."),
     "queued_batches": (_Gauge, "queued", "The batches in its fullest input queue."),

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -105,7 +106,8 @@ class Run:
             self.restarted.update(layout.restarted)
             self._in_flight.clear()
             self.figures.resume()
-            tempo = Tempo(layout.depth, time.monotonic())
+            delay_s = self.pipeline.delay_s if self.pipeline.sheds else math.inf
+            tempo = Tempo(layout.depth, delay_s, time.monotonic())
             feeding = self._feed(process, design, layout, book.places, tempo)
             halves = feeding, self._collect(process, tempo)
             for ended in await race(*map(asyncio.create_task, halves)):
@@ -124,7 +126,7 @@ class Run:
         behind, last, changed = set[str](), time.monotonic(), self.journal.changed
         while True:
             await changed.until(lambda: self._has_room(tempo), None)
-            if not behind and (early_s := tempo.next_at - time.monotonic()) > 0:
+            if not behind and (early_s := tempo.next_at(self._sizes) - time.monotonic()) > 0:
                 await changed.until(lambda: not self._in_flight, early_s)
             began, resting = time.monotonic(), self._ahead_of(behind)
             found, tables = await self._sources.read(design, places, layout.reads, resting)
@@ -139,7 +141,7 @@ class Run:
             lull_s = min((one.waited_s for one in found.values()), default=0)
             tempo.note_page(lull_s and began + lull_s, last, more=bool(behind) and not is_past)
             is_shed = self.pipeline.sheds and not is_past
-            pace = tempo.pace(self.pipeline.delay_s, self.drops) if is_shed else None
+            pace = tempo.pace(self.drops) if is_shed else None
             size = sum(len(content) for one in found.values() for content in one.contents)
             arrived_at = None if is_past else tempo.arrived_at
             self._in_flight.append(_Sent(places, size, last, arrived_at, not behind))
@@ -162,7 +164,7 @@ class Run:
             self._in_flight.popleft()
             now, complete_at = time.monotonic(), sent.read_at if sent.is_complete else None
             self.error, self.caught_up_at = None, complete_at or self.caught_up_at
-            tempo.note_commit(now - sent.read_at, commit.figures)
+            tempo.note_commit(sent.size, now - sent.read_at, commit.figures)
             self.figures.add(commit.figures, sent.arrived_at and now - sent.arrived_at, complete_at)
             journal.changed.notify()
 
@@ -173,7 +175,11 @@ class Run:
             (o, sink) for o, sinks in journal.cursors.items() for sink in sinks if sink in _HOLDING
         )
         is_clear = all(journal.backlog(*one) <= _MAX_BACKLOG_BYTES for one in held)
-        return is_clear and tempo.has_room([one.size for one in self._in_flight])
+        return is_clear and tempo.has_room(self._sizes)
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [one.size for one in self._in_flight]
 
     def _ahead_of(self, behind: set[str]) -> set[str]:
         """Of the sources with a backlog, those that would fill the state if they ran on."""

@@ -96,8 +96,10 @@ class Supervisor:
 
     async def keep_reporting(self) -> None:
         while True:
-            faults = (f"{one.name}: {one.fault}" for one in self.running.values() if one.fault)
-            self._context.health.report("pipelines", next(faults, None), quietly=True)
+            running = self.running.values()
+            faults = [f"{one.name}: {one.fault}" for one in running if one.fault]
+            faults += [f"{one.name}: {one.overload}" for one in running if one.overload]
+            self._context.health.report("pipelines", next(iter(faults), None), quietly=True)
             await asyncio.sleep(1)
 
     async def close(self) -> None:

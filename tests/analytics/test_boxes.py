@@ -1,13 +1,15 @@
 """Each box against batch SQL, on rows that come out of order, late and overwritten."""
 
 import os
+import time
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from narrows_analytics.messages import Feed
+from narrows.algorithms.shedding.guard import Cost
+from narrows_analytics.messages import Feed, Pace
 from tests.analytics.engine import Engine, assert_same, table
 
 SEEDS = range(int(os.environ.get("PIPELINE_SEEDS", 1)))
@@ -160,9 +162,15 @@ def generated(random, overwritten):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("optimise", "overwritten"), [(True, True), (False, True), (True, False)])
+@pytest.mark.parametrize(
+    ("optimise", "overwritten", "shedding"),
+    [(True, True, False), (False, True, False), (True, False, False), (True, True, True)],
+)
 @pytest.mark.parametrize("name", CASES)
-def test_a_box_gives_what_batch_sql_does(name, optimise, overwritten, seed):
+def test_a_box_gives_what_batch_sql_does(name, optimise, overwritten, shedding, seed, monkeypatch):
+    """With time to spare, shedding only runs each batch in parts, to learn its cost."""
+    monkeypatch.setattr(Cost, "to_try", lambda _, rows, *__: rows // 2 if rows > 12 else rows)
+    pace = Pace(10**6, time.monotonic(), 0) if shedding else None
     boxes, sql = CASES[name]
     random, db = np.random.default_rng([seed, optimise, overwritten]), duckdb.connect()
     db.execute("SET TimeZone = 'UTC'")
@@ -174,9 +182,9 @@ def test_a_box_gives_what_batch_sql_does(name, optimise, overwritten, seed):
         db.register(source, whole)
     sources = "b: {source: b, delay: 2s}, a: {source: a, delay: 2s}"
     pipeline = f"{{history: 1m, boxes: {{{sources}, {boxes}}}}}"
-    with Engine(pipeline, feeds, {"kinds": KINDS}, optimise=optimise) as engine:
+    with Engine(pipeline, feeds, {"kinds": KINDS}, optimise=optimise, shedding=shedding) as engine:
         for number in range(len(pages["a"])):
-            engine.step(a=pages["a"][number], b=pages["b"][number])
+            engine.step(a=pages["a"][number], b=pages["b"][number], pace=pace)
             if number % 5 == 4:
                 engine.restart()
         engine.step(waited_s=3600)

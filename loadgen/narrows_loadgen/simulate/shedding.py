@@ -59,16 +59,12 @@ def command(path: Path, policy: Policy, as_json: bool) -> None:
 
     graph = read_graph(path)
     flow = POLICIES[policy](graph)
-    scale = {name: max(1, rows) for name, rows in flow.inflow.items()}
     drops = {
-        name: _tidy(
-            round((flow.inflow[name] - flow.admitted[name]) / scale[name], 12) * scale[name]
-        )
-        for name in graph.tasks
+        name: _tidy(flow.inflow[name] * round(1 - flow.kept(name), 13)) for name in graph.tasks
     }
     output, offered = _tidy(graph.output(flow)), sum(one.input for one in graph.tasks.values())
     if as_json:
-        click.echo(json.dumps({"drops": drops, "output": output}, indent=2))
+        click.echo(json.dumps({"drops": drops, "output": output}))
         return
     rows = (
         [name, *(f"{one:,.6g}" for one in (task.capacity, flow.inflow[name], drops[name]))]

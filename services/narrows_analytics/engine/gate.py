@@ -99,6 +99,8 @@ class Gate:
         if isinstance(operator, TimeWindows):
             operator.cut(self.trail.cuts)
         batch = operator.process(list(map(self._fitted, batches, self._node.bound)), *marks)
+        if self._node.dropping.sheds == "never":
+            return batch
         now = time.monotonic()
         work_s = self._cost.note(_count(batches), now - began, now)
         self.trail = self.trail._replace(work_s=self.trail.work_s + work_s)

@@ -107,16 +107,25 @@ def _projected(nodes: Sequence[Node], operators: Mapping[str, Operator]) -> list
 
 
 def _fused(nodes: Sequence[Node]) -> list[Node]:
-    """A stateless box joins the one before it, if it alone reads that and runs alike."""
+    """A stateless box joins the one before it, if it alone reads that."""
     readers, found = Counter(place for node in nodes for place in node.inputs), dict[str, Node]()
     for node in nodes:
-        if isinstance(node.spec, Stateless) and readers[node.inputs[0]] == 1:
-            first = found[node.inputs[0]]
-            is_alike = (first.parallel, first.dropping) == (node.parallel, node.dropping)
-            is_keyed = isinstance(node.spec, boxes.Python) and node.spec.by
-            if isinstance(first.spec, Stateless) and is_alike and not is_keyed:
-                del found[first.place]
-                specs = {**first.specs, **node.specs}
-                node = replace(first, place=node.place, specs=specs, wanted=node.wanted)
+        is_alone = isinstance(node.spec, Stateless) and readers[node.inputs[0]] == 1
+        if is_alone and _run_alike(first := found[node.inputs[0]], node):
+            del found[first.place]
+            specs = {**first.specs, **node.specs}
+            node = replace(first, place=node.place, specs=specs, wanted=node.wanted)
         found[node.place] = node
     return list(found.values())
+
+
+def _run_alike(first: Node, node: Node) -> bool:
+    if not isinstance(first.spec, Stateless):
+        return False
+    if isinstance(node.spec, boxes.Python) and node.spec.by:
+        return False
+    # A filter in the same task could keep from an operator the row that times a call to it.
+    has_operator = any(isinstance(one.spec, boxes.Python) for one in (first, node))
+    if has_operator and node.dropping.sheds != "never":
+        return False
+    return (first.parallel, first.dropping) == (node.parallel, node.dropping)

@@ -65,6 +65,13 @@ async def test_values_are_summed_over_the_site_alone(source, by, figures):
     await settles(partial(source.values, "held_bytes", by), figures)
 
 
+async def test_a_snapshot_has_each_metric_as_values_does(source):
+    names = ["held_bytes", "absent", "held_.*", "narrows_info"]
+    each = {name: await source.values(name, ["stream"]) for name in names}
+    assert [len(one) for one in each.values()] == [2, 0, 0, 1]
+    assert await source.snapshot(names, ["stream"]) == each
+
+
 @pytest.mark.parametrize("metric", ["absent", "rows", "held_.*", 'x"} or {job="narrows'])
 async def test_a_metric_that_nobody_exposes_has_no_figures(source, metric):
     assert await source.values(metric) == await source.rates(metric, 60) == {}

@@ -1,16 +1,15 @@
 """From two readings of a pipeline's counters to a graph of rates and capacities."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
 from narrows.algorithms.shedding.flows import Graph, Task
 from narrows.model.shedding import Sheds
 
-# An estimate follows a larger change at once, and is averaged over smaller ones.
-_NOISE, _KEPT_WEIGHT = 0.08, 0.5
+_NOISE, _MOST_AVERAGED = 0.08, 5
 
 Role = Literal["source", "rows", "barrier", "output"]
 """A barrier's output is not in proportion to its input, as a window's or a join's is not."""
@@ -27,6 +26,11 @@ class Counts(NamedTuple):
     offered: float = 0
     offered_s: float = 0
     """Of a source or a barrier: the rows that it had to give, and the time that they came in."""
+
+    @property
+    def is_possible(self) -> bool:
+        is_part = self.dropped <= self.rows_in and self.offered <= max(self.rows_in, self.rows_out)
+        return is_part and self.work_s <= self.busy_s
 
     def since(self, before: "Counts") -> "Counts":
         return Counts(*(now - then for now, then in zip(self, before, strict=True)))
@@ -60,7 +64,9 @@ class Reading(NamedTuple):
         except CycleError:
             return False
         numbers = [*self.counters(), *(task.queued_s for task in self.tasks.values())]
-        return named == self.tasks.keys() and all(0 <= one < math.inf for one in numbers)
+        is_possible = all(task.counts.is_possible for task in self.tasks.values())
+        is_whole = named == self.tasks.keys() and all(0 <= one < math.inf for one in numbers)
+        return is_whole and is_possible
 
     def follows(self, before: "Reading") -> bool:
         """Whether the same counters have only grown."""
@@ -79,36 +85,45 @@ class Reading(NamedTuple):
             yield from (rows for _, rows in sorted(task.sent.items()))
 
 
-@dataclass
+class Level:
+    """A figure that follows a large change at once, and is averaged over small ones."""
+
+    def __init__(self, value: float = 0) -> None:
+        self.value, self._averaged = value, 0
+
+    def note(self, value: float) -> None:
+        is_noise = abs(value - self.value) <= _NOISE * self.value
+        self._averaged = min(self._averaged + 1, _MOST_AVERAGED) if is_noise else 1
+        self.value = value + (self.value - value) * (1 - 1 / self._averaged)
+
+
 class Estimate:
     """Of one task. What an interval without rows cannot tell stays as it was."""
 
-    row_s: float = 0
-    row_cpu_s: float = 0
-    other_cores: float = 0
-    selectivity: float = 1
-    shares: dict[str, float] = field(default_factory=dict)
-    offered: float = 0
-    due_in_s: float = 0
-    """How much longer the rows can stay away before they are taken to have stopped."""
+    def __init__(self) -> None:
+        self.row_s, self.row_cpu_s, self.other_cores = Level(), Level(), Level()
+        self.offered, self.selectivity, self.shares = (
+            Level(),
+            Level(1),
+            defaultdict[str, Level](Level),
+        )
+        self._due_in_s = 0.0
 
     def update(self, now: TaskReading, before: TaskReading, elapsed_s: float) -> None:
         grown = now.counts.since(before.counts)
         row_cpu_s = grown.cpu_s * min(1, grown.work_s / grown.busy_s) if grown.busy_s else 0
-        self.other_cores = _blend(self.other_cores, min(1, (grown.cpu_s - row_cpu_s) / elapsed_s))
+        self.other_cores.note(min(1, (grown.cpu_s - row_cpu_s) / elapsed_s))
         if (admitted := grown.rows_in - grown.dropped) > 0:
-            self.row_s = _blend(self.row_s, grown.work_s / admitted)
-            self.row_cpu_s = _blend(self.row_cpu_s, row_cpu_s / admitted)
-            self.selectivity = _blend(self.selectivity, grown.rows_out / admitted)
+            self.row_s.note(grown.work_s / admitted)
+            self.row_cpu_s.note(row_cpu_s / admitted)
+            self.selectivity.note(grown.rows_out / admitted)
         for to, rows in now.sent.items() if grown.rows_out else ():
-            share = (rows - before.sent[to]) / grown.rows_out
-            self.shares[to] = _blend(self.shares.get(to, 0), share)
+            self.shares[to].note((rows - before.sent[to]) / grown.rows_out)
+        self._due_in_s = 2 * grown.offered_s or self._due_in_s - elapsed_s
         if grown.offered_s:
-            self.offered = _blend(self.offered, grown.offered / grown.offered_s)
-            self.due_in_s = 2 * grown.offered_s
-        else:
-            self.due_in_s -= elapsed_s
-            self.offered *= self.due_in_s > 0
+            self.offered.note(grown.offered / grown.offered_s)
+        elif self._due_in_s <= 0:  # The rows have stopped.
+            self.offered.note(0)
 
 
 class Picture:
@@ -132,17 +147,12 @@ class Picture:
         tasks, edges = dict[str, Task](), list[tuple[str, str, float]]()
         for name, task in self.latest.tasks.items():
             known, sender = self.estimates[name], name
-            capacity = usable / known.row_s if known.row_s else math.inf
+            capacity = usable / known.row_s.value if known.row_s.value else math.inf
             if task.role == "source":
-                tasks[name] = Task(input=known.offered, sheds=task.sheds)
+                tasks[name] = Task(input=known.offered.value, sheds=task.sheds)
             else:
-                tasks[name] = Task(capacity, 0, known.selectivity, task.sheds)
+                tasks[name] = Task(capacity, 0, known.selectivity.value, task.sheds)
             if task.role == "barrier":
-                tasks[sender := f"after {name}"] = Task(input=known.offered, sheds="never")
-            edges += [(sender, to, share) for to, share in known.shares.items()]
+                tasks[sender := f"after {name}"] = Task(input=known.offered.value, sheds="never")
+            edges += [(sender, to, share.value) for to, share in known.shares.items()]
         return Graph(tasks, edges)
-
-
-def _blend(before: float, now: float) -> float:
-    is_noise = abs(now - before) <= _NOISE * before
-    return _KEPT_WEIGHT * before + (1 - _KEPT_WEIGHT) * now if is_noise else now

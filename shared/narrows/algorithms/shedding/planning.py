@@ -35,7 +35,7 @@ class _Case:
     def loads(self) -> tuple[Loads, Mapping[str, End]]:
         loads, ends = dict[frozenset[str], float](), dict[str, End]()
         for name, fed in self._ends.items():
-            cores = self.picture.estimates[name].row_cpu_s * self.flow.admitted[name]
+            cores = self.picture.estimates[name].row_cpu_s.value * self.flow.admitted[name]
             loads[fed] = loads.get(fed, 0) + cores * (self.tasks[name].role != "source")
         for box in frozenset[str]().union(*loads):
             names = [name for name, task in self.tasks.items() if task.box == box]
@@ -47,7 +47,8 @@ class _Case:
     def other_cores(self) -> float:
         """Those that no drop would save."""
         return sum(
-            one.other_cores + one.row_cpu_s * self.flow.admitted[name] * (name not in self._ends)
+            one.other_cores.value
+            + one.row_cpu_s.value * self.flow.admitted[name] * (name not in self._ends)
             for name, one in self.picture.estimates.items()
         )
 
@@ -131,7 +132,7 @@ def planned(
     """For the pipelines that have `aims`. The others only use some of the cores."""
     cases = {name: _Case(one, aims[name]) for name, one in pictures.items() if name in aims}
     others = (one for name, one in pictures.items() if name not in aims)
-    taken = sum(task.other_cores for one in others for task in one.estimates.values())
+    taken = sum(task.other_cores.value for one in others for task in one.estimates.values())
     # One that reads a backlog takes all that it can, and must not starve the rest.
     ours = max(cores - taken, cores * len(cases) / max(1, len(pictures)))
     room = ours - sum(case.other_cores() for case in cases.values())

@@ -15,7 +15,9 @@ MAX_SERIES = 100_000
 _MEMORY_S = 10
 _UTILITY_LEVELS = 256
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_STRATUM = np.dtype([("key", "u8"), ("rows", "f8"), ("credit", "f8"), ("bar", "f8")])
+_STRATUM = np.dtype(
+    [("key", "u8"), ("rows", "f8"), ("peak", "f8"), ("credit", "f8"), ("bar", "f8")]
+)
 
 
 class Sample(NamedTuple):
@@ -24,7 +26,7 @@ class Sample(NamedTuple):
 
 
 class _Strata:
-    """Of each kind of row: how many have come of late, and its credit.
+    """Of each kind of row: how many have come of late, that figure as one last came, and credit.
 
     A row adds its share to the credit, and is kept if that reaches a bar, which is then drawn anew.
     With a fixed bar, sensors that report in turn could be silenced for ever.
@@ -48,6 +50,7 @@ class _Strata:
             known = np.insert(known, np.searchsorted(known["key"], new), added)
         places = np.searchsorted(known["key"], distinct)
         known["rows"][places] += counts
+        known["peak"][places] = known["rows"][places]
         self.known = known
         return np.asarray(places[codes])
 
@@ -93,12 +96,14 @@ class BySeries:
 
     def sample(self, keys: Hashes, keep: float, now_s: float) -> Sample:
         places = self._strata.count(keys, now_s)
-        rows = self._strata.known["rows"]
-        rising = np.sort(rows)
-        below = np.cumsum(rising) - rising
+        known = self._strata.known
+        rising = known[np.argsort(known["peak"])]
+        below = np.cumsum(rising["rows"]) - rising["rows"]
+        others = np.cumsum((rising["rows"] / rising["peak"])[::-1])[::-1]
         # What each of the others could have, if those below it kept all.
-        level = ((keep * rows.sum() - below) / np.arange(len(rows), 0, -1)).max()
-        shares = level / np.maximum(rows, level)
+        room = keep * known["rows"].sum() - below
+        level = (room[room > 0] / others[room > 0]).max()
+        shares = level / np.maximum(known["peak"], level)
         return Sample(self._strata.draw(places, shares), shares[places])
 
 
