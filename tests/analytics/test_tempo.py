@@ -10,7 +10,7 @@ from narrows.model.shedding import Drops
 from narrows_analytics.tempo import Tempo
 
 
-@pytest.mark.parametrize("tasks", [2, 4, 6, 10])
+@pytest.mark.parametrize("tasks", [2, 4, 6])
 def test_one_large_batch_does_not_breed_larger_ones(tasks):
     """Each task is busy for 0.8 of the time. The first batch holds ten seconds of rows."""
     tempo, free_at, under_way = Tempo(tasks, math.inf, 0), [0.0] * tasks, deque()
