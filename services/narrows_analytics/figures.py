@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 
+from narrows.algorithms.shedding.inference import BARRIERS
 from narrows.model.shedding import task_id
 from narrows_analytics.messages import TaskFigures
 
@@ -44,7 +45,7 @@ class Figures:
         return list(zip(bounds, accumulate(self._delays), strict=True))
 
     def resume(self) -> None:
-        """What a new process reads first has built up over some unknown time."""
+        """The first rows that a new process reads have built up over some unknown time."""
         self._unfinished.clear()
         self._offered_at.clear()
 
@@ -59,7 +60,7 @@ class Figures:
             self._dropped_at = time.monotonic()
         tasks = {task_id(one.task, one.instance): one for one in epoch}
         for name, one in tasks.items():
-            if one.role in ("source", "barrier"):
+            if one.role in ("source", *BARRIERS):
                 self._note_offered(name, one, complete_at)
             if before := self.tasks.get(name):
                 for total in _TOTALS:
@@ -75,5 +76,5 @@ class Figures:
         rows, since = self._unfinished.pop(name), self._offered_at.get(name)
         if rows and since is not None:
             one.offered, one.offered_s = rows, complete_at - since
-        if rows or since is None:
+        if rows:
             self._offered_at[name] = complete_at

@@ -111,6 +111,8 @@ class Pace(NamedTuple):
     """The time that its rows came in, if that is no more than its share of the delay."""
     keep: Mapping[str, float] = {}
     """By task, as planned."""
+    lasting: Mapping[str, float] = {}
+    """The same, once it has caught up."""
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,8 @@ class Run:
             await self._note_rewinds(found, design)
 
             lull_s = min((one.waited_s for one in found.values()), default=0)
-            tempo.note_page(lull_s and began + lull_s, last, more=bool(behind) and not is_past)
+            waited_until = began + lull_s if lull_s else None
+            tempo.note_page(waited_until, last, more=bool(behind) and not is_past)
             is_shed = self.pipeline.sheds and not is_past
             pace = tempo.pace(self.drops) if is_shed else None
             size = sum(len(content) for one in found.values() for content in one.contents)
@@ -165,7 +166,8 @@ class Run:
             now, complete_at = time.monotonic(), sent.read_at if sent.is_complete else None
             self.error, self.caught_up_at = None, complete_at or self.caught_up_at
             tempo.note_commit(sent.size, now - sent.read_at, commit.figures)
-            self.figures.add(commit.figures, sent.arrived_at and now - sent.arrived_at, complete_at)
+            delay_s = None if sent.arrived_at is None else now - sent.arrived_at
+            self.figures.add(commit.figures, delay_s, complete_at)
             journal.changed.notify()
 
     def _has_room(self, tempo: Tempo) -> bool:

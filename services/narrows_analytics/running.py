@@ -104,13 +104,6 @@ class Running:
             return self.run.error.detail
         return next((f"outputs.{d.output}: {d.error}" for d in self.deliveries if d.error), None)
 
-    @property
-    def overload(self) -> str | None:
-        if not self.run.figures.is_shedding:
-            return None
-        reason = drops.reason if (drops := self.run.drops) else "Its tasks have run out of time."
-        return f"It sheds load. {reason}"
-
     def status(self) -> dict[str, Any]:
         run, outputs = self.run, dict[str, Any]()
         for name, schema in run.layout.outputs.items() if run.layout else ():

@@ -96,10 +96,8 @@ class Supervisor:
 
     async def keep_reporting(self) -> None:
         while True:
-            running = self.running.values()
-            faults = [f"{one.name}: {one.fault}" for one in running if one.fault]
-            faults += [f"{one.name}: {one.overload}" for one in running if one.overload]
-            self._context.health.report("pipelines", next(iter(faults), None), quietly=True)
+            faults = (f"{one.name}: {one.fault}" for one in self.running.values() if one.fault)
+            self._context.health.report("pipelines", next(faults, self._overload()), quietly=True)
             await asyncio.sleep(1)
 
     async def close(self) -> None:
@@ -110,6 +108,12 @@ class Supervisor:
             await one.journal.close()
         self._spares.close()
         await self.means.outside.aclose()
+
+    def _overload(self) -> str | None:
+        runs = [one.run for one in self.running.values() if one.run.figures.is_shedding]
+        reasons = (f" {run.name}: {drops.reason}" for run in runs if (drops := run.drops))
+        names = ", ".join(run.name for run in runs)
+        return f"Load is shed by {names}.{next(reasons, '')}" if runs else None
 
     def _check_beside_others(self, name: str, pipeline: Pipeline) -> None:
         most = self._context.settings.max_pipelines

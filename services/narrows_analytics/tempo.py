@@ -57,4 +57,10 @@ class Tempo:
                 * drops.catching_up.get(task, 1) ** haste
                 for task in drops.keep.keys() | drops.catching_up.keys()
             }
-        return Pace(delay_s, self.arrived_at, min(self._span_s, delay_s / self._slots), keep)
+        return Pace(
+            delay_s,
+            self.arrived_at,
+            min(self._span_s, delay_s / self._slots),
+            keep,
+            drops.keep if drops else {},
+        )

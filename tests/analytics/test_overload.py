@@ -69,7 +69,7 @@ def test_the_manager_sheds_at_the_source_with_the_uplink_down_and_then_lets_go(f
 
     with overloaded(site):
         assert eventually(lambda: planned(site)).keys() == {"readings/0"}
-        eventually(lambda: "p: It sheds load. model/0 gets" in degraded(site).get("pipelines", ""))
+        eventually(lambda: "shed by p. p: model/0 gets" in degraded(site).get("pipelines", ""))
         write_table(site, "pumps", pa.table({"sensor": [7], "v": [2.0]}))
         eventually(lambda: count(site, "alarms"))
         sensors = "SELECT count(DISTINCT sensor) FROM scored WHERE _kept < 1"

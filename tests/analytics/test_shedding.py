@@ -12,9 +12,10 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
+from narrows.algorithms.shedding.guard import Cost
 from narrows.model.errors import BadInput
 from narrows.model.pipelines import Pipeline
-from narrows_analytics.messages import Pace
+from narrows_analytics.messages import Feed, Pace
 from tests.analytics.engine import START_S, Engine, assert_same, table
 
 pytestmark = pytest.mark.usefixtures("with_operators")
@@ -41,9 +42,9 @@ def engine(boxes, outputs="out: {}", **members):
     return Engine(written, {"a": ROWS}, **members)
 
 
-def pace(delay_s=3600, **keep):
+def pace(delay_s=3600, passing=False, **keep):
     shares = {name.replace("_", "/"): share for name, share in keep.items()}
-    return Pace(delay_s, time.monotonic(), 0, shares)
+    return Pace(delay_s, time.monotonic(), 0, shares, {} if passing else shares)
 
 
 def feed(one, paces, restart=False):
@@ -101,13 +102,42 @@ def test_without_a_pace_nothing_is_dropped_and_the_share_is_still_shown():
     }
 
 
-def test_a_window_that_may_lack_a_row_says_so_even_if_its_own_were_sure_to_stay():
-    with engine(f"f: {{filter: v > 0, parallel: 2}}, {WINDOWS}") as one:
-        one.step(a=table([1, 2], machine=["m1", "m1"], v=[20, 30]), pace=pace(f_1=1e-9))
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        "w: {aggregate: {n: count(*)}, window: 10s}",
+        "w: {aggregate: {n: count(*)}, rows: 2}",
+        "v: {aggregate: {v: max(v)}, window: 5s}, w: {aggregate: {n: count(*)}, window: 10s}",
+        "j: {join: [a, f], within: 0}, w: {aggregate: {n: count(*)}, window: 10s}",
+    ],
+    ids=["time", "count", "twice", "joined"],
+)
+def test_a_window_that_lacks_a_row_says_so_though_its_own_were_sure_to_stay(boxes):
+    with engine(f"f: {{filter: v > 0}}, {boxes}") as one:
+        for seconds, keep in ([-9, -8, 1], 1), ([6], 1e-9), ([7, 11, 12], 1):
+            rows = table(seconds, machine=["m1"] * len(seconds), v=[20] * len(seconds))
+            one.step(a=rows, pace=pace(f_0=keep))
+            one.restart()
         one.step(waited_s=3600)
-    assert [(row["n"], row["_kept"]) for row in one.results()] == [
-        (1, pytest.approx(0.999999, abs=1e-9))
-    ]
+    assert [row["_kept"] for row in one.results()] == [1, 0.999999, 1]
+
+
+def test_a_window_that_loses_an_overwritten_row_says_so():
+    written = "{shedding: true, boxes: {a: {source: a}, w: {aggregate: {s: sum(v)}, window: 10s}}}"
+    with Engine(written, {"a": Feed(ROWS.schema, ("machine",))}) as one:
+        one.step(a=table([1, 2, 15], machine=["m1"] * 3, v=[10, 20, 0]), pace=pace())
+        one.step(a=table([2], machine=["m1"], v=[30]), pace=pace(a_0=1e-9))
+    assert [(row["s"], row["_kept"]) for row in one.results()] == [(10, 0.999999)]
+
+
+def test_running_a_batch_in_parts_changes_no_output(monkeypatch):
+    monkeypatch.setattr(Cost, "to_try", lambda _, rows, *__: rows // 2 if rows > 9 else rows)
+    boxes = "a: {source: a}, w: {aggregate: {n: count(*)}, window: 1h, timeout: 0}"
+    written = f"{{shedding: true, boxes: {{{boxes}}}, outputs: {{out: {{}}, raw: {{from: a}}}}}}"
+    with Engine(written, {"a": Feed(ROWS.schema, ("machine",))}) as one:
+        for _ in range(2):
+            one.step(a=ROWS[:500], pace=pace())
+    assert ([row["n"] for row in one.logs["out"]], len(one.logs["raw"])) == ([500], 500)
 
 
 @pytest.mark.parametrize("critical", ["critical: true", "controller: true"])
@@ -179,11 +209,39 @@ def test_a_window_is_given_whole_or_not_at_all(restart, timeout):
     assert sum(1 / row["_kept"] for row in results.values()) == pytest.approx(len(EXACT), rel=0.1)
 
 
-def test_a_late_row_does_not_spoil_a_whole_window():
-    with engine(WINDOWS, "out: {qos: {whole_windows: true}}") as one:
+@pytest.mark.parametrize("task", ["a_0", "f_0", "w_0"])
+def test_a_late_row_does_not_spoil_a_whole_window(task):
+    with engine(f"f: {{filter: v > 0}}, {WINDOWS}", "out: {qos: {whole_windows: true}}") as one:
         one.step(a=table([1, 25], machine=["m1", "m1"], v=[20, 30]), pace=pace())
-        one.step(a=table([2], machine=["m1"], v=[5]), pace=pace(a_0=1e-9))
+        one.restart()
+        one.step(a=table([2], machine=["m1"], v=[5]), pace=pace(**{task: 1e-9}))
     assert [(row["s"], row["_kept"]) for row in one.results()] == [(25, 1)]
+
+
+def test_a_passing_shortage_drops_only_the_whole_windows_that_begin_in_it():
+    with engine(WINDOWS, "out: {qos: {whole_windows: true}}") as one:
+        for seconds, keep in ([1], 1), ([2, 11], 1e-9), ([3, 12, 21], 1):
+            rows = table(seconds, machine=["m1"] * len(seconds), v=[1] * len(seconds))
+            one.step(a=rows, pace=pace(passing=True, a_0=keep))
+        assert one.figures[0].dropped == 1
+        one.step(waited_s=3600)
+    assert [(row["n"], row["_kept"]) for row in one.results()] == [(3, 1), (1, 1)]
+
+
+def test_a_restart_gives_no_task_the_cuts_of_another():
+    with engine(f"{WINDOWS[:-1]}, parallel: 2}}", "out: {qos: {whole_windows: true}}") as one:
+        one.step(a=ROWS[:5000], pace=pace(w_1=0.1))
+        standing = by_window(one.results()).keys()
+        one.restart()
+        one.step(a=ROWS[:200], pace=pace())
+    assert by_window(one.results()).keys() == standing
+
+
+def test_rows_from_the_future_leave_no_cuts_behind():
+    with engine(WINDOWS, "out: {qos: {whole_windows: true}}") as one:
+        rows = table(10**8 + 10 * np.arange(50), machine=["m1"] * 50, v=[1] * 50)
+        one.step(a=rows, pace=pace(a_0=0.1))
+    assert one.figures[0].dropped == 0
 
 
 SCORED = "s: {python: score}, m: {map: {twice: 2 * v}}"
@@ -208,8 +266,9 @@ SCORED = "s: {python: score}, m: {map: {twice: 2 * v}}"
         (
             f"m: {{map: {{machine: upper(machine)}}}}, {WINDOWS}",
             "out: {qos: {whole_windows: true}}",
-            {"a": "own", "m": "own", "w": "any"},
+            {"a": "never", "m": "never", "w": "any"},
         ),
+        (WINDOWS, "out: {qos: {whole_windows: true}}, b: {from: a}", {"a": "never", "w": "any"}),
         (SCORED, "out: {}, b: {from: s, critical: true}", {"a": "never", "s": "never", "m": "any"}),
     ],
 )
@@ -233,13 +292,13 @@ def test_a_task_with_no_plan_drops_what_it_has_no_time_for():
 
 def test_python_tasks_can_be_keyed_and_tasks_of_equal_number_are_paired():
     boxes = "m: {map: {u: v}, parallel: 3}, p: {python: score, by: machine, parallel: 3}, "
-    boxes += "q: {python: score, parallel: 3}"
+    boxes += "q: {python: score, parallel: 3}, r: {map: {u: v}, parallel: 3}"
     with engine(boxes, optimise=False) as one:
         one.step(a=table(range(30), machine=["m1"] * 30, v=[1] * 30))
     sent = {(task.task, task.instance): task.sent for task in one.figures}
     assert sorted(sent["m", 1].values()) == [0, 0, 10]
     assert sent["m", 0] == sent["m", 1] == sent["m", 2]
-    assert [list(sent["p", number]) for number in range(3)] == [["q/0"], ["q/1"], ["q/2"]]
+    assert [sent["q", number] for number in range(3)] == [{"r/0": 10}, {"r/1": 10}, {"r/2": 10}]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has threads' priorities")
@@ -298,6 +357,7 @@ def test_a_graph_reads_the_same_however_it_is_typed_and_once_stored():
         ("qos: {delay: {1s: 1, 1000ms: 0}}", "two points at 1"),
         ("qos: {delay: {soon: 1, 2s: 0}}", "'soon' is not a span"),
         ("qos: {delay: {-1: 1, 2s: 0}}", "'-1' is not a span"),
+        ("qos: {delay: {1s:1, 5s:0}}", "after a colon and a space"),
         ("qos: {delay: 5s}", "give the utility at 2 to 32 points"),
         ("qos: {delay: {1s: 1}}", "give the utility at 2 to 32 points"),
         ("qos: {dropped: {0: 0.5, 50%: 1}}", "cannot rise with the share dropped"),

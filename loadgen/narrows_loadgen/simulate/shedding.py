@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
 import click
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from narrows.cli import terminal
 from narrows.formats.documents import parse_document
@@ -32,9 +32,17 @@ class _Task(BaseModel):
     selectivity: _Amount = 1
 
 
+def _members(given: object) -> object:
+    if not isinstance(given, dict | None):
+        raise ValueError("give its capacity, input and selectivity by name")
+    return given or {}
+
+
 class _Written(BaseModel):
     model_config = _CONFIG
-    tasks: dict[str, _Task] = Field(min_length=1, max_length=MAX_TASKS)
+    tasks: dict[str, Annotated[_Task, BeforeValidator(_members)]] = Field(
+        min_length=1, max_length=MAX_TASKS
+    )
     edges: list[tuple[str, str, Annotated[float, Field(ge=0, le=1)]]] = []
 
 
@@ -72,7 +80,10 @@ def command(path: Path, policy: Policy, as_json: bool) -> None:
     )
     table = terminal.table(["Task"], ["Capacity", "Gets", "Drops"], rows)
     outcome = f"Of {offered:,.6g} rows a second, {policy} makes an output of {output:,.6g}."
-    terminal.console().print(table, "", outcome, sep="\n")
+    wasted = (
+        f"Each second, {round(graph.wasted_s(flow), 9):.3g} s of work go to rows that are dropped."
+    )
+    terminal.console().print(table, "", outcome, wasted, sep="\n")
 
 
 def read_graph(path: Path) -> "Graph":

@@ -25,6 +25,7 @@ from narrows_analytics.engine.batch import (
     integers,
     joined,
     microseconds,
+    with_kept,
 )
 from narrows_analytics.engine.identities import differences, keyed, paired
 from narrows_analytics.engine.operator import Operator, Setting
@@ -35,6 +36,8 @@ from narrows_analytics.engine.workbench import at, column_of
 from narrows_analytics.messages import ID
 
 _SHARE_KEPT = f"count(*) / sum(1 / {sql_name(KEPT)})"
+# The rows that stay cannot show that others have gone, if they were sure to stay.
+_NEARLY_ALL = 0.999999
 
 
 class Aggregate(Operator):
@@ -77,6 +80,20 @@ class Aggregate(Operator):
     def needs(self, wanted: Set[str]) -> list[set[str]]:
         return [self._reads]
 
+    def note_loss(self, first: int, last: int) -> tuple[int, int]:
+        # Where tasks' values are merged, the least stands.
+        for name, value in ("first lost", first), ("minus last lost", -last):
+            self.values[name] = min(value, self.values.get(name, EVER))
+        return first, last
+
+    def _marked(self, found: pa.Table, first: Integers, last: Integers) -> pa.Table:
+        """The results, of rows between these times, with those that may lack any saying so."""
+        if "first lost" not in self.values:
+            return found
+        has_begun = last >= self.values["first lost"]
+        may_lack = has_begun & (self._latch | (first <= -self.values["minus last lost"]))
+        return with_kept(found, np.minimum(found[KEPT], np.where(may_lack, _NEARLY_ALL, np.inf)))
+
     def _accepted(self, rows: pa.Table) -> pa.Table:
         return keyed(
             self.bench, self.bench.screened(self.place, rows, self._sql.arguments), self.by
@@ -88,7 +105,7 @@ class Aggregate(Operator):
             return False
         now = microseconds(self.bench.now_s)
         since = self.values.setdefault("waiting", now) if changed else self.values.get("waiting")
-        if since is None or 0 <= now - since < microseconds(self._timeout_s):
+        if since is None or self.more_follows or 0 <= now - since < microseconds(self._timeout_s):
             return False
         del self.values["waiting"]
         return True

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from narrows.algorithms.pipelines.progress import EVER, NEVER
 from narrows_analytics.engine.batch import NO_RETRACTIONS, Batch, conformed
 from narrows_analytics.engine.checkpoints import share_of
 from narrows_analytics.engine.identities import keyed
@@ -20,14 +21,16 @@ class Trail(NamedTuple):
 
     work_s: float = 0
     """It is wasted if they are dropped."""
-    is_shed: bool = False
+    lost: tuple[int, int] = EVER, NEVER
+    """The times of the first and the last row that may be missing."""
     cuts: Mapping[int, float] = {}
     """Where windows are dropped whole: by its start, the share of a window's keys that stays."""
 
     def beside(self, other: "Trail") -> "Trail":
         starts = self.cuts.keys() | other.cuts.keys()
         cuts = {at: min(self.cuts.get(at, 1), other.cuts.get(at, 1)) for at in starts}
-        return Trail(self.work_s + other.work_s, self.is_shed or other.is_shed, cuts)
+        lost = min(self.lost[0], other.lost[0]), max(self.lost[1], other.lost[1])
+        return Trail(self.work_s + other.work_s, lost, cuts)
 
 
 class Parcel(NamedTuple):

@@ -41,8 +41,10 @@ def restore(
         for number, operator in enumerate(operators):
             operator.stores[store].add(rows.filter(share_of(rows, len(operators)) == number))
     values = sorted((item for task in saved.tasks for item in task.values.items()), reverse=True)
-    for operator in operators:
-        operator.values = dict(values)  # The least of each.
+    for number, operator in enumerate(operators):
+        # Where the tasks are others, each takes the least of every value.
+        is_same = len(saved.tasks) == len(operators)
+        operator.values = dict(saved.tasks[number].values if is_same else values)
     return progress, True
 
 

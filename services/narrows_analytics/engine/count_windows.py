@@ -30,6 +30,7 @@ from narrows_analytics.engine.store import Store
 from narrows_analytics.engine.window_sql import Region
 
 _LAST_TIME, _LAST_ROW = f"{INTERNAL_PREFIX} last time", f"{INTERNAL_PREFIX} last row"
+_FIRST_TIME = f"{INTERNAL_PREFIX} first time"
 
 
 class CountWindows(Aggregate):
@@ -39,7 +40,7 @@ class CountWindows(Aggregate):
         assert spec.rows is not None
         windows = Windows(spec.rows, spec.every_rows or spec.rows)
         waiting = setting.inputs[0].append(KEY_FIELD)
-        own = {_LAST_TIME: "max(time)", _LAST_ROW: f"max({sql_name(AT)})"}
+        own = {_FIRST_TIME: "min(time)", _LAST_TIME: "max(time)", _LAST_ROW: f"max({sql_name(AT)})"}
         super().__init__(setting, spec, windows, waiting.append(AT_FIELD), sql_name(AT), own)
         self.schema = pa.schema([*CARRIED, *map(self._computed.field, self._names)])
         self._waiting = self.stores["waiting"] = Store(waiting)
@@ -100,6 +101,7 @@ class CountWindows(Aggregate):
         if self._timeout_s is not None:
             is_due |= early | np.isin(hashes(found), hashes(old))
         found = found.filter(is_due & (integers(found, _LAST_TIME) >= horizon))
+        found = self._marked(found, integers(found, _FIRST_TIME), integers(found, _LAST_TIME))
         return self._revise(old, found.append_column(TIME, found[_LAST_TIME]))
 
     def _forget(self, horizon: int) -> None:

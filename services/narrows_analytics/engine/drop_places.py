@@ -59,8 +59,11 @@ def with_dropping(
             wishes[place] = list(dict.fromkeys([*wishes[place], *some]))
         found.update(wish.output for some in inputs for wish in some if wish.is_found)
         outputs = {wish.output for wish in after}
-        if pipeline.sheds and not any(pipeline.outputs[name].is_critical for name in outputs):
-            choices = list(map(_agreed, inputs))
+        choices = list(map(_agreed, inputs))
+        is_critical = any(pipeline.outputs[name].is_critical for name in outputs)
+        has_whole = any(w.is_found and pipeline.outputs[w.output].qos.whole_windows for w in after)
+        # A drop at random would leave a window in part.
+        if pipeline.sheds and not is_critical and (all(choices) or not has_whole):
             dropping = Dropping(
                 "any" if all(choices) else "own",
                 [one or Choice() for one in choices],

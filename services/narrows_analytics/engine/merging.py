@@ -110,6 +110,9 @@ class Join(Operator):
             store.expire(now.horizon - self._within, self._slack)
         return Batch(joined(new), retractions(joined(old)), now)
 
+    def note_loss(self, first: int, last: int) -> tuple[int, int]:
+        return first, last + self._within
+
     def _near(self, store: Store, rows: pa.Table) -> pa.Table:
         if not len(times := integers(rows)):
             return rows

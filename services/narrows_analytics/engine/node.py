@@ -72,8 +72,10 @@ class Node:
         match self.spec:
             case boxes.Source():
                 return "source"
-            case boxes.Join() | boxes.Aggregate(rows=None):
-                return "barrier"
+            case boxes.Join():
+                return "join"
+            case boxes.Aggregate(rows=None):
+                return "window"
             case pipelines.Output():
                 return "output"
         return "rows"

@@ -35,6 +35,8 @@ class Operator(ABC):
         self.bench, self.place = setting.bench, setting.place
         self.stores: dict[str, Store] = {}
         self.values: dict[str, int] = {}
+        self.more_follows = False
+        """Whether the batch in hand is only the first part of its epoch."""
         self._inputs = setting.inputs
         self._slack = setting.history // 4
 
@@ -45,6 +47,10 @@ class Operator(ABC):
     @abstractmethod
     def process(self, batches: Sequence[Batch], before: Progress, now: Progress) -> Batch:
         """One epoch: a batch from each input, and their progress without and with those."""
+
+    def note_loss(self, first: int, last: int) -> tuple[int, int]:
+        """Rows between these times have been shed. Returns the times of its own that lack them."""
+        return first, last
 
     def _in_time(self, rows: pa.Table, before: Progress) -> pa.Table:
         if not (too_late := integers(rows) < before.horizon).any():

@@ -57,6 +57,9 @@ class Runner:
                 restarted += [] if is_carried else [node.place]
                 for task in tasks:
                     task.progress = progress
+            elif not _has_state(tasks):
+                for task in tasks:
+                    task.progress = self._tasks[node.inputs[0]][0].progress
         self.layout = replace(layout, restarted=tuple(restarted))
         self._all = [task for tasks in self._tasks.values() for task in tasks]
         for task in self._all:
@@ -91,8 +94,8 @@ class Runner:
         for number, (place, schema) in enumerate(zip(node.inputs, node.given, strict=True)):
             by = operator.right_by if number and isinstance(operator, Join) else operator.by
             for sender in self._tasks[place]:
-                # Rows that are shared out already need no second shuffle.
-                is_paired = not by and sender.node.parallel == node.parallel
+                # Rows that are shared out evenly already need no second shuffle.
+                is_paired = not (by or sender.operator.by) and sender.node.parallel == node.parallel
                 takers = [tasks[sender.instance]] if is_paired else tasks
                 arrow = Arrow(schema, by, [task.id for task in takers], sender.instance)
                 sender.arrows.append(arrow)

@@ -31,7 +31,7 @@ from narrows_analytics.engine.steps import is_number
 from narrows_analytics.messages import ID, Feed, Page
 
 # A row from further ahead has a wrong clock, and does not move event time.
-_SKEW_US = 60 * 10**6
+SKEW_US = 60 * 10**6
 
 
 class Reader(Operator):
@@ -58,7 +58,7 @@ class Reader(Operator):
         tables = (self._fitting(unpack(content)) for content in self.page.contents)
         rows = joined([self.reads.empty_table(), *tables])
         times, now_us = integers(rows), microseconds(self.bench.now_s)
-        sound = times[times <= now_us + _SKEW_US]
+        sound = times[times <= now_us + SKEW_US]
         seen = self._seen or Seen(self.values.get("latest", NEVER), 0, before)
         latest, waited = int(sound.max()) if len(sound) else None, microseconds(self.page.waited_s)
         self._seen = self._clock.after(seen, latest, waited, now_us)

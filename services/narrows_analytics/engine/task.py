@@ -20,6 +20,7 @@ from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.gate import Gate
 from narrows_analytics.engine.node import Node
 from narrows_analytics.engine.operator import Operator
+from narrows_analytics.engine.sieve import Shares
 from narrows_analytics.engine.source import Reader
 from narrows_analytics.engine.store import Chunk
 from narrows_analytics.messages import Epoch, SavedTask, TaskFigures
@@ -47,12 +48,13 @@ class Task:
         self.arrows: list[Arrow] = []
         self._epochs: Queue[Epoch | None] = Queue()
         self.done: Queue[Done | None] = Queue()
-        self._gate, self._keep = Gate(node, operator, random), 1.0
+        self._gate = Gate(node, operator, random)
 
     def push(self, epoch: Epoch | None) -> None:
         """Its plan holds at once, for the epochs that wait too."""
         if epoch and epoch.pace:
-            self._keep = epoch.pace.keep.get(self.id, 1)
+            shares = epoch.pace.keep, epoch.pace.lasting
+            self._gate.keep = Shares(*(one.get(self.id, 1) for one in shares))
         self._epochs.put(epoch)
 
     def run(self) -> None:
@@ -94,25 +96,21 @@ class Task:
 
     def _work(self, epoch: Epoch, parts: list[list[Parcel]], figures: TaskFigures) -> Batch:
         gate, before = self._gate, self.progress
-        pace = None if self.node.dropping.sheds == "never" else epoch.pace
-        keep = self._keep if pace else 1
         if isinstance(reader := self.operator, Reader):
             reader.page = epoch.pages[self.node.name]
-            self.progress = (batch := gate.read(reader, keep, before, figures)).progress
+            self.progress = (batch := gate.read(reader, epoch.pace, before, figures)).progress
             return batch
         every = [part for some in parts for part in some]
         gate.trail = reduce(Trail.beside, (part.trail for part in every))
         self.progress = merged(before, [part.batch.progress for part in every])
-        batches, marks = list(map(_together, parts)), (before, self.progress)
-        return gate.process(batches, keep, pace, marks, figures)
+        return gate.process(list(map(_together, parts)), epoch.pace, before, self.progress, figures)
 
     def _parcels(
         self, batch: Batch, figures: TaskFigures
     ) -> list[tuple[Queue[Parcel], Batch, Trail]]:
         parcels, trail = [], self._gate.trail
-        trail = trail._replace(cuts={}) if self.node.role == "barrier" else trail
         # The work on a row that also goes another way is not wasted by one drop.
-        row_s = trail.work_s / max(1, len(batch.rows)) * (len(self.arrows) == 1)
+        row_s = trail.work_s / max(1, len(batch.rows)) if len(self.arrows) == 1 else 0
         for arrow in self.arrows:
             shares = arrow.shared_out(self.operator.bench, batch)
             for (to, queue), share in zip(arrow.queues.items(), shares, strict=True):

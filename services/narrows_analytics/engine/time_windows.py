@@ -55,6 +55,10 @@ class TimeWindows(Aggregate):
             name = f"{_CUT}{start}"
             self.values[name] = min(self.values.get(name, _WHOLE), int(share * _WHOLE))
 
+    def note_loss(self, first: int, last: int) -> tuple[int, int]:
+        super().note_loss(first, last)
+        return self.windows.first_open(first), last
+
     def process(self, batches: Sequence[Batch], before: Progress, now: Progress) -> Batch:
         (rows, retracted, _), windows = batches[0], self.windows
         gone = self._rows.retract(retracted, before.horizon)
@@ -90,6 +94,7 @@ class TimeWindows(Aggregate):
         times = integers(rows := self._rows.near(first, end))
         found = self._whole(self._results(region, rows.filter((first <= times) & (times <= end))))
         starts = integers(found, AT)
+        found = self._marked(found, starts, starts + self.windows.size - 1)
         found = found.append_column(TIME, pa.array(starts, TIME_TYPE))
         ends = pa.array(starts + self.windows.size, TIME_TYPE)
         return self._revise(old, found.append_column(WINDOW_END, ends))

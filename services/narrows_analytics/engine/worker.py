@@ -48,7 +48,7 @@ def _serve(channel: Connection, sending: threading.Lock, memory_bytes: int) -> N
     db = connect(memory_bytes)
     functions = Functions.of(db)
     # A thread can only lower its priority, so each task does that from here.
-    give_way(memory_bytes, NICENESS - MOST_URGENT)
+    give_way(memory_bytes, NICENESS - MOST_URGENT if sys.platform == "linux" else NICENESS)
     while not isinstance(job := channel.recv(), Start):
         try:
             channel.send(compiled(job.design, Workbench(db, functions, job.design.tables))[1])

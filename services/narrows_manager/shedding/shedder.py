@@ -64,7 +64,10 @@ class Shedder:
         await self._publisher.publish(plan if plans else DropPlan())
 
         for name in plans.keys() - self._plans.keys():
-            log.warning("A pipeline sheds", extra={"pipeline": name, "reason": plans[name].reason})
+            log.warning(
+                "A pipeline has planned drops",
+                extra={"pipeline": name, "reason": plans[name].reason},
+            )
         for name in self._plans.keys() - plans.keys():
             log.info("A pipeline has no more planned drops", extra={"pipeline": name})
         self._plans = plans

@@ -41,6 +41,12 @@ def _share(given: object) -> float:
     raise ValueError(f"{text[:60]!r} is not a share from 0 to 1, such as 0.5 or 50%")
 
 
+def _headroom(given: object) -> float:
+    if not 0.05 <= (share := _share(given)) <= 0.9:
+        raise ValueError("give from 5% to 90%")
+    return share
+
+
 def _span(given: object) -> float:
     try:
         return float(TypeAdapter(Span).validate_python(given))
@@ -56,6 +62,8 @@ def _curve(place: Callable[[object], float], example: str, axis: str = "") -> Be
         is_listed = isinstance(pairs, list) and 2 <= len(pairs) <= MAX_POINTS
         if not (is_listed and isinstance(pairs, list) and all(map(_is_pair, pairs))):
             raise ValueError(f"give the utility at 2 to {MAX_POINTS} points, as in {example}")
+        if any(utility is None for _, utility in pairs):
+            raise ValueError(f"give each point a utility, after a colon and a space: {example}")
         points = sorted((place(at), _share(utility)) for at, utility in pairs)
         for (at, utility), (further, then) in pairwise(points):
             if at == further:
@@ -121,7 +129,7 @@ class Qos(Part):
 
 class Shedding(Part):
     policy: Annotated[Policy, BeforeValidator(lambda given: str(given).lower())] = "two-pass"
-    headroom: Annotated[float, BeforeValidator(_share), Field(ge=0.05, le=0.9)] = 0.1
+    headroom: Annotated[float, BeforeValidator(_headroom)] = 0.1
     """The share of a task's capacity that a plan leaves free."""
 
 

@@ -1,11 +1,12 @@
 """How a task keeps to its pipeline's delay by itself, before a plan comes or without one."""
 
+import math
 from collections import deque
+from typing import NamedTuple
 
-# A call's cost says little about that of many more rows, unless it was long enough to time well.
+_PROBE_EVERY_S, _PROBES, _PROBING_SHARE = 2, 3, 0.05
+# A call says little about the cost of many more rows, or if it was too short to time well.
 _GROWTH, _TIMED_WELL_S = 4, 0.05
-_PROBE_EVERY_S, _PROBES = 2, 3
-_KEPT_WEIGHT = 0.5
 
 
 def allowed_s(delay_s: float, age_s: float, span_s: float, rested_s: float) -> float:
@@ -25,26 +26,43 @@ def urgency_to_catch_up(delay_s: float, queued_s: float) -> float:
     return max(0, min(1, 10 * queued_s / delay_s - 1))
 
 
+class _Call(NamedTuple):
+    rows: int
+    work_s: float
+
+    @property
+    def row_s(self) -> float:
+        return self.work_s / self.rows
+
+
 class Cost:
     """What a call costs for each row, apart from what any call costs, which no drop would save."""
 
     def __init__(self) -> None:
-        self._probes = deque[float](maxlen=_PROBES)
-        self._probed_at = -float("inf")
-        self._rows = self._seconds = self._largest = 0.0
+        self._probes, self._probe_at = deque[float](maxlen=_PROBES), -math.inf
+        self._calls = deque([_Call(1, 0)] * 2, maxlen=2)
 
     @property
     def per_row_s(self) -> float:
-        return self._seconds / self._rows if self._rows else 0
+        return self._calls[-1].row_s
 
     def to_try(self, rows: int, within_s: float, now_s: float) -> int:
-        """How many of the rows to run first, to learn their cost. All, if it is known enough."""
-        if now_s - self._probed_at >= _PROBE_EVERY_S:
+        """How many of the rows to run first, to learn their cost. All, if it is known enough.
+
+        Two calls must agree before any row is dropped, since one may have met a stall.
+        """
+        if now_s >= self._probe_at:
             return min(rows, 1)
-        is_unsure = self._seconds < _TIMED_WELL_S and rows > _GROWTH * self._largest
-        # Until a row has been timed, it may cost as much as a whole call.
-        most_s = rows * (self.per_row_s + min(self._probes) / self._largest)
-        return int(_GROWTH * self._largest) if is_unsure and most_s > within_s else rows
+        known = _GROWTH * max(one.rows for one in self._calls)
+        least_s, most_s = sorted(one.row_s for one in self._calls)
+        # Rows that are yet to be timed may cost as much as a whole call each.
+        unknown_s = _GROWTH * min(self._probes) / known if rows > known else 0
+        enough_s = min(_TIMED_WELL_S, within_s / 10)
+        is_sure = min(one.work_s for one in self._calls) >= enough_s and most_s <= 2 * least_s
+        if is_sure or rows * (most_s + unknown_s) <= within_s:
+            return rows
+        last_s = self.per_row_s
+        return min(rows, max(2, int(min(known, 2 * enough_s / last_s if last_s else known))))
 
     def share_within(self, rows: int, within_s: float) -> float:
         needed_s = rows * self.per_row_s
@@ -54,11 +72,9 @@ class Cost:
         """Returns the part of a call's time that its rows took."""
         if rows == 1:
             self._probes.append(seconds)
-            self._probed_at, self._largest = now_s, max(1, self._largest)
+            self._probe_at = now_s + max(_PROBE_EVERY_S, min(self._probes) / _PROBING_SHARE)
         if rows <= 1 or not self._probes:
             return min(seconds, rows * self.per_row_s)
         work_s = min(seconds, max(0, seconds - min(self._probes)) * rows / (rows - 1))
-        self._rows = _KEPT_WEIGHT * self._rows + rows
-        self._seconds = _KEPT_WEIGHT * self._seconds + work_s
-        self._largest = max(rows, _KEPT_WEIGHT * self._largest)
+        self._calls.append(_Call(rows, work_s))
         return work_s

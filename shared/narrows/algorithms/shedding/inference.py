@@ -11,8 +11,9 @@ from narrows.model.shedding import Sheds
 
 _NOISE, _MOST_AVERAGED = 0.08, 5
 
-Role = Literal["source", "rows", "barrier", "output"]
-"""A barrier's output is not in proportion to its input, as a window's or a join's is not."""
+Role = Literal["source", "rows", "window", "join", "output"]
+BARRIERS = "window", "join"
+"""Their output is not in proportion to their input."""
 
 
 class Counts(NamedTuple):
@@ -58,9 +59,8 @@ class Reading(NamedTuple):
 
     @property
     def is_sound(self) -> bool:
-        arrows = {name: task.sent.keys() for name, task in self.tasks.items()}
         try:
-            named = set(TopologicalSorter(arrows).static_order())
+            named = set(TopologicalSorter(self._channels()).static_order())
         except CycleError:
             return False
         numbers = [*self.counters(), *(task.queued_s for task in self.tasks.values())]
@@ -70,13 +70,13 @@ class Reading(NamedTuple):
 
     def follows(self, before: "Reading") -> bool:
         """Whether the same counters have only grown."""
-        shapes = (
-            {name: task.sent.keys() for name, task in one.tasks.items()} for one in (self, before)
-        )
-        if self.run != before.run or next(shapes) != next(shapes):
+        if (self.run, self._channels()) != (before.run, before._channels()):
             return False
         pairs = zip(self.counters(), before.counters(), strict=True)
         return all(now >= then for now, then in pairs)
+
+    def _channels(self) -> dict[str, set[str]]:
+        return {name: set(task.sent) for name, task in self.tasks.items()}
 
     def counters(self) -> Iterator[float]:
         yield from (self.age_s, self.delays, self.delays_s)
@@ -107,23 +107,33 @@ class Estimate:
             Level(1),
             defaultdict[str, Level](Level),
         )
-        self._due_in_s = 0.0
+        self.admitted = Level()
+        self._due_in_s = self._rows = self._rows_s = 0.0
 
     def update(self, now: TaskReading, before: TaskReading, elapsed_s: float) -> None:
         grown = now.counts.since(before.counts)
         row_cpu_s = grown.cpu_s * min(1, grown.work_s / grown.busy_s) if grown.busy_s else 0
         self.other_cores.note(min(1, (grown.cpu_s - row_cpu_s) / elapsed_s))
         if (admitted := grown.rows_in - grown.dropped) > 0:
+            self.admitted.note(admitted / elapsed_s)
             self.row_s.note(grown.work_s / admitted)
             self.row_cpu_s.note(row_cpu_s / admitted)
             self.selectivity.note(grown.rows_out / admitted)
         for to, rows in now.sent.items() if grown.rows_out else ():
             self.shares[to].note((rows - before.sent[to]) / grown.rows_out)
-        self._due_in_s = 2 * grown.offered_s or self._due_in_s - elapsed_s
-        if grown.offered_s:
-            self.offered.note(grown.offered / grown.offered_s)
-        elif self._due_in_s <= 0:  # The rows have stopped.
-            self.offered.note(0)
+        self._note_offered(grown, now.role, elapsed_s)
+
+    def _note_offered(self, grown: Counts, role: Role, elapsed_s: float) -> None:
+        self._rows, self._rows_s = self._rows + grown.offered, self._rows_s + grown.offered_s
+        # Two batches that come together say nothing of the rate.
+        if self._rows_s >= elapsed_s / 2:
+            self.offered.note(self._rows / self._rows_s)
+            self._due_in_s, self._rows, self._rows_s = 2 * self._rows_s, 0, 0
+        # Rows that move without being counted as offered are of a backlog.
+        elif not (grown.rows_in if role == "source" else grown.rows_out):
+            self._due_in_s -= elapsed_s
+            if self._due_in_s <= 0:
+                self.offered.note(0)
 
 
 class Picture:
@@ -148,11 +158,14 @@ class Picture:
         for name, task in self.latest.tasks.items():
             known, sender = self.estimates[name], name
             capacity = usable / known.row_s.value if known.row_s.value else math.inf
+            if task.role == "join" and capacity < math.inf:
+                # Its work grows with the square of its rows.
+                capacity = math.sqrt(capacity * known.admitted.value)
             if task.role == "source":
                 tasks[name] = Task(input=known.offered.value, sheds=task.sheds)
             else:
                 tasks[name] = Task(capacity, 0, known.selectivity.value, task.sheds)
-            if task.role == "barrier":
+            if task.role in BARRIERS:
                 tasks[sender := f"after {name}"] = Task(input=known.offered.value, sheds="never")
             edges += [(sender, to, share.value) for to, share in known.shares.items()]
         return Graph(tasks, edges)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from narrows.algorithms.shedding.flows import Flow, Graph
+from narrows.algorithms.shedding.flows import Graph
 from narrows.algorithms.shedding.inference import Picture
 from narrows.algorithms.shedding.policies import POLICIES, two_pass
 from narrows.algorithms.shedding.utility import LEAST_KEPT, End, Loads, thinned
@@ -35,8 +35,7 @@ class _Case:
     def loads(self) -> tuple[Loads, Mapping[str, End]]:
         loads, ends = dict[frozenset[str], float](), dict[str, End]()
         for name, fed in self._ends.items():
-            cores = self.picture.estimates[name].row_cpu_s.value * self.flow.admitted[name]
-            loads[fed] = loads.get(fed, 0) + cores * (self.tasks[name].role != "source")
+            loads[fed] = loads.get(fed, 0) + self._row_cores(name)
         for box in frozenset[str]().union(*loads):
             names = [name for name, task in self.tasks.items() if task.box == box]
             demand = sum(self._demand[name] for name in names)
@@ -46,16 +45,13 @@ class _Case:
 
     def other_cores(self) -> float:
         """Those that no drop would save."""
-        return sum(
-            one.other_cores.value
-            + one.row_cpu_s.value * self.flow.admitted[name] * (name not in self._ends)
-            for name, one in self.picture.estimates.items()
-        )
+        fixed = sum(one.other_cores.value for one in self.picture.estimates.values())
+        return fixed + sum(map(self._row_cores, self.tasks.keys() - self._ends.keys()))
 
     def drops(self, steady: Mapping[str, float], catching_up: Mapping[str, float]) -> Drops:
         """Each has the share that the cores leave to each end."""
         strained, reason = self._strained()
-        if min(steady.values(), default=1) < 1:
+        if min((steady if strained else catching_up).values(), default=1) < 1:
             reason = "The pipelines need more than pipeline_cores."
         halved = {name: _CATCHING_UP * self.flow.admitted[name] for name in strained}
         return Drops(
@@ -64,6 +60,9 @@ class _Case:
             catching_up=self._shares(self.graph.limited(self._within(catching_up)).limited(halved)),
             reason=reason,
         )
+
+    def _row_cores(self, name: str) -> float:
+        return self.picture.estimates[name].row_cpu_s.value * self.flow.admitted[name]
 
     def _strained(self) -> tuple[list[str], str]:
         """The tasks that have no time to work off a queue, and why."""
@@ -100,7 +99,7 @@ class _Case:
         }
 
     def _shares(self, graph: Graph) -> dict[str, float]:
-        flow: Flow = POLICIES[self.aims.shedding.policy](graph)
+        flow = POLICIES[self.aims.shedding.policy](graph)
         dropping = (name for name, task in self.tasks.items() if task.sheds != "never")
         return {
             name: max(LEAST_KEPT, round(flow.kept(name), 4))

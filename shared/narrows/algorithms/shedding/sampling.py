@@ -111,7 +111,7 @@ class ByUtility:
     """The least valuable go first. Those that stay are no fair sample, so all have one share."""
 
     def __init__(self, random: np.random.Generator) -> None:
-        self._strata = _Strata(random)
+        self._random, self._strata, self._excess = random, _Strata(random), 0.0
 
     def sample(self, utilities: Floats, keep: float, now_s: float) -> Sample:
         ranks = np.round((1 - np.nan_to_num(utilities)) * _UTILITY_LEVELS).astype(np.uint64)
@@ -119,7 +119,15 @@ class ByUtility:
         rows = self._strata.known["rows"]
         room = keep * rows.sum() - (np.cumsum(rows) - rows)
         shares = np.divide(np.clip(room, 0, rows), rows, out=np.ones(len(rows)), where=rows > 0)
-        return Sample(self._strata.draw(places, shares), keep)
+        stays = self._strata.draw(places, shares)
+        # Where values drift, the past is no guide. So what stays may stray by a second's worth.
+        due, slack = keep * len(ranks) - self._excess, max(1, keep * rows.sum() / _MEMORY_S)
+        quota = max(0, round(np.clip(stays.sum(), due - slack, due + slack)))
+        if quota != stays.sum():
+            stays = np.zeros(len(ranks), bool)
+            stays[np.lexsort((self._random.random(len(ranks)), ranks))[:quota]] = True
+        self._excess = stays.sum() - due
+        return Sample(stays, keep)
 
 
 def window_draws(keys: Hashes, numbers: Integers) -> Floats:

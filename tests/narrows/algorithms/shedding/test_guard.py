@@ -28,7 +28,7 @@ def test_the_cost_of_a_row_is_told_from_that_of_a_call(call_s, row_s):
 
 def test_a_first_batch_that_would_take_minutes_is_cut_to_the_time_allowed():
     kept, spent_s = run(Cost(), 250_000, 2, 0, 0.001, 0.001)
-    assert 2000 <= kept <= spent_s * 1000 < 2300
+    assert 2000 <= kept <= spent_s * 1000 < 2400
 
 
 def test_noise_in_small_batches_does_not_cut_a_large_cheap_one():
@@ -38,6 +38,22 @@ def test_noise_in_small_batches_does_not_cut_a_large_cheap_one():
         cost.note(5, 0.004, 0)
     assert 250_000 * cost.per_row_s > 100
     assert run(cost, 250_000, 2, 1, 0.002, 1e-6)[0] == 250_000
+
+
+@pytest.mark.parametrize("stall_s", [0.07, 3])
+@pytest.mark.parametrize("rows", [12, 2000, 300_000])
+def test_one_stall_drops_nothing(rows, stall_s):
+    cost = Cost()
+    run(cost, 3, 2, 0, 0.002, 1e-6)
+    cost.note(3, stall_s, 0)
+    assert run(cost, rows, 2, 1, 0.002, 1e-6)[0] == rows
+
+
+def test_a_costly_call_is_seldom_made_twice():
+    cost = Cost()
+    runs = [run(cost, 150, 0.5, 1.6 * number, 1.5, 1e-4) for number in range(200)]
+    assert {kept for kept, _ in runs} == {150}
+    assert sum(spent_s for _, spent_s in runs) < 1.1 * 200 * 1.515
 
 
 @pytest.mark.parametrize("load", [0.7, 1.5, 20])

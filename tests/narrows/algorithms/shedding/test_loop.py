@@ -56,7 +56,7 @@ class Site:
             rows = given if stage.role == "source" else arriving[name]
             kept = rows * self.keep.get(name, 1)
             out, work_s = (
-                given if stage.role == "barrier" else kept,
+                given if stage.role == "window" else kept,
                 kept * stage.row_s * self._off(),
             )
             offered = given, seconds * bool(given)
@@ -147,11 +147,33 @@ def test_no_drop_is_moved_across_a_window():
     site = Site(
         {
             "src": Stage({"window": 1}, role="source", gives=10_000),
-            "window": Stage({"model": 1}, 1e-6, "barrier", gives=90),
+            "window": Stage({"model": 1}, 1e-6, "window", gives=90),
             "model": Stage({}, 0.04, "output"),
         }
     )
     assert [site.step() for _ in range(3)] == [near(model=0.25)] * 3
+
+
+def test_a_joins_plan_does_not_swing_though_its_cost_falls_with_its_rows():
+    stages = {"src": Stage({"join": 1}, role="source", gives=1000), "join": Stage({}, role="join")}
+    site = Site(stages)
+    for _ in range(6):
+        stages["join"].row_s = 0.0036 * site.keep.get("src", 1)
+        assert site.step() == near(src=0.5)
+
+
+def test_a_backlog_is_not_taken_for_silence():
+    site = Site(keyed(rate=1800))
+    right, counts = site.step(), site.reading().tasks["src"].counts
+    uncounted = spoilt("src", offered=counts.offered, offered_s=counts.offered_s)
+    assert [site.step(seen=uncounted) for _ in range(6)] == [right] * 6
+
+
+def test_two_batches_that_come_together_are_no_overload():
+    site = Site(keyed(rate=80))
+    for number in range(1, 12):
+        offered_s = 10 * (number // 2) + 9.9 * (number % 2)
+        assert not site.step(seen=spoilt("src", offered_s=offered_s))
 
 
 def test_a_queue_is_worked_off_where_the_policy_drops_and_only_while_it_lasts():

@@ -67,6 +67,15 @@ def test_the_least_valuable_rows_go_first(random):
     assert not stays[20:][~(utilities[20:] > 0.64)].any()
 
 
+@pytest.mark.parametrize("ends", [(0, 1), (1, 0)])
+def test_values_that_drift_keep_the_share_that_is_stated(random, ends):
+    sampler, utilities = ByUtility(random), np.linspace(*ends, 6000).reshape(60, 100)
+    kept = sum(
+        sampler.sample(one, 0.25, second).stays.sum() for second, one in enumerate(utilities)
+    )
+    assert kept == pytest.approx(1500, abs=30)
+
+
 def test_rows_of_equal_value_are_dropped_at_random(random):
     stays = ByUtility(random).sample(np.repeat([1.0, 0.0], [100, 900]), 0.55, 0).stays
     assert stays[:100].all()
