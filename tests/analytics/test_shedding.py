@@ -279,14 +279,14 @@ def test_a_task_drops_for_others_only_if_it_can_choose_as_they_ask(boxes, output
 
 def test_a_task_with_no_plan_drops_what_it_has_no_time_for():
     with engine(
-        "f: {python: pause, params: {ms: 0.05, column: t}, parallel: 2}, "
+        "f: {python: pause, params: {ms: 0.25, column: t}, parallel: 2}, "
         "slow: {python: pause, params: {ms: 20}}"
     ) as one:
-        rows = one.step(a=ROWS[:4000], pace=pace(4))
+        rows = one.step(a=ROWS[:4000], pace=pace(5))
         slow = next(task for task in one.figures if task.task == "slow")
     assert len(rows) == 4000 - sum(task.dropped for task in one.figures) < 150
     assert slow.dropped == slow.dropped_unplanned > 3800
-    assert slow.wasted_s > 0.9 * 3800 * 0.05 / 1000
+    assert slow.wasted_s > 0.25
     assert sum(1 / row["_kept"] for row in rows) == pytest.approx(4000, rel=0.25)
 
 

@@ -16,8 +16,8 @@ from narrows_loadgen.processes import wait_until
 LINES_PER_S, WORDS_A_LINE = 40, 20
 
 _WRITES_PER_S, _VOCABULARY = 10, 3000
-_START_WITHIN_S = 4
-"""For each pipeline."""
+_START_WITHIN_S = 4, 15, 60
+"""For each pipeline, at each try."""
 
 
 class Phases(NamedTuple):
@@ -64,18 +64,22 @@ def pipeline(policy: str, slow: str, during: tuple[float, float], stream: str) -
 def run(site: Site, slow: str, policies: Sequence[str], phases: Phases) -> dict[str, Trace]:
     """The pipelines read one stream side by side. Their work is sleep, so they hardly compete."""
     url, stream = f"{site.url_of('analytics')}/v1/pipelines", f"slow_{slow}"
-    start = int(time.time()) + _START_WITHIN_S * len(policies)
-    during = start + phases.before, start + phases.before + phases.slow
-    for policy in policies:
-        spec = pipeline(policy, slow, during, stream)
-        site.http.put(f"{url}/{policy}", json=spec).raise_for_status()
 
     def statuses() -> dict[str, Any]:
         return {policy: site.http.get(f"{url}/{policy}").json()["status"] for policy in policies}
 
-    wait_until(lambda: all(one["running"] for one in statuses().values()), 60, lambda: site.log())
-    if time.time() > start + phases.before / 2:
-        raise NarrowsError("The pipelines took too long to start. Use a quieter machine.")
+    # The pipelines are told when to slow down, so their start has to be foreseen.
+    for allowance_s in _START_WITHIN_S:
+        start = int(time.time()) + allowance_s * len(policies)
+        during = start + phases.before, start + phases.before + phases.slow
+        for policy in policies:
+            spec = pipeline(policy, slow, during, stream)
+            site.http.put(f"{url}/{policy}", json=spec).raise_for_status()
+        wait_until(lambda: all(one["running"] for one in statuses().values()), 60, site.log)
+        if time.time() < start:
+            break
+    else:
+        raise NarrowsError("The pipelines take too long to start. Use a quieter machine.")
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(_write, site, stream, start, sum(phases))
         seen = [statuses() for _ in _ticks(start, sum(phases) + 1, 1)]
