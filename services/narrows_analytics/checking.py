@@ -10,7 +10,7 @@ from narrows.model.batch import column_type
 from narrows.model.errors import BadInput, Forbidden
 from narrows.model.following import Reading
 from narrows.model.names import RESERVED, fold
-from narrows.model.pipelines import Output, Pipeline
+from narrows.model.pipelines import Output, Pipeline, output_fault
 from narrows.model.schema import NUMBERS, StreamSchema
 from narrows.runtime.desk import require
 from narrows.runtime.keyring import Grant
@@ -57,7 +57,9 @@ class Checker:
         answer, _ = await self._means.datastore.follow(readings, pipeline.streams_written)
         for (output, spec), reached in zip(writing.items(), answer.reached, strict=True):
             if fold(spec.stream or "") in answer.tables:
-                raise _wrong(output, "stream", f"{spec.stream!r} is a table. Use another name.")
+                raise output_fault(
+                    output, "stream", f"{spec.stream!r} is a table. Use another name."
+                )
             if reached.stream:
                 _check_fit(output, spec, layout.outputs[output], reached.stream)
 
@@ -69,11 +71,11 @@ class Checker:
         except Forbidden as error:
             raise Forbidden(f"outputs.{output}.webhook: {error.detail}") from None
         if spec.kafka and not kafka:
-            raise _wrong(output, "kafka", "This site has no Kafka. Set kafka_brokers.")
+            raise output_fault(output, "kafka", "This site has no Kafka. Set kafka_brokers.")
         if spec.kafka and kafka and kafka.is_its_own(spec.kafka):
-            raise _wrong(output, "kafka", "That topic is the site's own. Use another.")
+            raise output_fault(output, "kafka", "That topic is the site's own. Use another.")
         if spec.controller and not context.peers.has("controller"):
-            raise _wrong(output, "controller", "This site has none. Set controller_url.")
+            raise output_fault(output, "controller", "This site has none. Set controller_url.")
 
 
 def check_standing(name: str, pipeline: Pipeline, others: Mapping[str, Pipeline]) -> None:
@@ -102,18 +104,14 @@ def _check_fit(output: str, spec: Output, schema: pa.Schema, stream: StreamSchem
     if stream.identity != identity_of(spec):
         remedy = "Give `tags`" if spec.tags is None else "Leave out `tags`"
         fault = f"{stream.name!r} has the identity {stream.identity}. {remedy}, or use another."
-        raise _wrong(output, "stream", fault)
+        raise output_fault(output, "stream", fault)
     for tag in spec.tags or ():
         if (column := stream.column(tag)) and column.name not in stream.tags:
             fault = f"{column.name!r} is a field of {stream.name!r}. Use another stream or name."
-            raise _wrong(output, "tags", fault)
+            raise output_fault(output, "tags", fault)
     for field in schema:
         if field.name not in RESERVED and (column := stream.column(field.name)):
             kinds = {column.type, given := column_type(field.type)}
             if len(kinds) > 1 and not kinds <= NUMBERS:
                 fault = f"Its {column.name!r} is {column.type}, and this is {given}. Cast it."
-                raise _wrong(output, "stream", fault)
-
-
-def _wrong(output: str, member: str, fault: str) -> BadInput:
-    return BadInput(f"outputs.{output}.{member}: {fault}", place=f"outputs.{output}.{member}")
+                raise output_fault(output, "stream", fault)

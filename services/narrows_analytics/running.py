@@ -124,7 +124,7 @@ class Running:
                 for one in run.figures.tasks.values()
             ],
             "outputs": outputs,
-            "drops": run.drops and run.drops.model_dump(exclude={"run"}),
+            "drops": drops.model_dump(exclude={"run"}) if (drops := run.drops) else None,
         }
 
     async def _run(self) -> None:

@@ -32,8 +32,9 @@ def restore(
     if saved.shape != first.shape or not all(fitting):
         # Without their rows, the results that have been given cannot be revised.
         return progress._replace(horizon=progress.watermark) if first.stores else Progress(), False
+    has_same_tasks = len(saved.tasks) == len(operators)
     for number, store, name, rows in held:
-        if len(saved.tasks) == len(operators):
+        if has_same_tasks:
             own = operators[number].stores[store]
             is_same = rows.schema == own.schema
             own.chunks.append(own.chunk_of(conformed(rows, own.schema), name * is_same))
@@ -43,8 +44,7 @@ def restore(
     values = sorted((item for task in saved.tasks for item in task.values.items()), reverse=True)
     for number, operator in enumerate(operators):
         # Where the tasks are others, each takes the least of every value.
-        is_same = len(saved.tasks) == len(operators)
-        operator.values = dict(saved.tasks[number].values if is_same else values)
+        operator.values = dict(saved.tasks[number].values if has_same_tasks else values)
     return progress, True
 
 

@@ -11,6 +11,7 @@ from narrows.algorithms.shedding.utility import MOST_URGENT, urgency
 from narrows.model import boxes, pipelines
 from narrows.model.errors import BadInput
 from narrows.model.names import fold
+from narrows.model.pipelines import output_fault
 from narrows.model.shedding import Qos
 from narrows_analytics.engine.batch import visible
 from narrows_analytics.engine.chain import Chain
@@ -103,10 +104,10 @@ def _with_windows(
         fault = (
             f"Only tumbling windows of time can be dropped whole, and {operator.place} has none."
         )
-        raise _wrong(asking[0], "whole_windows", fault)
+        raise output_fault(asking[0], "qos.whole_windows", fault)
     if history_s > _MAX_WINDOWS * (spec.window or 0):
         fault = f"The history spans more than {_MAX_WINDOWS:,} windows. Shorten `history`."
-        raise _wrong(asking[0], "whole_windows", fault)
+        raise output_fault(asking[0], "qos.whole_windows", fault)
     whole = Choice("windows", tuple(map(fold, operator.by)), (), operator.windows, operator.place)
     return [
         _Wish(wish.output, whole, True) if wish.choice in (Choice("windows"), Choice()) else wish
@@ -127,8 +128,8 @@ def _through(wish: _Wish, node: Node, operator: Operator, number: int, schema: p
     if not types.keys() >= set(choice.columns):
         return lost if wish.is_found else wish
     if choice.curve and not (is_number(kind := types[choice.columns[0]]) or kind == pa.bool_()):
-        raise _wrong(
-            wish.output, "values", f"{choice.columns[0]!r} is not a number. Map it to one."
+        raise output_fault(
+            wish.output, "qos.values", f"{choice.columns[0]!r} is not a number. Map it to one."
         )
     return wish._replace(is_found=True)
 
@@ -154,11 +155,8 @@ def _agreed(wishes: Sequence[_Wish]) -> Choice | None:
 
 def _not_found(output: str, choice: Choice) -> BadInput:
     if not choice.columns:
-        return _wrong(output, "whole_windows", "No aggregate leads to this output.")
+        return output_fault(output, "qos.whole_windows", "No aggregate leads to this output.")
     named = ", ".join(map(repr, choice.columns))
-    return _wrong(output, choice.kind, f"The rows that lead to this output never have {named}.")
-
-
-def _wrong(output: str, member: str, fault: str) -> BadInput:
-    place = f"outputs.{output}.qos.{member}"
-    return BadInput(f"{place}: {fault}", place=place)
+    return output_fault(
+        output, f"qos.{choice.kind}", f"The rows that lead to this output never have {named}."
+    )

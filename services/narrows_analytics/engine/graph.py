@@ -95,13 +95,15 @@ def _projected(nodes: Sequence[Node], operators: Mapping[str, Operator]) -> list
     wanted, found = defaultdict[str, set[str]](set), list[Node]()
     for node in reversed(nodes):
         needs = operators[node.place].needs(wanted[node.place])
-        bound = list(map(narrowed, node.given, needs))
-        for schema, names, choice in zip(node.given, needs, node.dropping.choices, strict=False):
+        bound = (
+            node.bound if isinstance(node.spec, Stateless) else [*map(narrowed, node.given, needs)]
+        )
+        carried = [set(names) for names in needs]
+        for schema, names, choice in zip(node.given, carried, node.dropping.choices, strict=False):
             names.update(name for name in schema.names if fold(name) in choice.columns)
-        for place, names in zip(node.inputs, needs, strict=True):
+        for place, names in zip(node.inputs, carried, strict=True):
             wanted[place] |= names
-        given = list(map(narrowed, node.given, needs))
-        bound = list(node.bound) if isinstance(node.spec, Stateless) else bound
+        given = list(map(narrowed, node.given, carried))
         found.append(replace(node, given=given, bound=bound, wanted=frozenset(wanted[node.place])))
     return found[::-1]
 

@@ -19,6 +19,7 @@ from narrows.model.boxes import (
     check_members,
     kind_of,
 )
+from narrows.model.errors import BadInput
 from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import ColumnName, Columns, StreamName, fold
 from narrows.model.outside import Webhook
@@ -27,6 +28,10 @@ from narrows.model.shedding import DEFAULT_DELAY_S, Qos, Shedding, as_shedding
 
 CHANGE, KEPT, WINDOW_END = "_change", "_kept", "window_end"
 MAX_BOXES, MAX_OUTPUTS, MAX_TASKS = 64, 16, 96
+
+
+def output_fault(output: str, member: str, fault: str) -> BadInput:
+    return BadInput(f"outputs.{output}.{member}: {fault}", place=f"outputs.{output}.{member}")
 
 
 class Output(Follower):

@@ -18,6 +18,7 @@ DEFAULT_DELAY_S, LEAST_DELAY_S = 5.0, 0.25
 MAX_POINTS = 32
 
 _GOOD_UTILITY = 0.9
+_SPAN = TypeAdapter[float](Span)
 
 Policy = Literal["none", "source", "local", "mera", "two-pass"]
 Sheds = Literal["never", "own", "any"]
@@ -49,7 +50,7 @@ def _headroom(given: object) -> float:
 
 def _span(given: object) -> float:
     try:
-        return float(TypeAdapter(Span).validate_python(given))
+        return _SPAN.validate_python(given)
     except ValueError:
         raise ValueError(f"{str(given)[:60]!r} is not a span, such as 500ms or 10s") from None
 
@@ -58,9 +59,9 @@ def _curve(place: Callable[[object], float], example: str, axis: str = "") -> Be
     """Along an `axis`, utility cannot rise."""
 
     def read(given: object) -> Curve:
-        pairs = list(given.items()) if isinstance(given, dict) else given
-        is_listed = isinstance(pairs, list) and 2 <= len(pairs) <= MAX_POINTS
-        if not (is_listed and isinstance(pairs, list) and all(map(_is_pair, pairs))):
+        listed = given if isinstance(given, list) else []
+        pairs = list(given.items()) if isinstance(given, dict) else listed
+        if not (2 <= len(pairs) <= MAX_POINTS and all(map(_is_pair, pairs))):
             raise ValueError(f"give the utility at 2 to {MAX_POINTS} points, as in {example}")
         if any(utility is None for _, utility in pairs):
             raise ValueError(f"give each point a utility, after a colon and a space: {example}")

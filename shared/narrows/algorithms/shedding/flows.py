@@ -25,7 +25,7 @@ class Flow(NamedTuple):
 
 
 class Graph:
-    """An edge has its share of a task's output. Raises graphlib.CycleError."""
+    """An edge, one to a pair, has its share of a task's output. Raises graphlib.CycleError."""
 
     def __init__(self, tasks: Mapping[str, Task], edges: Iterable[tuple[str, str, float]]) -> None:
         self.tasks, self.edges = dict(tasks), [edge for edge in edges if edge[2]]
@@ -33,7 +33,7 @@ class Graph:
         self.parents: dict[str, dict[str, float]] = {name: {} for name in tasks}
         """Both have the rows that the child gets for each that the parent admits."""
         for parent, child, share in self.edges:
-            gain = self.children[parent].get(child, 0) + share * tasks[parent].selectivity
+            gain = share * tasks[parent].selectivity
             self.children[parent][child] = self.parents[child][parent] = gain
         self.order = list(TopologicalSorter(self.parents).static_order())
 

@@ -102,12 +102,8 @@ class Estimate:
 
     def __init__(self) -> None:
         self.row_s, self.row_cpu_s, self.other_cores = Level(), Level(), Level()
-        self.offered, self.selectivity, self.shares = (
-            Level(),
-            Level(1),
-            defaultdict[str, Level](Level),
-        )
-        self.admitted = Level()
+        self.offered, self.admitted, self.selectivity = Level(), Level(), Level(1)
+        self.shares = defaultdict[str, Level](Level)
         self._due_in_s = self._rows = self._rows_s = 0.0
 
     def update(self, now: TaskReading, before: TaskReading, elapsed_s: float) -> None:
