@@ -1,6 +1,7 @@
 """Carries a top-k's requests to the lists and their replies back, through the datastore."""
 
 import asyncio
+import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ class Coordinator:
         response = await self._call(ROUND.path, body, left_s)
         header, *contents = await asyncio.to_thread(split_parts, response.content)
         answer = RoundAnswer.model_validate_json(header)
-        progress.link_bytes += int(response.headers[LINK_BYTES_HEADER])
+        progress.links.update(json.loads(response.headers[LINK_BYTES_HEADER]))
         if answer.needs is not None:
             raise past_link_limit(progress.drawn_bytes + answer.needs, limits.max_link_bytes)
         progress.drawn_bytes += sum(map(len, contents))

@@ -246,7 +246,7 @@ class Asking:
                     if (size := size + len(chunk)) > most:
                         raise terms.past_link_limit(tally.drawn_bytes + size)
             finally:
-                tally.link_bytes += reply.link_bytes
+                tally.links[child] += reply.link_bytes
         parts = await asyncio.to_thread(lambda: split_parts(b"".join(chunks)))
         tally.drawn_bytes += sum(map(len, parts[1:]))
         return parts

@@ -1,6 +1,7 @@
 """What a request takes down the tree, and what comes back up from each child."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -33,11 +34,16 @@ class Tally:
     """What one query, or one round of copying, has put on the links."""
 
     def __init__(self) -> None:
-        self.link_bytes = 0
+        self.links = Counter[str]()
+        """The bytes in both directions, by child."""
         self.drawn_bytes = 0
         """Results and copies, which count towards its limit."""
         self.replicated = 0
         self.topk_rounds = 0
+
+    @property
+    def link_bytes(self) -> int:
+        return self.links.total()
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class Handover:
             raise CannotFinish from error
         header, rows = split_parts(response.content)
         progress = messages.decode(Progress, header)
-        tally.link_bytes += progress.link_bytes
+        tally.links.update(progress.links)
         tally.drawn_bytes = progress.drawn_bytes
         tally.topk_rounds = max(tally.topk_rounds, progress.rounds)
         return Input(first.known.fragment, payloads=(rows,)), progress

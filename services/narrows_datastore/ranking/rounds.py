@@ -106,7 +106,7 @@ class Rounds:
                 try:
                     content = await reply.read(_HEADER_BYTES + max_bytes)
                 finally:
-                    terms.tally.link_bytes += reply.link_bytes
+                    terms.tally.links[child] += reply.link_bytes
         except (Unavailable, TooCostly) as error:
             if error.facts.get("limit") == "link":
                 raise

@@ -53,7 +53,7 @@ class Selections:
         got = await self._coordinator.gather(planned, terms)
         progress = Progress(
             items=sum(map(_items, got.inputs)),
-            link_bytes=terms.tally.link_bytes,
+            links=terms.tally.links,
             drawn_bytes=terms.tally.drawn_bytes,
             missing=got.missing,
             sources=got.notes,

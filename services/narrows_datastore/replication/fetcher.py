@@ -183,7 +183,7 @@ class Fetcher:
                         full, unwritten = unwritten, bytearray()
                         size = await _to_the_end(_append, path, full)
             finally:
-                tally.link_bytes += reply.link_bytes
+                tally.links[child] += reply.link_bytes
                 tally.drawn_bytes += reply.link_bytes
                 await _to_the_end(_append, path, unwritten)
 

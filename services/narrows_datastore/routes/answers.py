@@ -44,6 +44,8 @@ def result_response(request: Request, result: Result, form: Format, elapsed_s: f
         "partitions_replicated": result.tally.replicated,
         "elapsed_ms": round(elapsed_s * 1000, 1),
     }
+    if links := result.tally.links:
+        facts["stats"]["link_bytes_by_site"] = dict(sorted(links.items()))
     if rounds := result.tally.topk_rounds:
         facts["stats"]["topk_rounds"] = rounds
     worth_logging(request, link_bytes=result.tally.link_bytes, missing=sorted(result.missing))

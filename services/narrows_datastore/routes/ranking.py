@@ -1,5 +1,6 @@
 """The leaf routes of a top-k. They never call the topk service, so no request can loop."""
 
+import json
 from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
@@ -39,7 +40,7 @@ def router(selections: Selections, rounds: Rounds, settings: Settings) -> APIRou
         ]
         ask, tally = messages.decode(RoundAsk, header), Tally()
         parts = await while_connected(request, rounds.answer(ask, requests, tally))
-        headers = {LINK_BYTES_HEADER: str(tally.link_bytes)}
+        headers = {LINK_BYTES_HEADER: json.dumps(tally.links)}
         return Response(b"".join(join_parts(parts)), headers=headers)
 
     return routes

@@ -1,5 +1,6 @@
 """What services say to each other about a top-k. See docs/formats/topk.md."""
 
+from collections import Counter
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, Field, NonNegativeInt, PositiveInt
@@ -51,11 +52,16 @@ class Progress(BaseModel):
 
     rounds: PositiveInt = 1
     items: NonNegativeInt = 0
-    link_bytes: NonNegativeInt = 0
+    links: Counter[str] = Counter()
+    """The bytes in both directions, by child."""
     drawn_bytes: NonNegativeInt = 0
     """Those that count towards the limit."""
     missing: dict[str, int | None] = {}
     sources: list[Source] = []
+
+    @property
+    def link_bytes(self) -> int:
+        return self.links.total()
 
 
 class Opened(BaseModel):
