@@ -139,6 +139,15 @@ class Settings(BaseSettings):
     controller_url: AnyHttpUrl | None = Field(
         None, description="Where this site's controller runs, if in another process."
     )
+    collector_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's collector runs, if in another process."
+    )
+    postgres_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's postgres service runs, if in another process."
+    )
+    console_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's console runs, if in another process."
+    )
     outside_addresses: Annotated[list[AllowedAddress], NoDecode, BeforeValidator(split_list)] = (
         Field(
             LOOPBACK,
@@ -301,22 +310,43 @@ class Settings(BaseSettings):
         "Disk for one output of a pipeline: its history, and what is yet to be delivered.",
     )
 
+    # The postgres service.
+    postgres_listen: Address | None = Field(
+        None, description="Where to speak [PostgreSQL's protocol](postgres.md). Unset, nowhere."
+    )
+    postgres_tls_cert: FilePath | None = Field(
+        None, description="The certificate chain for that port, if it is not `tls_cert`."
+    )
+    postgres_tls_key: FilePath | None = Field(None, description="That certificate's key.")
+    max_postgres_connections: PositiveInt = Field(
+        100, description="The most clients on that port at once."
+    )
+
+    @property
+    def postgres_address(self) -> tuple[str, int] | None:
+        return _address(self.postgres_listen) if self.postgres_listen else None
+
     @property
     def address(self) -> tuple[str, int]:
         return _address(self.listen)
 
     @model_validator(mode="after")
     def _guarded_off_loopback(self) -> Self:
-        if not (is_loopback(self.address[0]) or self.token):
-            raise ValueError(
-                f"{self.listen} is not a loopback address, so the site needs a token. "
-                "Set NARROWS_TOKEN, or listen on 127.0.0.1"
-            )
+        for listen in filter(None, (self.listen, self.postgres_listen)):
+            if not (is_loopback(_address(listen)[0]) or self.token):
+                raise ValueError(
+                    f"{listen} is not a loopback address, so the site needs a token. "
+                    "Set NARROWS_TOKEN, or listen on 127.0.0.1"
+                )
         return self
 
     @model_validator(mode="after")
     def _pairs_are_whole(self) -> Self:
-        for one, other in (("tls_cert", "tls_key"), ("kafka_username", "kafka_password")):
+        for one, other in (
+            ("tls_cert", "tls_key"),
+            ("postgres_tls_cert", "postgres_tls_key"),
+            ("kafka_username", "kafka_password"),
+        ):
             if (getattr(self, one) is None) != (getattr(self, other) is None):
                 raise ValueError(
                     f"The settings {one} and {other} go together. Give both or neither"
