@@ -103,7 +103,8 @@ def open_app(settings: Settings, launch: Launch | None = None) -> Iterator[FastA
         mount(app.router, openapi.router(app, peers))
         snapshots = {n: (s.snapshot, folders[n]) for n, s in zip(chosen, services, strict=True)}
         mount(app.router, backup.router(site, peers, snapshots))
-        app.add_middleware(Authenticate, keyring=keyring)
+        open_paths = [path for service in services for path in service.open_paths]
+        app.add_middleware(Authenticate, keyring=keyring, open_paths=open_paths)
         app.add_middleware(Requests, drain=drain, metrics=metrics, secret=service_secret(settings))
         ProcessCollector(registry=metrics)
         metrics.register(DiskMetrics(folders))

@@ -2,6 +2,9 @@
 
 import base64
 import binascii
+import re
+from collections.abc import Sequence
+from fnmatch import translate
 from typing import Any
 
 from fastapi import Security
@@ -24,8 +27,9 @@ SCHEME = "token"
 class Authenticate:
     """Lets only known callers reach a route, and only the site's services an internal one."""
 
-    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
+    def __init__(self, app: ASGIApp, keyring: Keyring, open_paths: Sequence[str] = ()) -> None:
         self._app = app
+        self._open = re.compile("|".join(map(translate, (*HEALTH_PATHS, JOIN_PATH, *open_paths))))
         self._keyring = keyring
 
     async def __call__(self, scope: Request, receive: Receive, send: Send) -> None:
@@ -41,7 +45,7 @@ class Authenticate:
         path = connection.scope["path"]
         if not self._keyring.guarded:
             refuse_foreign_pages(connection)
-        if path in HEALTH_PATHS or path == JOIN_PATH:
+        if self._open.match(path):
             return
         grant = connection.scope["auth"] = await self._keyring.identify(_presented(connection))
         payer.set(grant.token_name if grant.token and grant.token.link_share else None)

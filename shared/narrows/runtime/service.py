@@ -1,6 +1,6 @@
 """What a service is given, and what it gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 
@@ -41,3 +41,5 @@ class Service:
     error_forms: Mapping[str, ErrorForm] = field(default_factory=dict)
     """By path, for routes of a protocol that has no problem details."""
     snapshot: Snapshot = small_files
+    open_paths: Sequence[str] = ()
+    """Patterns, with `*` for any text, of the paths that need no token."""
