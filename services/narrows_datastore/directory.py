@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pydantic import TypeAdapter
 
 from narrows.model.errors import NarrowsError, Unavailable
-from narrows.model.link import CATALOG, Site
+from narrows.model.link import CATALOG, Site, Sites
 from narrows.model.names import fold
 from narrows.runtime.health import Health
 from narrows.runtime.remote import Remote
@@ -58,6 +58,10 @@ class Directory:
                 parent = self._site if name == child else child
                 known[name] = Site(name=name, parent=parent, via=child, connected=False)
         return sorted(known.values(), key=lambda one: one.name)
+
+    async def links(self) -> Sites:
+        """As the broker meters them. Raises Unavailable without it."""
+        return await self._remote.sites()
 
     def retire(self, names: Collection[str]) -> None:
         """Forget the children with these folded names. Their replicas then answer for them."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
 import pyarrow as pa
 
@@ -16,11 +16,10 @@ from narrows.model.schema import StreamSchema
 from narrows.model.sources import Source
 from narrows.model.summaries import Sketch
 from narrows.model.topk import Opening
+from narrows.runtime.worker_pool import Job
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.tables import Integers
-
-R = TypeVar("R")
 
 Format = Literal["json", "csv", "arrow"]
 Payload: TypeAlias = bytes | pa.Table
@@ -32,10 +31,6 @@ EVERY_TABLE = "*"
 UNCHARGED = -1
 # What becomes of a remembered group: it is kept for later, is in the result too, or is forgotten.
 IDLE, USED, DROPPED = range(3)
-
-
-class Job(Generic[R]):
-    """A request whose outcome is an `R`."""
 
 
 class Unbound(BadInput):

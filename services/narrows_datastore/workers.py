@@ -1,94 +1,12 @@
-"""The pool of query worker processes. They start on demand, and stop when idle."""
+"""The datastore's query workers."""
 
-import asyncio
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, cast
 
-from narrows.model.errors import NarrowsError, TooCostly, Unavailable
 from narrows.runtime.settings import Settings
-from narrows.runtime.worker_process import WorkerProcess
-from narrows_datastore.jobs import Job
-
-R = TypeVar("R")
-
-IDLE_S = 60
-MAX_WAITING_JOBS = 1000
+from narrows.runtime.worker_pool import WorkerPool
 
 
-class Workers:
+class Workers(WorkerPool):
     def __init__(self, folder: Path, settings: Settings) -> None:
-        self._folder = folder
-        self._memory_bytes = int(settings.query_memory_bytes)
-        self._slots = asyncio.Semaphore(settings.query_workers)
-        self._threads = ThreadPoolExecutor(2 * settings.query_workers + 1, "query")
-        self._idle: list[WorkerProcess] = []
-        self._jobs = 0
-        self.count = 0
-
-    async def run(self, job: Job[R]) -> R:
-        """Cancelling this kills the worker, whatever it is doing."""
-        if self._jobs >= MAX_WAITING_JOBS:
-            raise Unavailable(f"Over {MAX_WAITING_JOBS} queries are waiting. Try again shortly.")
-        self._jobs += 1
-        try:
-            async with self._slots:
-                outcome = await self._run(job)
-        finally:
-            self._jobs -= 1
-        if isinstance(outcome, NarrowsError):
-            raise outcome
-        return cast(R, outcome)
-
-    @property
-    def is_busy(self) -> bool:
-        return self._jobs > 0
-
-    async def keep_trimming(self) -> None:
-        while True:
-            await asyncio.sleep(IDLE_S / 4)
-            while self._idle and self._idle[0].last_used <= time.monotonic() - IDLE_S:
-                self._end(self._idle.pop(0))
-
-    def close(self) -> None:
-        while self._idle:
-            self._end(self._idle.pop())
-        self._threads.shutdown()
-
-    async def _run(self, job: Job[Any]) -> Any:
-        worker, sound = self._take(), False
-        try:
-            outcome = await asyncio.wrap_future(self._threads.submit(worker.do, job))
-            # A worker that has been to its limit keeps much of that memory.
-            sound = not isinstance(outcome, TooCostly)
-        except (EOFError, OSError) as error:
-            raise TooCostly(
-                "The query's worker died, most likely for lack of memory: its limit is "
-                f"{self._memory_bytes} bytes. Narrow the query, or raise query_memory_bytes.",
-                limit="memory",
-            ) from error
-        finally:
-            if sound:
-                worker.last_used = time.monotonic()
-                self._idle.append(worker)
-            else:
-                self._end(worker)
-        return outcome
-
-    def _take(self) -> WorkerProcess:
-        while self._idle:
-            if (worker := self._idle.pop()).process.poll() is None:
-                return worker
-            self._end(worker)
-        try:
-            worker = WorkerProcess("narrows_datastore.sql", self._folder, self._memory_bytes)
-        except OSError as error:
-            raise Unavailable(f"Cannot start a query worker: {error.strerror}.") from error
-        self.count += 1
-        return worker
-
-    def _end(self, worker: WorkerProcess) -> None:
-        self.count -= 1
-        worker.process.kill()
-        self._threads.submit(worker.end)
+        memory_bytes = int(settings.query_memory_bytes)
+        super().__init__("narrows_datastore.sql", folder, memory_bytes, settings.query_workers)

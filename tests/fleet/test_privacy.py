@@ -38,6 +38,7 @@ def sites(shared_fleet):
     "sql",
     [
         HOURLY,
+        'SELECT floor(extract(epoch from time)/7200)*7200 AS "time", avg(v) FROM m GROUP BY 1',
         "SELECT count(*), sum(v), min(v), count(status), count(DISTINCT machine) FROM m",
         f"SELECT hour(time), sum(n) FROM m WHERE time >= {at(HOUR_S)} AND time < {at(3 * HOUR_S)} "
         "AND machine <> 'm1' GROUP BY 1",
@@ -66,6 +67,7 @@ def test_aggregates_over_whole_buckets_are_right_and_copy_nothing(sites, sql):
         "SELECT count(*) FILTER (status = 'fault') FROM m",
         "SELECT sum(CASE WHEN minute(time) = 7 THEN v END) FROM m",
         "SELECT minute(time), sum(v) FROM m GROUP BY 1",
+        "SELECT floor(extract(epoch from time)/1800)*1800, sum(v) FROM m GROUP BY 1",
         "SELECT time_bucket(INTERVAL 90 MINUTE, time), sum(v) FROM m GROUP BY 1",
         "SELECT time_bucket(INTERVAL 1 DAY, time, 'Asia/Kolkata'), sum(v) FROM m GROUP BY 1",
         f"SELECT sum(v) FROM m WHERE time < {at(HOUR_S + 20)}",

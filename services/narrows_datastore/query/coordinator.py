@@ -14,6 +14,7 @@ from narrows.model.names import fold
 from narrows.model.sources import Source
 from narrows.runtime.deadline import time_limit
 from narrows.runtime.keyring import Grant
+from narrows.runtime.worker_pool import Job
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import (
@@ -21,7 +22,6 @@ from narrows_datastore.jobs import (
     FindStreams,
     Format,
     Input,
-    Job,
     MakePlan,
     Plan,
     Reference,
@@ -34,6 +34,7 @@ from narrows_datastore.query.children import Children
 from narrows_datastore.query.explain import explain
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_input, replica_sources
+from narrows_datastore.query.system_tables import PLANNED_NAMES, with_system_tables
 from narrows_datastore.query.terms import FirstReply, Tally, Terms, ViewOutdated
 from narrows_datastore.query.whole import for_unheard, gathered, joined, spread
 from narrows_datastore.ranking.handover import CannotFinish, FirstRound, Handover
@@ -46,6 +47,7 @@ R = TypeVar("R")
 
 _MAX_PLANS = 8
 _REFRESH_SHARE = 0.25
+_EXPLAINED = ("step", "runs_at", "sql")
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,19 @@ class Coordinator:
         self._appraiser = appraiser
         self._workers = workers
 
+    async def describe(self, sql: str, form: Format, grant: Grant, limits: Limits) -> Result:
+        """The answer's columns, without running the query."""
+
+        async def head(planned: Planned) -> Result:
+            if planned.plan.explained is not None:
+                plan = Plan((), "SELECT '', '', ''", _EXPLAINED)
+                planned = replace(planned, plan=plan)
+            return Result(await self.without_rows(planned, form, limits), {}, terms.tally)
+
+        async with time_limit(limits.timeout_s) as deadline:
+            terms = Terms(limits.allow_partial, deadline, limits.max_link_bytes)
+            return await self.planning(sql, datetime.now(UTC), grant, limits, terms, head)
+
     async def answer(self, sql: str, form: Format, grant: Grant, limits: Limits) -> Result:
         async with time_limit(limits.timeout_s) as deadline:
             terms = Terms(
@@ -131,17 +146,19 @@ class Coordinator:
         """
         read = await self.work(FindStreams(sql), limits)
         for name in read:
-            if name != EVERY_TABLE:
+            if name != EVERY_TABLE and name not in PLANNED_NAMES:
                 grant.check(name)
-        sites = await self.holdings.directory.sites() if read else []
+        directory = self.holdings.directory
+        sites = await directory.sites() if read else []
         refreshed, plans = not sites, 0
         while True:
             if fresh and not refreshed:
                 timeout_s = min(terms.remaining_s(), limits.timeout_s) * _REFRESH_SHARE
-                await self.holdings.directory.refresh_all(sites, timeout_s)
+                await directory.refresh_all(sites, timeout_s)
                 refreshed = True
             plans += 1
-            with self.holdings.view() as view:
+            with self.holdings.view() as held:
+                view = await with_system_tables(held, read, sites, directory, grant)
                 try:
                     job = adjust(_planning(sql, now, set(map(fold, read)), view, sites, grant))
                     job = replace(job, resolution_s=limits.resolution_s, max_error=limits.max_error)
@@ -169,9 +186,7 @@ class Coordinator:
         plan, view, sites = planned.plan, planned.view, planned.sites
         max_bytes = limits.max_result_bytes
         if plan.explained is not None:
-            job = RunFinal(
-                explain(plan, view, sites), ("step", "runs_at", "sql"), (), form, max_bytes
-            )
+            job = RunFinal(explain(plan, view, sites), _EXPLAINED, (), form, max_bytes)
             return Result(await self._workers.run(job), {}, terms.tally)
         got = await self.gather(planned, terms)
         try:
@@ -244,9 +259,10 @@ def _planning(
     sql: str, now: datetime, keys: set[str], view: View, sites: Sequence[Site], grant: Grant
 ) -> MakePlan:
     """It tells of no stream or table that the grant does not cover."""
-    readable = [key for key in (*view.known(), *view.references) if grant.covers(key)]
+    listed = (*view.known(), *(key for key in view.references if key not in PLANNED_NAMES))
+    readable = list(filter(grant.covers, listed))
     if EVERY_TABLE in keys:
-        keys = set(readable)
+        keys = {*readable, *keys.intersection(PLANNED_NAMES)}
     tables = {key: table for key in keys if (table := view.table(key))}
     references = {key: view.references[key] for key in keys & view.references.keys()}
     kept = (site for key in keys for site in view.schemas(key).kept)

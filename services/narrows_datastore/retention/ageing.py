@@ -10,7 +10,8 @@ from narrows.model.coverage import Ranges
 from narrows.model.errors import NarrowsError
 from narrows.model.names import TIME
 from narrows.model.retention import Retention
-from narrows_datastore.jobs import FileSource, Job, Summarise
+from narrows.runtime.worker_pool import Job
+from narrows_datastore.jobs import FileSource, Summarise
 from narrows_datastore.replication.exposure import Exposure
 from narrows_datastore.storage.aged import MAX_SPANS, Aged
 from narrows_datastore.storage.compaction import choose_run

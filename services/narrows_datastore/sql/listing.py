@@ -6,7 +6,7 @@ from narrows.backends.sql import syntax
 from narrows.backends.sql.confined import Connection, no_rows
 from narrows.backends.sql.syntax import Node, identifier, walk
 from narrows.model.errors import BadInput
-from narrows.model.names import RESERVED, TIME, fold, sql_name, sql_text
+from narrows.model.names import INTERNAL_PREFIX, RESERVED, TIME, fold, sql_name, sql_text
 from narrows_datastore.jobs import MakePlan, Table
 
 _TABLES, _ALL_TABLES = '"tables"', "__show_tables_expanded"
@@ -56,7 +56,8 @@ def answer_listings(
 
 def _tables(db: Connection, job: MakePlan) -> list[Sequence[str]]:
     found = [(t.name, "stream", db.sql(no_rows(t.columns))) for t in job.tables.values()]
-    found += [(t.name, "table", db.from_arrow(t.rows)) for t in job.references.values()]
+    tables = (t for t in job.references.values() if not t.name.startswith(INTERNAL_PREFIX))
+    found += [(t.name, "table", db.from_arrow(t.rows)) for t in tables]
     return [
         (sql_text(name), sql_text(kind), _list(rows.columns), _list(rows.types))
         for name, kind, rows in found

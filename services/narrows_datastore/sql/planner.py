@@ -26,6 +26,7 @@ from narrows_datastore.sql.rules.approximate import make_exact
 from narrows_datastore.sql.rules.asof import push_asof
 from narrows_datastore.sql.rules.clock import fix_clock
 from narrows_datastore.sql.rules.conflicts import check_conflicts
+from narrows_datastore.sql.rules.epoch_buckets import respell_epoch_buckets
 from narrows_datastore.sql.rules.filters import push_filters
 from narrows_datastore.sql.rules.grouping import push_grouping
 from narrows_datastore.sql.rules.intervals import check_none_left, is_over_intervals, push_intervals
@@ -33,6 +34,7 @@ from narrows_datastore.sql.rules.limit import push_limit, top_rows
 from narrows_datastore.sql.rules.projection import project
 from narrows_datastore.sql.rules.ranking import push_ranking, top_groups
 from narrows_datastore.sql.rules.spellings import respell
+from narrows_datastore.sql.rules.system_tables import name_system_tables
 from narrows_datastore.sql.rules.table_keys import push_table_keys
 from narrows_datastore.sql.rules.windows import push_windows
 from narrows_datastore.sql.scan import Scan, references, result_view, stream_columns
@@ -52,6 +54,7 @@ def find_streams(db: Connection, functions: Functions, sql: str) -> list[str]:
     """The names that the query reads as streams or tables. Raises BadInput unless it only reads."""
     query = syntax.parse(db, _without_explain(sql))
     check_query(query, functions)
+    name_system_tables(query)
     finder = Finder(lambda node: _scan(db, functions, Table(node["table_name"], {}), node))
     names = [scan.table.name for scan in finder.scans(query)]
     return names + [EVERY_TABLE] * any(map(is_a_list, walk(query)))
@@ -70,9 +73,10 @@ class Planner:
         db, sql = self._db, _without_explain(self._job.sql)
         query = syntax.parse(db, sql)
         check_query(query, self._functions)
+        changed = name_system_tables(query)
         scans = self._declare(query)
         fix_clock(db, query, self._job.now, {name for scan in scans for name in scan.columns})
-        changed = respell(db, self._functions, query, self._job.now)
+        changed |= respell(db, self._functions, query, self._job.now)
         changed |= answer_listings(db, query, self._job, self._described)
         for scan in Finder(self._open).scans(query):
             check_conflicts(scan)
@@ -159,6 +163,8 @@ class Planner:
         self, query: Node, level: int
     ) -> tuple[tuple[Fragment, ...], str, tuple[str, ...]] | None:
         """The fragments, the final query and its tables, unless the next level does as much."""
+        if level <= _EVERYTHING:
+            respell_epoch_buckets(self._db, query)
         needs_a_step = _may_be_a_step if level == _WITH_STEPS else is_over_intervals
         stepped = any(map(needs_a_step, walk(query))) and self._derive(query, level)
         if level == _WITH_STEPS and not stepped:

@@ -10,6 +10,7 @@ from typing import Any
 from narrows.backends.sql.confined import translated_errors
 from narrows.backends.sql.functions import Functions
 from narrows.model.errors import NarrowsError
+from narrows.runtime.worker_pool import Job
 from narrows.runtime.worker_process import give_way, join_parent
 from narrows_datastore import jobs
 from narrows_datastore.sql.admission import checked_condition, checked_fragment
@@ -43,7 +44,7 @@ class Worker:
         self._running = connect(memory_bytes, PARTITIONS)
         self._functions = Functions.of(self._planning)
 
-    def do(self, job: jobs.Job[Any]) -> Any:
+    def do(self, job: Job[Any]) -> Any:
         """Each job has a connection of its own, so its views end with it."""
         reads = isinstance(job, _READING_ROWS + _READING_SUMMARIES)
         database = self._running if reads else self._planning

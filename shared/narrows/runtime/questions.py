@@ -1,12 +1,14 @@
 """The body of a request that runs a query, and the limits that it may set."""
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from fastapi import Request
-from pydantic import AfterValidator, BaseModel, ByteSize, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ByteSize, Field, ValidationError, field_validator
 
-from narrows.model.durations import typed_moment
+from narrows.model.durations import typed_duration, typed_moment
 from narrows.model.errors import BadInput
 from narrows.model.limits import Limits
 from narrows.model.quantities import Seconds
@@ -16,7 +18,7 @@ from narrows.runtime.settings import Settings
 
 Q = TypeVar("Q", bound="Question")
 
-_MAX_QUERY_BYTES = 256 * 1024
+MAX_QUERY_BYTES = 256 * 1024
 
 
 def _checked_moment(text: str) -> str:
@@ -68,13 +70,37 @@ class Lenient(Question):
         )
 
 
+class Allowances(Lenient):
+    """All that a query may say of how it is to be answered."""
+
+    max_staleness: float | str | None = Field(
+        None, description="Skip a link where replicas were complete this recently: 30, or `5m`."
+    )
+
+    @field_validator("max_staleness", mode="before")
+    @classmethod
+    def _in_seconds(cls, given: object) -> float | None:
+        if given is None:
+            return None
+        span = typed_duration(text := str(given))
+        with suppress(ValueError):
+            if 0 <= (seconds := float(text) if span is None else span.total_seconds()) < math.inf:
+                return seconds
+        raise ValueError("give seconds, or a span such as 30s, 5m or 2h")
+
+    def limits(self, token: Token | None, settings: Settings) -> Limits:
+        return replace(
+            super().limits(token, settings), max_staleness_s=float(self.max_staleness or 0)
+        )
+
+
 class SqlQuestion(Question):
     example = '{"sql": "..."}'
 
     sql: str = Field(pattern="^[^\\x00]*$", description="One SELECT, in DuckDB's dialect.")
 
 
-async def read_question(request: Request, kind: type[Q], max_bytes: int = _MAX_QUERY_BYTES) -> Q:
+async def read_question(request: Request, kind: type[Q], max_bytes: int = MAX_QUERY_BYTES) -> Q:
     try:
         return kind.model_validate_json(await read_body(request, max_bytes))
     except ValidationError as error:

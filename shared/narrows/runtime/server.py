@@ -61,13 +61,13 @@ class Server(uvicorn.Server):
             await asyncio.sleep(0.1)
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, *, setting: str = "--listen") -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise NarrowsError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Give another --listen."
+            f"Cannot listen on {host}:{port}: {error.strerror}. Give another {setting}."
         ) from error
     # Accepted sockets inherit this. Without it, a small message can wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -45,6 +45,7 @@ def box(shared_box):
         "SELECT count_if(status = 'ok'), count(DISTINCT machine), max(upper(status)) FROM m",
         "SELECT sum(length(status)), avg(CASE WHEN status = 'ok' THEN 1.0 END) FROM m",
         "SELECT DISTINCT machine, status FROM m",
+        'SELECT floor(extract(epoch from time)/172800)*172800 AS "time", avg(v) FROM m GROUP BY 1',
         "SELECT cast(time as date), sum(status = 'ok') FROM m WHERE time::Date > '2000-01-01' "
         "GROUP BY 1",
         "SELECT machine, max(v) FROM m GROUP BY ROLLUP (machine)",

@@ -154,3 +154,12 @@ SELECT (id::HUGEINT * 2000000000000000000000000000000000000 + 1) x FROM events W
 SELECT max(id::HUGEINT * 2000000000000000000000000000000000000 + 1) FROM events WHERE id=61
 SELECT arg_max(id, id::HUGEINT * 2000000000000000000000000000000000000 + 1) FROM events WHERE id IN (60, 61)
 SELECT arg_max(id, '101'::BIT), arg_min(id, id::UHUGEINT) FROM events WHERE id=61
+
+-- Grafana's buckets, and what only looks like them.
+SELECT floor(extract(epoch from time)/420)*420 AS time, avg(v) FROM readings GROUP BY 1 ORDER BY 1 -- ordered
+SELECT * FROM (SELECT floor(extract(epoch from e.time)/604800)*604800, count(*) FROM events e GROUP BY floor(extract(epoch from e.time)/604800)*604800)
+SELECT floor(extract(epoch from time)/7)*7, id FROM (SELECT time - INTERVAL 70 YEAR AS time, id FROM events)
+SELECT floor(extract(epoch from time)/7)*7, id FROM (SELECT to_seconds(id) AS time, id FROM events)
+SELECT floor(extract(epoch from time)/7)*7, id FROM (SELECT time::DATE AS time, id FROM events)
+SELECT floor(extract(epoch from time)/7)*7, id FROM (SELECT time::TIMESTAMP::TIME AS time, id FROM events)
+SELECT floor(extract(epoch from time)/60)*30, floor(extract(epoch from time)/0.5)*0.5, floor(extract(second from time)/7)*7 FROM events
