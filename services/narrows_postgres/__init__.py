@@ -1,0 +1,1 @@
+"""Lets PostgreSQL's clients query a site: see docs/postgres.md."""

@@ -1,0 +1,1 @@
+"""Values as PostgreSQL writes them, a column at a time."""
