@@ -47,6 +47,7 @@ services:
       - edge-a-secrets:/secrets/edge-a
       - edge-b-secrets:/secrets/edge-b
       - prometheus-secrets:/secrets/prometheus
+      - grafana-secrets:/secrets/grafana
     depends_on:
       cloud-proxy: {condition: service_healthy}
       cloud-datastore: {condition: service_healthy}
@@ -116,6 +117,28 @@ services:
       NARROWS_REDIS_URL: redis://redis:6379
       NARROWS_REDIS_PASSWORD_FILE: /secrets/redis/password
     volumes: [cloud-controller:/data, cloud-secrets:/secrets/site:ro, redis-secrets:/secrets/redis:ro]
+    depends_on: *after-secrets
+
+  cloud-collector:
+    extends: {file: deploy/roles.yml, service: collector}
+    networks: {cloud: {aliases: [collector]}}
+    environment: {NARROWS_SITE: cloud}
+    volumes: [cloud-collector:/data, cloud-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  cloud-postgres:
+    extends: {file: deploy/roles.yml, service: postgres}
+    networks: {cloud: {aliases: [postgres]}}
+    ports: ["${STACK_BIND:-127.0.0.1}:${CLOUD_POSTGRES_PORT:-5420}:5432"]
+    environment: {NARROWS_SITE: cloud}
+    volumes: [cloud-postgres:/data, cloud-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  cloud-console:
+    extends: {file: deploy/roles.yml, service: console}
+    networks: {cloud: {aliases: [console]}}
+    environment: {NARROWS_SITE: cloud}
+    volumes: [cloud-console:/data, cloud-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
   kafka:
@@ -189,7 +212,7 @@ services:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
       interval: 10s
       start_period: 5m
-    depends_on: *after-secrets
+    depends_on: *after-enrol
 
   cloud-traffic:
     extends: {file: deploy/roles.yml, service: traffic}
@@ -249,6 +272,28 @@ services:
     networks: {edge-a: {aliases: [controller]}}
     environment: {NARROWS_SITE: edge-a}
     volumes: [edge-a-controller:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-a-collector:
+    extends: {file: deploy/roles.yml, service: collector}
+    networks: {edge-a: {aliases: [collector]}}
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-collector:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-a-postgres:
+    extends: {file: deploy/roles.yml, service: postgres}
+    networks: {edge-a: {aliases: [postgres]}}
+    ports: ["${STACK_BIND:-127.0.0.1}:${EDGE_A_POSTGRES_PORT:-5421}:5432"]
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-postgres:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-a-console:
+    extends: {file: deploy/roles.yml, service: console}
+    networks: {edge-a: {aliases: [console]}}
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-console:/data, edge-a-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
   wan-a:
@@ -318,6 +363,28 @@ services:
     volumes: [edge-b-controller:/data, edge-b-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  edge-b-collector:
+    extends: {file: deploy/roles.yml, service: collector}
+    networks: {edge-b: {aliases: [collector]}}
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-collector:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-b-postgres:
+    extends: {file: deploy/roles.yml, service: postgres}
+    networks: {edge-b: {aliases: [postgres]}}
+    ports: ["${STACK_BIND:-127.0.0.1}:${EDGE_B_POSTGRES_PORT:-5422}:5432"]
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-postgres:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
+  edge-b-console:
+    extends: {file: deploy/roles.yml, service: console}
+    networks: {edge-b: {aliases: [console]}}
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-console:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   wan-b:
     extends: {file: deploy/roles.yml, service: wan}
     networks: {uplink-b: {aliases: [cloud]}, internet: {}}
@@ -349,6 +416,9 @@ volumes:
   cloud-topk:
   cloud-analytics:
   cloud-controller:
+  cloud-collector:
+  cloud-postgres:
+  cloud-console:
   edge-a-secrets:
   edge-a-datastore:
   edge-a-broker:
@@ -356,6 +426,9 @@ volumes:
   edge-a-topk:
   edge-a-analytics:
   edge-a-controller:
+  edge-a-collector:
+  edge-a-postgres:
+  edge-a-console:
   edge-b-secrets:
   edge-b-datastore:
   edge-b-broker:
@@ -363,6 +436,9 @@ volumes:
   edge-b-topk:
   edge-b-analytics:
   edge-b-controller:
+  edge-b-collector:
+  edge-b-postgres:
+  edge-b-console:
   kafka:
   kafka-secrets:
   redis:

@@ -4,7 +4,9 @@ name: narrows-edge
 services:
   narrows:
     extends: {file: roles.yml, service: builder}
-    ports: ["${BOX_BIND:-127.0.0.1}:${BOX_PORT:-8420}:8420"]
+    ports:
+      - ${BOX_BIND:-127.0.0.1}:${BOX_PORT:-8420}:8420
+      - ${BOX_BIND:-127.0.0.1}:${BOX_POSTGRES_PORT:-5420}:5432
     environment:
       NARROWS_SITE: ${NARROWS_SITE:?name this site}
       NARROWS_TOKEN: ${NARROWS_TOKEN:?make a root token, as with openssl rand -hex 32}
@@ -14,6 +16,7 @@ services:
       NARROWS_TLS_CA: ${NARROWS_TLS_CA:-}
       NARROWS_TLS_CERT: ${NARROWS_TLS_CERT:-}
       NARROWS_TLS_KEY: ${NARROWS_TLS_KEY:-}
+      NARROWS_POSTGRES_LISTEN: 0.0.0.0:5432
       NARROWS_OUTSIDE_ADDRESSES: ${NARROWS_OUTSIDE_ADDRESSES:-}
       NARROWS_RULE_KEYS: ${NARROWS_RULE_KEYS:-}
       NARROWS_CONTROL_DRY_RUN: ${NARROWS_CONTROL_DRY_RUN:-}

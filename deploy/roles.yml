@@ -36,6 +36,9 @@ services:
       NARROWS_TOPK_URL: http://topk:8420
       NARROWS_ANALYTICS_URL: http://analytics:8420
       NARROWS_CONTROLLER_URL: http://controller:8420
+      NARROWS_COLLECTOR_URL: http://collector:8420
+      NARROWS_POSTGRES_URL: http://postgres:8420
+      NARROWS_CONSOLE_URL: http://console:8420
       NARROWS_OUTSIDE_ADDRESSES: ${NARROWS_OUTSIDE_ADDRESSES:-}
       NARROWS_REPORT_INTERVAL_S: 15
       # For the commands that `docker compose exec` runs here.
@@ -69,6 +72,23 @@ services:
       NARROWS_RULE_KEYS: ${NARROWS_RULE_KEYS:-}
       NARROWS_CONTROL_DRY_RUN: ${NARROWS_CONTROL_DRY_RUN:-}
       NARROWS_AUDIT_STREAM: ${NARROWS_AUDIT_STREAM:-}
+
+  collector:
+    extends: service
+    command: [serve, --services, collector]
+
+  # PostgreSQL's clients ask for TLS in their own way, so the proxy cannot end it for them.
+  postgres:
+    extends: service
+    command: [serve, --services, postgres]
+    environment:
+      NARROWS_POSTGRES_LISTEN: 0.0.0.0:5432
+      NARROWS_POSTGRES_TLS_CERT: /secrets/site/cert.pem
+      NARROWS_POSTGRES_TLS_KEY: /secrets/site/key.pem
+
+  console:
+    extends: service
+    command: [serve, --services, console]
 
   proxy:
     extends: confined

@@ -23,7 +23,8 @@ def main(no_grafana: bool) -> None:
     It uses the engine that `docker` uses, which must run on this machine.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    reserved = {name: Port() for name in (*SITES, "grafana", "box")}
+    fronts = (f"{site}{kind}" for site in (*SITES, "box") for kind in ("", "-postgres"))
+    reserved = {name: Port() for name in (*fronts, "grafana")}
     ports = {name: port.address.rpartition(":")[2] for name, port in reserved.items()}
     log = Path(tempfile.mkdtemp(prefix="narrows-check-"), "containers.log")
     click.echo(f"The containers' output goes to {log}")

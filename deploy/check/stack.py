@@ -19,6 +19,7 @@ SITES = ("cloud", "edge-a", "edge-b")
 
 _ONE_SHOTS = ("secrets", "enrol")
 _SERVICES = ("datastore", "broker", "manager", "topk", "analytics", "controller")
+_SERVICES += ("collector", "postgres", "console")
 _BATCH_ROWS = 10_000
 _DIAL = """
 import contextlib, socket, sys, threading
@@ -32,7 +33,7 @@ for address in sys.argv[1:]:
 
 class Stack:
     def __init__(self, ports: Mapping[str, str], without: Collection[str], log: Path) -> None:
-        """`ports` has a free one for each site and for grafana."""
+        """`ports` has a free one for each site, for its postgres service, and for grafana."""
         variables = {f"{name.upper().replace('-', '_')}_PORT": ports[name] for name in ports}
         variables |= {"STACK_BIND": "127.0.0.1", "WAN_OUTAGE_EVERY": "0"}
         self.compose = Project(["docker-compose.yml"], variables)

@@ -20,3 +20,6 @@ scrape_configs:
           - cloud-topk:8420
           - cloud-analytics:8420
           - cloud-controller:8420
+          - cloud-collector:8420
+          - cloud-postgres:8420
+          - cloud-console:8420

@@ -1,9 +1,9 @@
 #!/bin/sh
 # enrol.sh FOLDER CHILD...
 #
-# Asks the site at NARROWS_URL for a link token for each child, and a read token for Prometheus.
-# A token that is already on file is left alone, so a revoked one stays revoked. RENEW lists the
-# names whose tokens to replace.
+# Asks the site at NARROWS_URL for a link token for each child, and read tokens for Prometheus and
+# Grafana. A token that is already on file is left alone, so a revoked one stays revoked. RENEW
+# lists the names whose tokens to replace.
 set -eu
 # shellcheck source=deploy/setup/keep.sh
 . "$(dirname "$0")/keep.sh"
@@ -27,6 +27,7 @@ enrol() {
 }
 
 enrol prometheus token --scope read
+enrol grafana token --scope read --allow-partial
 for child; do
     enrol "$child" link-token --scope link --site "$child"
 done

@@ -31,7 +31,7 @@ certificate() {
         request -in - -copy_extensions none -CA authority/ca.pem -CAkey authority/key.pem \
             -days 825 -addext subjectKeyIdentifier=hash -addext authorityKeyIdentifier=keyid \
             -addext basicConstraints=critical,CA:FALSE -addext extendedKeyUsage=serverAuth \
-            -addext "subjectAltName=DNS:$1,DNS:proxy,DNS:localhost,IP:127.0.0.1,$host"
+            -addext "subjectAltName=DNS:$1,DNS:proxy,DNS:postgres,DNS:localhost,IP:127.0.0.1,$host"
 }
 
 keep authority/key.pem key
@@ -47,4 +47,5 @@ done
 for secret in kafka/password redis/password grafana/password grafana/key; do
     keep "$secret" random
 done
+write grafana/ca.pem cat authority/ca.pem
 write redis/redis.conf sed 's/^/requirepass /' redis/password

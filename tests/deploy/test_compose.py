@@ -86,14 +86,14 @@ def test_only_the_brokers_join_the_sites_and_only_through_a_wan(stack):
         assert stack[f"{edge}-broker"]["environment"]["NARROWS_PARENT"].startswith("https://")
 
 
-def test_a_site_has_one_port_and_all_are_on_loopback(containers):
+def test_a_site_has_one_port_for_http_and_one_for_postgres_and_all_are_on_loopback(containers):
     ports = {
         name: [port["host_ip"] for port in service["ports"]]
         for name, service in containers.items()
         if "ports" in service
     }
-    fronts = [*(f"{site}-proxy" for site in SITES), "grafana", "narrows"]
-    assert ports == {name: ["127.0.0.1"] for name in fronts}
+    fronts = [*(f"{site}-{name}" for site in SITES for name in ("proxy", "postgres")), "grafana"]
+    assert ports == {name: ["127.0.0.1"] for name in fronts} | {"narrows": ["127.0.0.1"] * 2}
 
 
 def test_no_container_is_root_or_may_become_it(containers):

@@ -5,19 +5,23 @@ import socket
 import ssl
 from contextlib import closing, suppress
 from http.client import HTTPSConnection
+from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from narrows.client import Client
 from narrows_loadgen.fleet import Fleet
-from narrows_loadgen.ports import HOST
+from narrows_loadgen.ports import HOST, Port
 from narrows_loadgen.processes import wait_until
 from tests.deploy.tools import DEPLOY, SERVICES, make_secrets, succeed, tool
 from tests.support.servers import Server
 
 ROOT = "the-root-token"
+ROUTED = [name for name in SERVICES if name != "postgres"]
 
 
 class Proxy(Server):
@@ -25,7 +29,6 @@ class Proxy(Server):
 
     def __init__(self, folder, site):
         super().__init__(folder)
-        make_secrets(self.folder)
         self.site = site
         self.ca = self.folder / "cloud/ca.pem"
         self.address, self._health = self._address(), self._address()
@@ -43,7 +46,7 @@ class Proxy(Server):
             "/secrets/site/": f"{self.folder}/cloud/",
             "listen 8443": f"listen {self.address}",
             "127.0.0.1:8080": self._health,
-            **{f"{name}:8420": site.url_of(name).removeprefix("http://") for name in SERVICES},
+            **{f"{name}:8420": site.url_of(name).removeprefix("http://") for name in ROUTED},
         }
         config = (DEPLOY / "nginx/nginx.conf").read_text()
         assert [text for text in here if text not in config] == []
@@ -85,9 +88,14 @@ def fleet(tmp_path_factory):
 @pytest.fixture(scope="module")
 def proxy(fleet):
     tool("nginx")
-    site = fleet.start("cloud", split=SERVICES, token=ROOT)
-    with closing(Proxy(fleet.folder / "proxy", site)) as proxy, closing(proxy.http):
+    (folder := fleet.folder / "proxy").mkdir()
+    make_secrets(folder)
+    port, tls = Port(), {f"postgres_tls_{n}": folder / f"cloud/{n}.pem" for n in ("cert", "key")}
+    site = fleet.start("cloud", split=SERVICES, token=ROOT, postgres_listen=port.address, **tls)
+    with closing(Proxy(folder, site)) as proxy, closing(proxy.http):
+        proxy.postgres = port.address
         yield proxy.start()
+    port.release()
 
 
 def routes_answered(site):
@@ -123,6 +131,25 @@ def test_an_enrolled_child_links_through_it(proxy, fleet):
     with Client(proxy.url, ROOT, ca=proxy.ca) as cloud:
         wait_until(lambda: any(site["connected"] for site in cloud.sites()), 60, edge.log)
         assert cloud.query("SELECT _site, rpm FROM pumps")["rows"] == [["edge-a", 1450]]
+
+
+def test_grafanas_source_logs_in_as_it_is_provisioned(proxy):
+    proxy.enrol()
+    provisioned = (DEPLOY / "grafana/datasources/narrows.yml").read_text()
+    (source,) = yaml.safe_load(provisioned.replace("/secrets/", f"{proxy.folder}/"))["datasources"]
+    options, password = source["jsonData"], source["secureJsonData"]["password"]
+    with psycopg.connect(
+        host=source["url"].partition(":")[0],
+        hostaddr=HOST,
+        port=proxy.postgres.partition(":")[2],
+        user=source["user"],
+        password=Path(re.fullmatch(r"\$__file\{(.*)\}", password)[1]).read_text().strip(),
+        dbname=options["database"],
+        sslmode=options["sslmode"],
+        sslrootcert=options["sslRootCertFile"],
+    ) as connection:
+        assert connection.execute("SHOW allow_partial").fetchone() == ("on",)
+        assert connection.info.server_version // 100 == options["postgresVersion"]
 
 
 def test_enrolling_again_replaces_only_the_tokens_to_renew(proxy):
