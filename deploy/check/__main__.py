@@ -11,6 +11,7 @@ import httpx
 
 from deploy.check.box import add_a_box
 from deploy.check.stack import SITES, Stack
+from deploy.check.tools import use_the_tools
 from narrows.model.errors import NarrowsError
 from narrows_loadgen.ports import Port
 
@@ -32,7 +33,9 @@ def main(no_grafana: bool) -> None:
     try:
         stack = Stack(ports, ["grafana"] if no_grafana else [], log)
         checks = {check.__name__: check for check in stack.checks()}
-        checks["add_a_box"] = partial(add_a_box, stack, ports["box"], log)
+        checks["use_the_tools"] = partial(use_the_tools, stack, ports["cloud-postgres"])
+        checks["add_a_box"] = partial(add_a_box, stack, ports, log)
+
         with stack.compose.removed_afterwards(log):
             for name, check in checks.items():
                 click.echo(f"{name.replace('_', ' '):<18}", nl=False)

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,7 @@ from deploy.check.readings import STREAM
 from deploy.check.stack import EDGES, SITES, Stack
 
 
-def add_a_box(stack: Stack, port: str, log: Path) -> str:
+def add_a_box(stack: Stack, ports: Mapping[str, str], log: Path) -> str:
     token = secrets.token_hex(32)
     create = ("narrows", "token", "create", "box", "--scope", "link", "--site", "box")
     networks = stack.compose.containers()["wan-b"]["NetworkSettings"]["Networks"]
@@ -38,7 +39,8 @@ def add_a_box(stack: Stack, port: str, log: Path) -> str:
         )
         variables = {
             "BOX_BIND": "127.0.0.1",
-            "BOX_PORT": port,
+            "BOX_PORT": ports["box"],
+            "BOX_POSTGRES_PORT": ports["box-postgres"],
             "BOX_TLS_DIR": str(tls),
             "NARROWS_SITE": "box",
             "NARROWS_TOKEN": token,
@@ -51,7 +53,7 @@ def add_a_box(stack: Stack, port: str, log: Path) -> str:
         compose = Project(["deploy/edge-box.yml", joining], variables)
         with compose.removed_afterwards(log):
             compose("up", "--detach", "--wait")
-            box = Endpoint(f"https://127.0.0.1:{port}", token, stack.authority)
+            box = Endpoint(f"https://127.0.0.1:{ports['box']}", token, stack.authority)
             box.append(STREAM, stack.readings.make("box", 10_000))
             eventually("The linked sites", stack.sites["cloud"].linked, EDGES | {"box"})
             expect_answers(stack.sites["cloud"], stack.readings, [*SITES, "box"])
