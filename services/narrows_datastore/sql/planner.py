@@ -31,6 +31,7 @@ from narrows_datastore.sql.rules.filters import push_filters
 from narrows_datastore.sql.rules.grouping import push_grouping
 from narrows_datastore.sql.rules.intervals import check_none_left, is_over_intervals, push_intervals
 from narrows_datastore.sql.rules.limit import push_limit, top_rows
+from narrows_datastore.sql.rules.memberships import respell_memberships
 from narrows_datastore.sql.rules.projection import project
 from narrows_datastore.sql.rules.ranking import push_ranking, top_groups
 from narrows_datastore.sql.rules.spellings import respell
@@ -165,6 +166,7 @@ class Planner:
         """The fragments, the final query and its tables, unless the next level does as much."""
         if level <= _EVERYTHING:
             respell_epoch_buckets(self._db, query)
+            respell_memberships(self._db, self._functions, query)
         needs_a_step = _may_be_a_step if level == _WITH_STEPS else is_over_intervals
         stepped = any(map(needs_a_step, walk(query))) and self._derive(query, level)
         if level == _WITH_STEPS and not stepped:

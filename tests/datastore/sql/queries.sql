@@ -163,3 +163,10 @@ SELECT floor(extract(epoch from time)/7)*7, id FROM (SELECT to_seconds(id) AS ti
 SELECT floor(extract(epoch from time)/7)*7, id FROM (SELECT time::DATE AS time, id FROM events)
 SELECT floor(extract(epoch from time)/7)*7, id FROM (SELECT time::TIMESTAMP::TIME AS time, id FROM events)
 SELECT floor(extract(epoch from time)/60)*30, floor(extract(epoch from time)/0.5)*0.5, floor(extract(second from time)/7)*7 FROM events
+SELECT floor(extract(epoch from time)/2.592e+06)*2.592e+06, floor(extract(epoch from time)/60.0)*60, count(*) FROM events GROUP BY ALL
+
+-- Lists that are written out.
+SELECT id, n = ANY([1, NULL, 2.5]), n <> ALL([1, NULL]), n = ANY([]), NOT n = ANY([]::INT[]), n > ANY([3]) FROM events
+SELECT * FROM (SELECT note = ANY([9, 10.5]::TEXT[]), n = ANY([n, id]), v = ANY(['nan'::DOUBLE, 0.1]) FROM events)
+SELECT count(*) FROM events WHERE time::DATE = ANY(ARRAY[DATE '2025-03-30']) AND (n = ANY([1])) = ANY([true, false])
+SELECT count(*) FROM events WHERE n IN (SELECT unnest([1, 2]) LIMIT 1) OR n IN (SELECT unnest([[3]], recursive := true))

@@ -27,6 +27,7 @@ def test_an_aggregate_ships_one_row_for_each_group(sites, measure, by):
         ("SELECT * FROM events ORDER BY time DESC LIMIT 4", 4),
         ("SELECT id, v * 2 AS d FROM events ORDER BY d, 1 LIMIT 4 OFFSET 1", 5),
         ("FROM events LIMIT 2", 2),
+        ("SELECT count(*) FROM events WHERE id <> ALL([1, 2]::BIGINT[])", 1),
         (
             "SELECT time_bucket('99 years', time) b, avg(v) FROM events "
             "WHERE year(time) = 2025 GROUP BY b",

@@ -3,6 +3,8 @@
 Summaries, privacy rules and intervals then know it for a bucket.
 """
 
+from contextlib import suppress
+
 from narrows.backends.sql import syntax
 from narrows.backends.sql.confined import Connection
 from narrows.backends.sql.syntax import Node, arguments, is_a, is_call, walk
@@ -24,11 +26,21 @@ def respell_epoch_buckets(db: Connection, query: Node) -> None:
 def _bucket(node: Node) -> tuple[Node, int] | None:
     """Its time, and its width in seconds."""
     match _operands(node, "*"):
-        case [floored, factor] if (width_s := syntax.integer(factor)) and 0 < width_s < 2**31:
+        case [floored, factor] if width_s := _whole_seconds(factor):
             for quotient in _operands(floored, "floor"):
                 match _operands(quotient, "/"):
-                    case [epoch, divisor] if syntax.integer(divisor) == width_s:
+                    case [epoch, divisor] if _whole_seconds(divisor) == width_s:
                         return (time, width_s) if (time := _time_of(epoch)) else None
+    return None
+
+
+def _whole_seconds(node: Node) -> int | None:
+    """Grafana writes 30 days as 2.592e+06."""
+    if not is_a(node, "CONSTANT") or node["literal"]["kind"] not in ("INTEGER", "NUMERIC"):
+        return None
+    with suppress(ValueError):
+        if (seconds := float(node["literal"]["text"])).is_integer() and 0 < seconds < 2**31:
+            return int(seconds)
     return None
 
 
