@@ -18,8 +18,8 @@ EDGES = {"edge-a", "edge-b"}
 SITES = ("cloud", "edge-a", "edge-b")
 
 _ONE_SHOTS = ("secrets", "enrol")
-_SERVICES = ("datastore", "broker", "manager", "topk", "analytics", "controller")
-_SERVICES += ("collector", "postgres", "console")
+_SERVICES = ["datastore", "broker", "manager", "topk", "analytics", "controller"]
+_SERVICES += ["collector", "postgres", "console"]
 _BATCH_ROWS = 10_000
 _DIAL = """
 import contextlib, socket, sys, threading

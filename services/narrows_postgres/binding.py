@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from narrows.model.names import fold
@@ -14,6 +14,8 @@ from narrows_postgres.values.parameters import Value, literal, split_array
 from narrows_postgres.values.types import BY_OID, PgType
 
 _COMPARISONS = {"=", "<>", "!=", "<", "<=", ">", ">="}
+_OPERATORS = {*"+-*/%^|&~#[", "::"}
+_IN = "in", "("
 _COUNTS = {"limit", "offset"}
 _BUCKETS = {"time_bucket", "time_bucket_gapfill"}
 _MEMBERSHIPS = {("=", "any"): "IN", ("<>", "all"): "NOT IN", ("!=", "all"): "NOT IN"}
@@ -41,7 +43,7 @@ def reading(number: int, kind: PgType | None) -> Iterator[None]:
 
 
 def bound(statement: Statement, arguments: Sequence[Argument]) -> list[Edit]:
-    edits, size = [], 0
+    edits, size = list(_array_literals(statement)), 0
     for place, number in _parameters(statement):
         if not 0 < number <= len(arguments):
             raise Refusal(State.NO_SUCH_PARAMETER, f"There is no value for ${number}.")
@@ -56,15 +58,27 @@ def bound(statement: Statement, arguments: Sequence[Argument]) -> list[Edit]:
     return edits
 
 
+def _array_literals(statement: Statement) -> Iterator[Edit]:
+    """Such as '{a,b}', where its place says that it is one."""
+    for place, token in enumerate(statement.tokens):
+        if token.text.startswith("'{") and _wants_an_array(statement, place):
+            with suppress(ValueError):
+                yield _edit(statement, place, token.value, None)
+
+
+def _wants_an_array(statement: Statement, place: int) -> bool:
+    cast = _cast(statement, place)
+    return bool(_membership(statement, place) or (cast and cast.element))
+
+
 def _edit(statement: Statement, place: int, value: Value, kind: PgType | None) -> Edit:
     token, membership = statement.tokens[place], _membership(statement, place)
     if statement.word(place - 1) in _COUNTS and isinstance(value, str):
         return Edit(token.start, token.end, f" {int(value)} ")
-    cast = _cast(statement, place)
-    if isinstance(value, str) and (membership or (cast and cast.element)):
+    if isinstance(value, str) and _wants_an_array(statement, place):
         value = split_array(value)
     if membership and isinstance(value, list) and value:
-        # DuckDB reads ANY as a subquery, which is not pushed down.
+        # Unlike those of a list, these take the type of what they are compared with.
         members = ", ".join(literal(one, kind and kind.element) for one in value)
         around = statement.tokens[place - 3].start, statement.tokens[place + 1].end
         return Edit(*around, f" {membership} ({members})")
@@ -74,8 +88,14 @@ def _edit(statement: Statement, place: int, value: Value, kind: PgType | None) -
 def inferred(statement: Statement, columns: Mapping[str, PgType]) -> dict[int, PgType]:
     """By number, the types that casts, or comparisons with one of `columns`, give parameters."""
     found: dict[int, PgType] = {}
+    members: dict[int, PgType | None] = {}  # Of an IN, by place.
     for place, number in _parameters(statement):
-        if kind := _cast(statement, place) or _from_context(statement, place, columns):
+        kind = _cast(statement, place) or _from_context(statement, place, columns)
+        if statement.words[max(0, place - 2) : place] == _IN:
+            members[place] = kind
+        elif statement.word(place - 1) == "," and statement.word(place + 1) in (",", ")"):
+            kind = members[place] = members.get(place - 2)
+        if kind:
             found.setdefault(number, kind)
     return found
 
@@ -107,23 +127,30 @@ def _cast(statement: Statement, place: int) -> PgType | None:
 def _from_context(statement: Statement, place: int, columns: Mapping[str, PgType]) -> PgType | None:
     word = statement.word
 
+    def is_alone(first: int, last: int) -> bool:
+        """No operator makes those tokens a part of something more."""
+        return _OPERATORS.isdisjoint((word(first - 1), word(last + 1)))
+
     def column(at: int) -> PgType | None:
         at -= word(at) == "not"
-        is_a_name = word(at) and statement.tokens[at].kind in ("word", "name")
-        return columns.get(fold(statement.tokens[at].value)) if is_a_name else None
+        if not word(at) or statement.tokens[at].kind not in ("word", "name"):
+            return None
+        whole = is_alone(at - 2 * (word(at - 1) == "."), at)
+        return columns.get(fold(statement.tokens[at].value)) if whole else None
 
+    if not is_alone(place, place):
+        return None
     if word(place - 1) in _COUNTS:
         return types.INT8
     if word(place - 1) == "(" and word(place - 2) in _BUCKETS:
         return types.INTERVAL
     if _membership(statement, place):
         return (column(place - 4) or types.TEXT).array
-    if word(place - 1) in (*_COMPARISONS, "between"):
-        return column(place - 2)
+    if word(place - 1) in (*_COMPARISONS, "between") or (word(place - 2), word(place - 1)) == _IN:
+        return column(place - 2 - (word(place - 1) == "("))
     if word(place - 1) == "and" and word(place - 3) == "between":
         return column(place - 4)
     if word(place + 1) in _COMPARISONS:
-        return column(place + 2 + 2 * (word(place + 3) == "."))
-    while word(place - 1) == "," and word(place - 2).startswith("$"):
-        place -= 2
-    return column(place - 3) if (word(place - 2), word(place - 1)) == ("in", "(") else None
+        named = place + 2 + 2 * (word(place + 3) == ".")
+        return column(named) if word(named + 1) != "(" else None
+    return None

@@ -34,10 +34,11 @@ class SessionState:
     values: Values = field(init=False)
     _lasting: Values = field(init=False)
     """What a commit leaves: without that of SET LOCAL."""
+    _committed: Values = field(init=False)
     _marks: list[_Mark] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.values = self._lasting = self.initial
+        self.values = self._lasting = self._committed = self.initial
 
     @property
     def in_transaction(self) -> bool:
@@ -45,7 +46,12 @@ class SessionState:
 
     def commit(self) -> None:
         """Statements that are sent together are in one transaction, if in no other."""
-        self.values, self._marks = self._lasting, []
+        self.values = self._committed = self._lasting
+        self._marks = []
+
+    def fail(self) -> None:
+        if not self._marks:
+            self.values = self._lasting = self._committed
 
     def run(self, statement: Statement) -> str | None:
         """Its tag, or None if it is no such statement."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
+from narrows.runtime.questions import MAX_QUERY_BYTES
 from narrows_postgres import messages
 from narrows_postgres.binding import Argument, reading
 from narrows_postgres.channel import Channel, TooLong
@@ -20,6 +21,9 @@ from narrows_postgres.variables import REPORTED
 _QUERY, _SYNC, _FLUSH, _CALL, _GOODBYE = b"Q", b"S", b"H", b"F", b"X"
 _OF_A_COPY = b"d", b"c", b"f"
 _UNSPECIFIED = 0, 705
+_MAX_PARAMETERS = 2**16 - 1
+_GROWTH = 10
+"""How much more memory parameters take once they are read."""
 
 
 class Conversation:
@@ -73,6 +77,7 @@ class Conversation:
             raise
         except Refusal as refusal:
             kind = refusal.kind if isinstance(refusal, TooLong) else kind
+            self._session.state.fail()
             if not failed:
                 self._channel.send(messages.error(refusal))
             if failed or kind not in (_QUERY, _CALL):
@@ -113,7 +118,9 @@ class Conversation:
         if more:
             raise Refusal(State.SYNTAX, "A prepared statement is one statement. Send each alone.")
         oids += [0] * ((statement.parameter_count if statement else 0) - len(oids))
-        size = len(name) + len(text) + 4 * len(oids)
+        if len(oids) > _MAX_PARAMETERS:
+            raise Refusal(State.PAST_A_LIMIT, f"The last parameter can be ${_MAX_PARAMETERS}.")
+        size = len(name) + len(text) + 8 * len(oids) + (statement.size if statement else 0)
         self._named.prepare(name, Prepared(statement, list(map(_parameter_type, oids)), size))
         self._channel.send(messages.PARSED)
 
@@ -131,7 +138,7 @@ class Conversation:
                     raise Refusal(State.INVALID_VALUE, f"${number} is binary, so it needs a type.")
                 with reading(number, kind):
                     arguments.append(Argument(value_of(content, kind, is_binary=is_binary), kind))
-            return Portal(prepared, arguments, body.counted(2), body.size + prepared.size)
+            return Portal(prepared, arguments, body.counted(2), _GROWTH * body.size + prepared.size)
 
         self._named.open(name, await asyncio.to_thread(read))
         self._channel.send(messages.BOUND)
@@ -161,6 +168,8 @@ class Conversation:
 
 async def _statements(text: str) -> Sequence[Statement | None]:
     """Text with none is one empty statement."""
+    if len(text) > MAX_QUERY_BYTES:
+        raise Refusal(State.PAST_A_LIMIT, f"The SQL has over {MAX_QUERY_BYTES} bytes. Send less.")
     statements = await asyncio.to_thread(split, text)
     return statements if statements else (None,)
 

@@ -61,10 +61,17 @@ class Execution:
         tag, rows, _ = await self._outcome(portal)
         if rows is None:
             return self._channel.send(messages.complete(tag))
+        self._held.use(portal)
         page = rows.slice(portal.sent, most or None)
         portal.sent += len(page)
-        await self.cancellable(self._send(page, are_binary(portal.formats, rows.num_columns)))
+        try:
+            await self.cancellable(self._send(page, are_binary(portal.formats, rows.num_columns)))
+        except Refusal:  # How much of the page went is not known, so there is no going on.
+            self._held.release(portal)
+            portal.is_dropped = True
+            raise
         if portal.sent < len(rows):
+            self._held.rest(portal)
             return self._channel.send(messages.SUSPENDED)
         self._held.release(portal)
         return self._channel.send(

@@ -1,6 +1,6 @@
 """A connection's prepared statements, and the answers that it has yet to fetch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from narrows_postgres.binding import Argument
@@ -10,7 +10,10 @@ from narrows_postgres.statements import Statement
 from narrows_postgres.values.types import PgType
 
 MAX_NAMED = 1000
-MAX_NAMED_BYTES = 2**20
+MAX_NAMED_BYTES = 16 * 2**20
+IDLE_S = 10
+
+_SMALL_BYTES = 2**20
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Prepared:
     """The types that the client has been told its columns have."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Portal:
     prepared: Prepared
     arguments: Sequence[Argument] = ()
@@ -32,25 +35,52 @@ class Portal:
     outcome: Outcome | None = None
     sent: int = 0
     held_bytes: int = 0
+    is_named: bool = False
+    is_dropped: bool = False
 
 
 class HeldAnswers:
     """The memory of all the answers that clients have not yet read."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, clock: Callable[[], float]) -> None:
         self.size = 0
         self._most = most
+        self._clock = clock
+        self._idle_since: dict[Portal, float] = {}
+        """Oldest first."""
 
     def hold(self, portal: Portal, size: int) -> None:
-        if self.size and self.size + size > self._most:
+        """Room is made by dropping answers that are not being fetched."""
+        while self._idle_since and self.size + size > self._most:
+            oldest, since = next(iter(self._idle_since.items()))
+            if since > self._clock() - IDLE_S:
+                break
+            self.release(oldest)
+            oldest.is_dropped = True
+        # A connection has one portal without a name, so a small answer there can always be had.
+        is_full = self.size and self.size + size > self._most
+        if is_full and (portal.is_named or size > _SMALL_BYTES):
             raise Refusal(
                 State.OUT_OF_MEMORY,
                 f"Answers that clients have yet to read take {self.size} bytes. Try again shortly.",
             )
         self.size += size
         portal.held_bytes = size
+        self.rest(portal)
+
+    def use(self, portal: Portal) -> None:
+        if portal.is_dropped:
+            raise Refusal(
+                State.OUT_OF_MEMORY,
+                "This answer has failed, or made room for others as it lay unread. Ask again.",
+            )
+        self._idle_since.pop(portal, None)
+
+    def rest(self, portal: Portal) -> None:
+        self._idle_since[portal] = self._clock()
 
     def release(self, portal: Portal) -> None:
+        self._idle_since.pop(portal, None)
         self.size -= portal.held_bytes
         portal.held_bytes = 0
         if portal.outcome and (rows := portal.outcome.rows) is not None:
@@ -88,7 +118,7 @@ class Named:
         if name:
             _check_room([*self._portals.values(), portal], "portals")
         self.close_portal(name)
-        self._portals[name] = portal
+        self._portals[name], portal.is_named = portal, bool(name)
 
     def close_statement(self, name: str) -> None:
         self._statements.pop(name, None)

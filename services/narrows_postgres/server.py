@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import socket
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
@@ -43,7 +44,7 @@ class Server:
         self._listener = listen(*address, setting="postgres_listen")
         self._listener.setblocking(False)
         self._catalog = WorkerPool("narrows_postgres.catalog", context.folder, _CATALOG_BYTES, 2)
-        self._held = HeldAnswers(4 * settings.max_result_bytes)
+        self._held = HeldAnswers(4 * settings.max_result_bytes, time.monotonic)
         self._tasks: set[asyncio.Task[None]] = set()
         self._greeting: dict[asyncio.Task[None], None] = {}
         self._by_key: dict[bytes, Conversation] = {}

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -20,14 +21,14 @@ from narrows_postgres.catalog.questions import (
     AskCatalog,
     is_about_the_server,
     needs_the_listing,
-    unqualified,
 )
 from narrows_postgres.commands import SessionState, setting_name
 from narrows_postgres.datastore import Datastore
 from narrows_postgres.errors import Refusal, State, refusal_of
+from narrows_postgres.spellings import respelled
 from narrows_postgres.statements import Statement
 from narrows_postgres.values.parameters import sample_of
-from narrows_postgres.values.types import BY_DUCKDB, TEXT, PgType
+from narrows_postgres.values.types import BY_DUCKDB, INTEGERS, TEXT, PgType
 
 CATALOG_TIMEOUT_S = 10
 
@@ -100,16 +101,20 @@ class Session:
             return Outcome("SHOW", self._show(statement))
 
         def prepare() -> tuple[str, bool]:
-            edits = [*unqualified(statement), *bound(statement, arguments)]
+            edits = [*respelled(statement), *bound(statement, arguments)]
             return statement.edited(edits), is_about_the_server(statement)
 
         sql, is_local = await asyncio.to_thread(prepare)
+        terms = variables.terms_of(self.state.values)
         try:
             if is_local:
                 return Outcome("SELECT", await self._ask_catalog(statement, sql))
-            terms = variables.terms_of(self.state.values)
             answer = await self._datastore.query(sql, describe=describe, **terms)
         except NarrowsError as error:
+            if error.facts.get("limit") == "time" and (is_local or "timeout_s" in terms):
+                remedy = "" if is_local else f", or raise {variables.TIMEOUT}"
+                cause = error.detail.partition(", or raise")[0]
+                raise Refusal(State.CANCELLED, f"{cause}{remedy}.") from error
             raise _placed(refusal_of(error), statement) from error
         if not describe:
             missing, stats = answer.facts["missing_sites"], answer.facts["stats"]
@@ -166,4 +171,8 @@ def _columns_named(statement: Statement, listing: pa.Table) -> dict[str, PgType]
         for table in listing.filter(pa.array(is_named, pa.bool_())).to_pylist()
     ]
     tables += [one for name, one in SYSTEM_TABLES.items() if {SCHEMA, name} <= named]
-    return {fold(name): BY_DUCKDB.get(kind, TEXT) for one in tables for name, kind in one.items()}
+    columns = [(fold(name), BY_DUCKDB.get(kind, TEXT)) for t in tables for name, kind in t.items()]
+    # A driver would cut the fraction off a value for what only shares an integer column's name.
+    aliases = {fold(after.value) for one, after in pairwise(statement.tokens) if one.value == "as"}
+    whole = {name: kind for name, kind in columns if kind in INTEGERS and name not in aliases}
+    return whole | {name: kind for name, kind in columns if kind not in INTEGERS}

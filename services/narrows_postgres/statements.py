@@ -64,6 +64,11 @@ class Statement:
     def parameter_count(self) -> int:
         return max((int(t.text[1:]) for t in self.tokens if t.kind == "parameter"), default=0)
 
+    @property
+    def size(self) -> int:
+        """About its memory."""
+        return 200 * len(self.tokens)
+
     def word(self, place: int) -> str:
         """Empty beyond either end."""
         return self.words[place] if 0 <= place < len(self.words) else ""

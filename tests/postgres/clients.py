@@ -16,13 +16,14 @@ def connect(address, password=None, **options):
     return psycopg.connect(host=host, port=port, password=password, **options)
 
 
-def psql(address, password, *commands, **env):
+def psql(address, password, *commands, script="", **env):
     if not shutil.which("psql"):
         pytest.skip("psql is not installed")
     arguments = [part for command in commands for part in ("-c", command)]
     return subprocess.run(
         ["psql", "-X", f"postgresql://reader@{address}/postgres", *arguments],
         env=os.environ | {"PGPASSWORD": password, **env},
+        input=script,
         capture_output=True,
         text=True,
     )

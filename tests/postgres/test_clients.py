@@ -22,6 +22,11 @@ def test_psql_queries_lists_and_describes(cloud):
     assert {"time | timestamp with time zone | | |", 'Table "system.sites"'} < set(lines)
 
 
+def test_psql_describes_a_query(cloud):
+    done = psql(cloud.postgres, cloud.reader, script=r"SELECT starts AS pg_type FROM pumps \gdesc")
+    assert (done.stderr, done.stdout.split()[-5:]) == ("", ["pg_type", "|", "bigint", "(1", "row)"])
+
+
 def test_psql_points_at_a_syntax_error_and_goes_on(cloud):
     done = psql(cloud.postgres, cloud.reader, "SELECT 'ü'; SELECT 1 FROM WHERE", "SELECT 41 + 1")
     *_, line, pointer = done.stderr.splitlines()
@@ -56,6 +61,7 @@ UNSUPPORTED = {
     "SELECT version(), pump FROM pumps": "0A000",
     "SELECT version() FROM '/etc/hostname'": "0A000",
     "SELECT version() FROM duckdb_settings()": "0A000",
+    "SELECT version() FROM (WITH duckdb_views AS (SELECT 1) SELECT 1), duckdb_views": "0A000",
     "SELECT set_config('allow_partial', 'on', false)": "42000",
     "SET work_mem = '1GB'": "42704",
     "SHOW nothing": "42704",
@@ -96,7 +102,9 @@ def test_parameters_are_pushed_down(ours, real, form):
     (_, sites, fragment), _ = ours.execute(f"EXPLAIN {sql}", values).fetchall()
     assert sites == "plant-b"
     assert all(part in fragment for part in ("GROUP BY", "'p2'", "starts", "2026-03-01"))
-    assert ours.execute("SELECT count(*) FROM pumps WHERE pump = ANY(%s)", [[]]).fetchone() == (0,)
+    for names in (["plant-a"], []):
+        sql = f"EXPLAIN SELECT count(*) FROM pumps WHERE _site = ANY(%{form}::text[])"
+        assert "plant-b" not in ours.execute(sql, [names]).fetchone()[1]
 
 
 def test_psycopg_prepares_pipelines_and_nests_transactions(cloud):
@@ -144,6 +152,24 @@ async def test_asyncpg_finds_the_types_of_parameters_and_arrays(cloud, real):
             cursor = connection.cursor("SELECT * FROM range($1::int8)", 120, prefetch=50)
             assert [number async for (number,) in cursor] == list(range(120))
             assert len(await connection.fetch("EXPLAIN SELECT count(*) FROM pumps")) == 2
+
+
+@pytest.mark.parametrize(
+    ("condition", "kinds"),
+    [
+        ("starts > $1 AND $2 < p.starts AND p.starts NOT IN ($3, $4)", "int8 " * 4),
+        ("temperature / starts > $1 AND $2 < starts * 0.001 AND starts > $3 * 2.0", "text " * 3),
+        ("starts::float8 > $1 AND starts > $2::float AND pump IN ($3)", "text float8 text"),
+        ("EXISTS (FROM (SELECT avg(n) AS starts FROM range(2) t(n)) WHERE starts > $1)", "text"),
+    ],
+)
+async def test_a_parameter_has_a_columns_type_only_beside_that_column(cloud, condition, kinds):
+    connection = await asyncpg.connect(f"postgresql://reader:{cloud.reader}@{cloud.postgres}/any")
+    prepared = await connection.prepare(f"SELECT count(*) FROM pumps p WHERE {condition}")
+    assert [one.name for one in prepared.get_parameters()] == kinds.split()
+    with pytest.raises(asyncpg.ProgramLimitExceededError):
+        await connection.prepare("SELECT $70000")
+    await connection.close()
 
 
 async def test_a_prepared_statement_is_prepared_again_when_a_column_widens(fleet, port):

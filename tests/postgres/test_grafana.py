@@ -23,6 +23,10 @@ PANELS = {
     f"WHERE {RANGE} AND _site = 'plant-a' ORDER BY temperature DESC LIMIT 5",
     "the builder's table": f'SELECT "time", pump, running FROM pumps WHERE {RANGE} '
     'ORDER BY "time" DESC LIMIT 50 ',
+    "casts": "SELECT round(avg(temperature)::numeric, 6), CAST(max(starts) * 1e-7 AS decimal), "
+    "max(extract(epoch from time))::float, (SELECT 1 AS float), 1.005::numeric(4, 2) FROM pumps",
+    "a list as text": "SELECT count(*) FROM pumps WHERE starts = ANY('{1,2}') "
+    "AND pump <> ALL('{p0}'::text[]) AND _site = ANY(ARRAY['plant-a'])",
     "a variable": "SELECT DISTINCT pump FROM pumps ORDER BY 1",
     "an annotation": f"SELECT time, pump AS text, _site AS tags FROM pumps WHERE {RANGE} "
     "AND starts = 999 ORDER BY 1",
@@ -71,8 +75,10 @@ def test_a_panel_is_right_and_pushed_down(ours, real, panel):
     assert int(ours.execute("SHOW link_bytes").fetchone()[0]) < 2 * ROWS / 5
 
 
-def test_both_macros_are_in_the_fragment(ours):
-    (_, sites, fragment), _ = ours.execute(f"EXPLAIN {PANELS['timeGroupAlias']}").fetchall()
+@pytest.mark.parametrize("width", ["1800", "2.592e+06"])
+def test_both_macros_are_in_the_fragment(ours, width):
+    sql = PANELS["timeGroupAlias"].replace("1800", width)
+    (_, sites, fragment), _ = ours.execute(f"EXPLAIN {sql}").fetchall()
     assert sites == "plant-a, plant-b"
     assert all(part in fragment for part in ("time_bucket", "BETWEEN", "GROUP BY"))
 
@@ -117,8 +123,9 @@ def test_the_provisioned_dashboards_queries_run(ours):
     board = json.loads(dashboard.read_text())
     streams, fields = (one["query"] for one in board["templating"]["list"])
     assert ("Boiler Room", '"Boiler Room"') in ours.execute(streams).fetchall()
-    offered = ours.execute(fields.replace("${stream:sqlstring}", "'pumps'")).fetchall()
-    assert [name for name, _ in offered] == ["temperature", "starts"]
+    for stream, numbers in (("pumps", ["temperature", "starts"]), ('"Boiler Room"', ["level"])):
+        offered = ours.execute(fields.replace("${stream:raw}", stream)).fetchall()
+        assert [name for name, _ in offered] == numbers
     panels = board["panels"]
     for target in (target for panel in panels for target in panel["targets"]):
         sql = target["rawSql"].replace("$__timeFilter(time)", RANGE)

@@ -71,6 +71,10 @@ SCRIPTS = {
             "RESET ALL",
         )
     ],
+    "an error undoes the settings sent with it": [
+        query("SET application_name = undone; SELECT no FROM pumps"),
+        query("SHOW application_name"),
+    ],
     "bad text": [
         message("Q", b"SELECT '\xff'\0"),
         query("SELECT 'open"),

@@ -8,6 +8,8 @@ import psycopg
 import pytest
 import trustme
 
+from narrows_postgres.errors import Refusal
+from narrows_postgres.portals import IDLE_S, HeldAnswers, Portal
 from tests.postgres.clients import Bare, bind, connect, execute, message, parse, query, state_of
 from tests.support.live import eventually, metric
 
@@ -118,6 +120,24 @@ def test_connections_and_unread_answers_have_limits(fleet, port):
         one.__exit__()
     eventually(lambda: not metric(site, "narrows_postgres_connections", "postgres"))
     assert not metric(site, "narrows_postgres_held_bytes", "postgres")
+
+
+def test_an_answer_that_lies_unread_makes_room():
+    now = [0]
+    held = HeldAnswers(100, lambda: now[0])
+    idle, fetched, late = (Portal(None, is_named=True) for _ in range(3))
+    for portal in (idle, fetched):
+        held.hold(portal, 45)
+    with pytest.raises(Refusal, match="yet to read"):
+        held.hold(late, 45)
+    now[0] += IDLE_S
+    held.use(fetched)
+    held.hold(late, 45)
+    held.hold(Portal(None), 1000)
+    assert held.size == 1090
+    held.use(fetched)
+    with pytest.raises(Refusal, match="made room"):
+        held.use(idle)
 
 
 def test_a_missing_site_is_an_error_or_a_warning_and_is_in_a_table(fleet, port):

@@ -91,6 +91,7 @@ def test_random_numbers_times_and_spans_match_postgresql(ours, real, binary):
         ("[1, 2]::INTEGER[2]", [1, 2]),
         ("TIMESTAMP_NS '1969-12-31 23:59:59.9999999'", datetime(1969, 12, 31, 23, 59, 59, 999999)),
         ("TIMESTAMP_S '2026-03-01 00:00:01'", datetime(2026, 3, 1, 0, 0, 1)),
+        ("{}", {}),
         ("[[1, NULL], NULL, []]", [[1, None], None, []]),
         ("MAP {1: ['x'], 2: NULL}", {"1": ["x"], "2": None}),
         (
@@ -152,5 +153,8 @@ def test_a_parameter_comes_back_as_it_was_sent(ours, form):
 def test_what_only_looks_like_a_parameter_or_an_end_is_left_alone(ours, real):
     sql = r"""SELECT '$1;' AS "$1;", E'\'$1;', $x$ $1; $$ $x$, 1 AS a$1 /* $1; /* ; */ ' */, -- '
         $1::text, 5-$2::int4"""
-    found = [psycopg.RawCursor(one).execute(sql, ["'", -2]).fetchall() for one in (ours, real)]
+    found = [
+        psycopg.RawCursor(one).execute(sql, ["'\u00a0\u3000", -2]).fetchall()
+        for one in (ours, real)
+    ]
     assert found[0] == found[1]

@@ -1,12 +1,12 @@
 """Tells a question about the server from a query of streams, and is the job of answering it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from narrows.runtime.worker_pool import Job
-from narrows_postgres.statements import Edit, Statement
+from narrows_postgres.statements import Statement
 
 # Only whole names count, as a stream may well be called pg_up.
 _LISTINGS = {"pg_class", "pg_attribute", "pg_tables", "information_schema", "to_regclass"}
@@ -14,7 +14,7 @@ _NAMES = _LISTINGS | {"pg_type", "pg_namespace", "pg_database", "pg_extension", 
 _NAMES |= {"pg_roles", "pg_views", "pg_proc", "regclass", "regtype"}
 _NAMES |= {"current_user", "session_user", "current_schema", "current_catalog"}
 _CALLS = {"version", "current_setting", "set_config", "current_database", "current_schemas"}
-_CALLS |= {"pg_backend_pid", "pg_is_in_recovery", "pg_advisory_unlock_all"}
+_CALLS |= {"pg_backend_pid", "pg_is_in_recovery", "pg_advisory_unlock_all", "format_type"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class AskCatalog(Job[pa.Table]):
 def is_about_the_server(statement: Statement) -> bool:
     word = statement.word
     return any(
-        name in _NAMES
+        (name in _NAMES and word(place - 1) != "as")
         or (name in _CALLS and word(place + 1) == "(")
         or (name == "pg_catalog" and word(place + 2).startswith("pg_"))
         for place, name in enumerate(statement.words)
@@ -40,17 +40,3 @@ def is_about_the_server(statement: Statement) -> bool:
 
 def needs_the_listing(statement: Statement) -> bool:
     return not (_LISTINGS | {"regclass"}).isdisjoint(statement.words)
-
-
-def unqualified(statement: Statement) -> Iterator[Edit]:
-    """Takes out what names PostgreSQL's schemas, where DuckDB would not know them."""
-    words = statement.words
-    for place, word in enumerate(words):
-        if words[place : place + 4] == ("operator", "(", "pg_catalog", "."):
-            yield statement.blank(place, place + 3)
-            if ")" in words[place : place + 9]:
-                yield statement.blank(end := words.index(")", place), end)
-        elif words[place : place + 4] == ("collate", "pg_catalog", ".", "default"):
-            yield statement.blank(place, place + 3)
-        elif word.strip('"') in ("public", "pg_catalog") and statement.word(place + 1) == ".":
-            yield statement.blank(place, place + 1)

@@ -37,6 +37,7 @@ class Catalog:
         own = _names(db, "function_name FROM duckdb_functions() WHERE NOT internal")
         self._forbidden = forbidden - own
         self._relations = _names(db, "table_name FROM information_schema.tables")
+        self._duckdbs_own = _names(db, "view_name FROM duckdb_views() WHERE internal")
         described = [
             (t.oid, t.name, t.shown, t.size, t.element.oid if t.element else 0, t.array_oid)
             for t in BY_OID.values()
@@ -60,6 +61,7 @@ class Catalog:
         ctes = {
             identifier(cte["key"]) for n in filter(is_query, nodes) for cte in n["cte_map"]["map"]
         }
+        known = self._relations | (ctes - self._duckdbs_own)
         for node in nodes:
             if is_query(node):
                 refused = node["type"] not in _QUERIES and "statements that write"
@@ -68,7 +70,7 @@ class Catalog:
                 refused = name in self._forbidden and f"function {name}"
             elif node.get("type") == "BASE_TABLE":
                 name = identifier(".".join(node["qualified_name"]["path"]))
-                refused = name not in self._relations | ctes and f"table {name!r}"
+                refused = name not in known and f"table {name!r}"
             else:
                 refused = "sample" in node and node["type"] not in _TABLES and "such tables"
             if refused:

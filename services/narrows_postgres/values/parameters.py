@@ -16,12 +16,13 @@ from narrows_postgres.values.types import PgType
 Value = str | list[str | None] | None
 """In PostgreSQL's text form. An array has that of each element."""
 
-_INTEGERS = types.INT2, types.INT4, types.INT8, types.OID
 _MOMENTS = types.DATE, types.TIMESTAMP, types.TIMESTAMPTZ
 _EPOCH = datetime(2000, 1, 1)
 _SPECIAL_NUMERICS = {0xC000: "NaN", 0xD000: "Infinity", 0xF000: "-Infinity"}
 _MAX_DIGITS, _DOUBLE_DIGITS = 38, 324
 _ELEMENT = re.compile(r'\s*+(?:"((?:[^"\\]|\\.)*+)"\s*|((?:[^"\\{},]|\\.)++))(?:,(?!$)|$)', re.S)
+# After an odd quote in a comment, DuckDB turns these into plain spaces even inside a string.
+_WIDE_SPACE = re.compile("[\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff]")
 _SAMPLES = {
     **dict.fromkeys(_MOMENTS, "2000-01-01"),
     types.BYTEA: "\\x",
@@ -37,7 +38,7 @@ def value_of(content: bytes | None, kind: PgType | None, *, is_binary: bool) -> 
         return None
     if kind is None or not is_binary:
         text = _text(content)
-        if kind in _INTEGERS:
+        if kind in types.INTEGERS:
             return str(int(text))
         return split_array(text) if kind and kind.element else text
     return _binary_array(content, kind.element) if kind.element else _from_binary(content, kind)
@@ -57,16 +58,16 @@ def literal(value: Value, kind: PgType | None) -> str:
         members = f"[{', '.join(literal(one, element) for one in value)}]"
         return members if value else f"CAST([] AS {element.array.duckdb})"
     if kind is None or kind.duckdb == "VARCHAR":
-        return "NULL" if value is None else f"({sql_text(value)})"
+        return "NULL" if value is None else _string(value)
     if value is None:
         return f"CAST(NULL AS {kind.duckdb})"
-    if kind in _INTEGERS:
+    if kind in types.INTEGERS:
         return f"CAST({int(value)} AS {'INTEGER' if kind.size < 8 else 'BIGINT'})"
     if kind == types.BYTEA:
         return f"from_hex('{_bytes(value).hex()}')"
     if kind == types.NUMERIC:
         return _decimal(Decimal(value))
-    return f"CAST({sql_text(value)} AS {kind.duckdb})"
+    return f"CAST({_string(value)} AS {kind.duckdb})"
 
 
 def split_array(text: str) -> list[str | None]:
@@ -84,6 +85,12 @@ def split_array(text: str) -> list[str | None]:
         found.append(None if is_null else re.sub(r"\\(.)", r"\1", written, flags=re.S))
         at = element.end()
     return found
+
+
+def _string(text: str) -> str:
+    if _WIDE_SPACE.search(text):
+        return f"decode(from_hex('{text.encode().hex()}'))"
+    return f"({sql_text(text)})"
 
 
 def _text(content: bytes) -> str:

@@ -135,7 +135,8 @@ def _json(values: pa.Array) -> pa.Array:
     elif pa.types.is_struct(kind):
         named = zip(kind.names, map(_json, values.flatten()), strict=True)
         pairs = [joined(f"{json.dumps(name)}:", member) for name, member in named]
-        text = joined("{", pc.binary_join_element_wise(*pairs, ","), "}")
+        members = pc.binary_join_element_wise(*pairs, ",") if pairs else pa.repeat("", len(values))
+        text = joined("{", members, "}")
     elif pa.types.is_boolean(kind):
         text = values.cast(pa.string())
     elif pa.types.is_floating(kind):

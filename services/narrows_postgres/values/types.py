@@ -55,6 +55,8 @@ BY_DUCKDB = {kind.duckdb: kind for kind in reversed(BY_OID.values())}
 BY_DUCKDB |= dict.fromkeys(("UBIGINT", "HUGEINT"), NUMERIC)
 """For the types that a stream's or a table's column can have."""
 
+INTEGERS = INT2, INT4, INT8, OID
+
 EPOCH_DAYS = 10_957
 """From 1970 to 2000, where PostgreSQL's dates and times begin."""
 EPOCH_US = EPOCH_DAYS * 86_400_000_000
