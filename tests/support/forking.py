@@ -19,6 +19,8 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from types import SimpleNamespace
 
+from narrows.runtime.heap import spare_dataframes
+
 WORKER = "narrows_datastore.sql"
 
 _SITE_IMPORTS = (
@@ -179,6 +181,7 @@ def _main(listener, workers=None):
     if os.fork():  # Some tests count the children of their own process.
         os._exit(0)
     gc.disable()
+    spare_dataframes()
     services = [point.module for point in entry_points(group="narrows.services")]
     for name in (*_SITE_IMPORTS, *services) if workers else [f"{WORKER}.worker"]:
         # What cannot be imported fails again in the fork, which has a log to say so in.

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from narrows.model.errors import NarrowsError
+from narrows.runtime.heap import spare_dataframes
 
 _GROUP = "narrows.commands"
 
@@ -18,6 +19,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # Importing numpy starts a spinning thread for each core, for linear algebra that is unused.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        spare_dataframes()
         return next((point.load() for point in entry_points(group=_GROUP, name=cmd_name)), None)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -8,7 +8,7 @@ import psutil
 from narrows.backends.sql.confined import connect, translated_errors
 from narrows.backends.sql.functions import Functions
 from narrows.model.errors import NarrowsError
-from narrows.runtime.heap import lasting
+from narrows.runtime.heap import lasting, spare_dataframes
 from narrows.runtime.worker_process import give_way, join_parent
 from narrows_datastore.triggers.jobs import Check, Forget, Judge
 from narrows_datastore.triggers.worker.binding import check
@@ -47,6 +47,7 @@ class Worker:
 
 
 def main() -> None:
+    spare_dataframes()
     channel, memory_bytes = join_parent()
     with lasting():
         worker = Worker(memory_bytes)
