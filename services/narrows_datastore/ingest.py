@@ -15,6 +15,7 @@ from narrows.runtime.tasks import Signal
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.references.shelf import Shelf
 from narrows_datastore.storage.commit import Ack, Write
+from narrows_datastore.storage.group import Group
 from narrows_datastore.storage.store import Store
 
 T = TypeVar("T")
@@ -43,10 +44,16 @@ class Ingest:
         self._committing = ThreadPoolExecutor(1, "commit")
 
     @asynccontextmanager
-    async def admitted(self, request: Request, *, table: bool = False) -> AsyncIterator[bytes]:
-        """The body, once there is room for it. Raises Unavailable if none comes soon."""
+    async def admitted(
+        self, request: Request, *, table: bool = False, snappy_bytes: int | None = None
+    ) -> AsyncIterator[bytes]:
+        """The body, once there is room for it. Raises Unavailable if none comes soon.
+
+        With `snappy_bytes`, it comes as a block of Snappy, and has that further limit.
+        """
         store, settings, held = self._store, self._store.settings, 0
         most = settings.max_table_bytes if table else settings.max_body_bytes
+        most = min(most, snappy_bytes or most)
 
         def hold(size: int) -> None:
             """Bytes count as they arrive, so a sender who stalls holds only what it has sent."""
@@ -62,10 +69,10 @@ class Ingest:
             if not await self._changed.until(has_room, _PATIENCE_S):
                 raise Unavailable("Rows arrive faster than they can be sealed. Try again shortly.")
             try:
-                body = await read_body(request, most, hold)
+                body = await read_body(request, most, hold, snappy=bool(snappy_bytes))
             except TooLarge as error:
                 raise (table_too_large(most) if table else error) from None
-            hold(len(body) - held)
+            hold(max(0, len(body) - held))
             yield body
         except NarrowsError as error:
             why = "bad_input" if isinstance(error, BadInput) else "unavailable"
@@ -83,6 +90,24 @@ class Ingest:
         self._waiting.append((writes, done))
         self._arrived.set()
         return await done
+
+    async def commit_whole(self, writes: Sequence[Write]) -> Outcomes:
+        """As `commit`, but if any is refused, none is stored, whatever its outcome says."""
+
+        def attempt() -> tuple[Outcomes, bool]:
+            with self._store.no_writes():
+                outcomes = self._store_unless_tables(writes, self._rehearse)
+                if any(isinstance(one, BadInput) for one in outcomes):
+                    return outcomes, False
+                return self._store.commit(writes), True
+
+        async def attempt_and_tell() -> Outcomes:
+            outcomes, is_stored = await asyncio.wrap_future(self._committing.submit(attempt))
+            if is_stored:
+                self._announce(writes, outcomes)
+            return outcomes
+
+        return await asyncio.shield(attempt_and_tell())
 
     async def exclusively(self, commit: Callable[[], int]) -> None:
         """Run `commit`, which returns the rows that it stores, with no other write under way."""
@@ -106,27 +131,44 @@ class Ingest:
         writes = [write for some, _ in group for write in some]
         try:
             outcomes = await asyncio.wrap_future(
-                self._committing.submit(self._store_unless_tables, writes)
+                self._committing.submit(self._store_unless_tables, writes, self._store.commit)
             )
         except Exception as error:
             for _, done in group:
                 if not done.done():
                     done.set_exception(error)
             return
-        self._metrics.log_syncs.inc()
-        fresh = (one for one in outcomes if not isinstance(one, NarrowsError) and not one.duplicate)
-        self._metrics.rows_written.inc(sum(ack.rows for ack in fresh))
-        self._changed.notify()
-        self.on_commit(write.batch.stream for write in writes)
+        self._announce(writes, outcomes)
         start = 0
         for some, done in group:
             if not done.done():
                 done.set_result(outcomes[start : start + len(some)])
             start += len(some)
 
-    def _store_unless_tables(self, writes: Sequence[Write]) -> Outcomes:
+    def _announce(self, writes: Sequence[Write], outcomes: Outcomes) -> None:
+        self._metrics.log_syncs.inc()
+        fresh = (one for one in outcomes if not isinstance(one, NarrowsError) and not one.duplicate)
+        self._metrics.rows_written.inc(sum(ack.rows for ack in fresh))
+        self._changed.notify()
+        self.on_commit(write.batch.stream for write in writes)
+
+    def _rehearse(self, writes: Sequence[Write]) -> Outcomes:
+        """What the store would make of them. Nothing changes."""
+        store = self._store
+        state = store.settings, store.streams, store.receipts, store.epoch
+        group, outcomes = Group(*state, store.clock(), store.files, store.max_ages_s), Outcomes()
+        for write in writes:
+            try:
+                outcomes.append(group.add(write))
+            except BadInput as refusal:
+                outcomes.append(refusal)
+        return outcomes
+
+    def _store_unless_tables(
+        self, writes: Sequence[Write], commit: Callable[[Sequence[Write]], Outcomes]
+    ) -> Outcomes:
         """Tables change on this thread too, so a table and a stream never both take a name."""
         clashes = [self._shelf.clash(write.batch.stream) for write in writes]
         free = [write for write, clash in zip(writes, clashes, strict=True) if clash is None]
-        stored = iter(self._store.commit(free))
+        stored = iter(commit(free))
         return [clash or next(stored) for clash in clashes]

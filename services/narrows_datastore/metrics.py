@@ -17,6 +17,15 @@ class Metrics:
         self.rows_written = counter("rows_written", "Rows acknowledged.")
         self.log_syncs = counter("log_syncs", "Groups of writes committed, each with one sync.")
         self.writes_refused = counter("writes_refused", "Writes refused, in whole or part.", "why")
+        self.rows_refused = counter(
+            "rows_refused", "Lines of line protocol, and Prometheus's samples, that were refused."
+        )
+        self.write_letters = counter(
+            "write_dead_letters", "Dead letters of those, and of unreadable bodies.", "outcome"
+        )
+        self.not_stored = counter(
+            "remote_write_ignored", "What Prometheus sent that has no place here.", "what"
+        )
         self.open_bytes = gauge("open_bytes", "Memory held by rows that are not sealed.")
         self.partitions = gauge("partitions", "This site's own partitions.")
         self.data_bytes = gauge("data_bytes", "Disk held by this site's own rows.")
@@ -51,6 +60,10 @@ class Metrics:
         # A series that first appears at 1 shows no increase, and so fires no alert.
         for why in ("bad_input", "unavailable"):
             self.writes_refused.labels(why)
+        for outcome in ("kept", "cut", "lost"):
+            self.write_letters.labels(outcome)
+        for what in ("exemplars", "metadata"):
+            self.not_stored.labels(what)
         for outcome in ("whole", "partial", *FAILURES):
             self.queries.labels(outcome)
         for outcome in ("held", "no_room"):

@@ -65,17 +65,21 @@ from narrows_datastore.routes import (
     deletion,
     following,
     influx,
+    influx_probes,
     lineage,
     link,
     listings,
     queries,
     ranking,
+    remote_write,
     summaries,
     table_link,
     tables,
     writes,
 )
 from narrows_datastore.routes import archives as archive_routes
+from narrows_datastore.routes.dead_letters import DeadLetters
+from narrows_datastore.routes.error_forms import ERROR_FORMS
 from narrows_datastore.storage.removal import Remover
 from narrows_datastore.storage.sealer import Sealer
 from narrows_datastore.storage.store import Store
@@ -169,10 +173,12 @@ def create(context: Context) -> Service:
     metrics.tables_behind.set_function(giver.count_behind)
     metrics.query_workers.set_function(lambda: workers.count)
 
-    router = APIRouter()
+    router, letters = APIRouter(), DeadLetters(holdings, ingest, metrics)
     mount(
         router,
-        influx.router(store, ingest),
+        influx.router(store, ingest, letters),
+        influx_probes.router(),
+        remote_write.router(ingest, letters, metrics),
         writes.router(store, ingest, maintenance),
         tables.router(holdings, ingest, giver),
         table_link.router(Taker(shelf, ingest, giver), settings),
@@ -209,4 +215,4 @@ def create(context: Context) -> Service:
             await asyncio.to_thread(journal.save)
             await asyncio.to_thread(maintenance.finish)
 
-    return Service(router, running, influx.ERROR_FORMS, partial(snapshot, store))
+    return Service(router, running, ERROR_FORMS, partial(snapshot, store), influx_probes.OPEN_PATHS)

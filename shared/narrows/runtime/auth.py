@@ -23,6 +23,9 @@ from narrows.runtime.payer import payer
 
 SCHEME = "token"
 
+# InfluxDB 1's routes, whose clients may put the password in the URL.
+_TAKE_P = ("/write", "/query", "/api/v1/prom/write")
+
 
 class Authenticate:
     """Lets only known callers reach a route, and only the site's services an internal one."""
@@ -87,6 +90,6 @@ def _presented(connection: HTTPConnection) -> bytes:
             return base64.b64decode(value.encode("latin-1")).partition(b":")[2]
         except binascii.Error:
             return b""
-    if connection.scope["path"] == "/write":
+    if connection.scope["path"] in _TAKE_P:
         return connection.query_params.get("p", "").encode()
     return b""

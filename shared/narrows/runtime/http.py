@@ -104,13 +104,31 @@ def answer_errors_as_problems(app: FastAPI) -> None:
         return Response(status_code=499)
 
 
+class DamagedBody(BadInput):
+    """It could not be decompressed. `content` is what arrived."""
+
+    def __init__(self, detail: str, content: bytes) -> None:
+        super().__init__(detail)
+        self.content = content
+
+
 async def read_body(
-    request: Request, max_bytes: int, on_chunk: Callable[[int], None] | None = None
+    request: Request,
+    max_bytes: int,
+    on_chunk: Callable[[int], None] | None = None,
+    *,
+    snappy: bool = False,
 ) -> bytes:
-    """The body, gunzipped if need be. Raises TooLarge as soon as it passes `max_bytes`."""
+    """The body, decompressed. Raises TooLarge as soon as it passes `max_bytes`.
+
+    It may be gzipped. With `snappy`, it must be one block of Snappy instead.
+    """
     encoding = request.headers.get("content-encoding", "").lower()
-    if encoding not in ("", "identity", "gzip"):
-        raise UnsupportedFormat(f"Content-Encoding {encoding!r} is not supported. Use gzip.")
+    if encoding not in (("", "snappy") if snappy else ("", "identity", "gzip")):
+        raise UnsupportedFormat(
+            f"Content-Encoding {encoding[:60]!r} is not supported. "
+            f"Use {'snappy' if snappy else 'gzip'}."
+        )
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise _too_large(max_bytes)
     chunks, size = [], 0
@@ -127,14 +145,30 @@ async def read_body(
     except TimeoutError:
         raise Unavailable(f"The body stopped for {BODY_SILENCE_S} s. Send it again.") from None
     body = b"".join(chunks)
-    return await asyncio.to_thread(_gunzip, body, max_bytes) if encoding == "gzip" else body
+    if snappy or encoding == "gzip":
+        return await asyncio.to_thread(_unsnap if snappy else _gunzip, body, max_bytes)
+    return body
+
+
+def _unsnap(body: bytes, max_bytes: int) -> bytes:
+    import cramjam  # Only the datastore has use for it.
+
+    try:
+        # A block states its size first, and is refused if it holds any more.
+        if cramjam.snappy.decompress_raw_len(body) > max_bytes:
+            raise _too_large(max_bytes)
+        return bytes(cramjam.snappy.decompress_raw(body))
+    except cramjam.DecompressionError as error:
+        detail = f"The body is not one whole block of Snappy ({error}). Send it again."
+        raise DamagedBody(detail, body) from None
 
 
 def _gunzip(body: bytes, max_bytes: int) -> bytes:
     try:
         content = gzip.GzipFile(fileobj=io.BytesIO(body)).read(max_bytes + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise BadInput(f"The body is not whole, valid gzip ({error}). Send it again.") from None
+        detail = f"The body is not whole, valid gzip ({error}). Send it again."
+        raise DamagedBody(detail, body) from None
     if len(content) > max_bytes:
         raise _too_large(max_bytes)
     return content

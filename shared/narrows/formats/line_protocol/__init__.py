@@ -7,7 +7,8 @@ what is left as one table per measurement.
 """
 
 from narrows.formats.line_protocol.batches import LineBatch
+from narrows.formats.line_protocol.excerpts import Excerpts
 from narrows.formats.line_protocol.parse import ParsedLines, parse_lines
 from narrows.formats.line_protocol.refusals import LineError
 
-__all__ = ["LineBatch", "LineError", "ParsedLines", "parse_lines"]
+__all__ = ["Excerpts", "LineBatch", "LineError", "ParsedLines", "parse_lines"]

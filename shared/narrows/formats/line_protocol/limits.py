@@ -9,12 +9,11 @@ from narrows.model.errors import TooLarge
 class Limit:
     most: int
     what: str
+    remedy: str = "Send fewer lines at a time."
 
     def check(self, count: int) -> None:
         if count > self.most:
-            raise TooLarge(
-                f"The body has more than {self.most:,} {self.what}. Send fewer lines at a time."
-            )
+            raise TooLarge(f"The body has more than {self.most:,} {self.what}. {self.remedy}")
 
 
 # So that an offset fits 32 bits.

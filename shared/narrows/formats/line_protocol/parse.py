@@ -1,7 +1,7 @@
 """Takes a body through the stages."""
 
 import codecs
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from narrows.formats.line_protocol import limits
 from narrows.formats.line_protocol.batches import LineBatch, to_batch
 from narrows.formats.line_protocol.block import NEWLINE, Block, count_byte
-from narrows.formats.line_protocol.cells import Names, Reading
+from narrows.formats.line_protocol.cells import Indices, Names, Reading
 from narrows.formats.line_protocol.clock import Clock
 from narrows.formats.line_protocol.measurements import by_measurement
 from narrows.formats.line_protocol.mixed import read_mixed
@@ -33,7 +33,13 @@ class ParsedLines:
     """One for each measurement that has a good line."""
     errors: list[LineError]
     """Why the first hundred refused lines were refused."""
-    refused: int
+    refused_lines: Indices
+    last_lines: Mapping[int, int]
+    """For each line whose strings hold newlines, the number of the one on which it ends."""
+
+    @property
+    def refused(self) -> int:
+        return len(self.refused_lines)
 
 
 def parse_lines(
@@ -58,7 +64,8 @@ def parse_lines(
     lines = count_byte(np.frombuffer(body, np.uint8), NEWLINE) + (not body.endswith(b"\n"))
     limits.LINES.check(lines)
     names, refusals = Names(), Refusals(body, lines)
-    measurements = by_measurement(_read(body, clock, names, refusals), names)
+    plain = PlainReader(body, clock, names, refusals)
+    measurements = by_measurement(_read(body, clock, names, plain), names)
 
     batches, cells = [], 0
     for measurement in measurements:
@@ -74,11 +81,10 @@ def parse_lines(
         stream = stored.name if stored else measurement.name
         if batch := to_batch(stream, measurement, settled, refusals):
             batches.append(batch)
-    return ParsedLines(batches, refusals.errors(), refusals.count)
+    return ParsedLines(batches, refusals.errors(), refusals.lines(), plain.last_lines)
 
 
-def _read(body: bytes, clock: Clock, names: Names, refusals: Refusals) -> Iterator[Reading]:
-    plain = PlainReader(body, clock, names, refusals)
+def _read(body: bytes, clock: Clock, names: Names, plain: PlainReader) -> Iterator[Reading]:
     start, line = len(codecs.BOM_UTF8) * body.startswith(codecs.BOM_UTF8), 1
     while start < len(body):
         end = body.find(b"\n", start + BLOCK_BYTES) + 1 or len(body)

@@ -59,6 +59,13 @@ def unescape_measurement(text: str) -> str:
     return _MEASUREMENT_ESCAPE.sub(r"\1", text) if "\\" in text else text
 
 
+def measurement_of(line: bytes) -> str:
+    """What a line starts with, however malformed the rest of it is."""
+    match = _MEASUREMENT.match(line.lstrip(b" \t"))
+    assert match
+    return unescape_measurement(match[0].decode("utf-8-sig", "replace"))
+
+
 def unescape_key(text: str) -> str:
     return _KEY_ESCAPE.sub(r"\1", text) if "\\" in text else text
 
@@ -71,6 +78,8 @@ class PlainReader:
         self._refusals = refusals
         self.end = 0
         """Where the last line that was read ends."""
+        self.last_lines: dict[int, int] = {}
+        """For each line whose strings hold newlines, the number of the one on which it ends."""
 
     def read(self, starts: Iterable[tuple[int, int]]) -> tuple[Reading, list[int]]:
         """Read the lines at `starts`, which are rising pairs of line number and offset.
@@ -96,7 +105,9 @@ class PlainReader:
             points.append((line, start, number(measurement), *divmod(time_ns, 1000)))
             for kind, offset, name, value in found:
                 cells[kind].append((line, offset, number(name), value))
-            swallowed += range(line + 1, line + 1 + body.count(b"\n", start, self.end - 1))
+            if further := body.count(b"\n", start, self.end - 1):
+                swallowed += range(line + 1, line + 1 + further)
+                self.last_lines[line] = line + further
         columns = np.array(points, np.int64).reshape(-1, 5).T
         return Reading(Points(*columns), [_pack(*item) for item in cells.items()]), swallowed
 
@@ -196,7 +207,7 @@ class PlainReader:
                 f"The timestamp {_show(word)} is out of range for the precision "
                 f"{clock.precision}. Give the precision that it is in.",
             )
-        return stamp * clock.unit_ns, end
+        return clock.in_nanoseconds(stamp), end
 
     def _skip(self, pattern: re.Pattern[bytes], start: int) -> int:
         match = pattern.match(self._body, start)

@@ -19,10 +19,9 @@ class LineError:
 
 
 class Refusals:
-    """Counts every refused line, and keeps one reason for each of the first MAX_ERRORS."""
+    """Marks every refused line, and keeps one reason for each of the first MAX_ERRORS."""
 
     def __init__(self, body: bytes, lines: int) -> None:
-        self.count = 0
         self._body = body
         self._refused = np.zeros(lines + 1, np.bool_)
         self._reasons: list[tuple[int, str]] = []
@@ -30,12 +29,14 @@ class Refusals:
     def spares(self, lines: Indices) -> Mask:
         return ~self._refused[lines]
 
+    def lines(self) -> Indices:
+        return np.flatnonzero(self._refused)
+
     def spares_line(self, line: int) -> bool:
         return not self._refused[line]
 
     def refuse_line(self, line: int, offset: int, message: str) -> None:
         self._refused[line] = True
-        self.count += 1
         self._note(offset, message)
 
     def refuse(self, part: Points | Cells, message: str, where: Mask | None = None) -> None:
@@ -43,7 +44,6 @@ class Refusals:
         fresh = self.spares(part.lines) if where is None else self.spares(part.lines) & where
         lines, firsts = np.unique(part.lines[fresh], return_index=True)
         self._refused[lines] = True
-        self.count += len(lines)
         for offset in part.offsets[fresh][firsts[:MAX_ERRORS]].tolist():
             self._note(offset, message)
 
