@@ -28,7 +28,7 @@ def router(store: Store, ingest: Ingest, letters: DeadLetters) -> APIRouter:
     @routes.post("/write", status_code=204, openapi_extra=_BODY)
     async def write_v1(request: Request, precision: str = "n") -> Response:
         """Store line protocol. The measurement is the stream; `db` and `rp` are ignored."""
-        return await write(request, precision or "ns")
+        return await write(request, precision or "n")
 
     @routes.post("/api/v2/write", status_code=204, openapi_extra=_BODY)
     async def write_v2(

@@ -1,11 +1,13 @@
 """Lays out a request's samples as one table for each stream."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from narrows.formats.line_protocol import LineBatch
 from narrows.formats.remote_write.messages import Flat, Integers, flatten, limit
@@ -66,9 +68,9 @@ def decode_samples(body: bytes, stream: str | None = None) -> Decoded:
     request = flatten(body)
     refusals = [Refusal(None, _DAMAGED, np.array(request.damaged))] if request.damaged else []
     by_stream = defaultdict[str, list[_Shape]](list)
-    for shape in _shapes(request, stream, refusals):
+    for shape in (all_shapes := list(_shapes(request, stream, refusals))):
         by_stream[fold(shape.naming.stream)].append(shape)
-    tables = _Tables(request, refusals)
+    tables = _Tables(request, all_shapes, refusals)
     batches = [batch for shapes in by_stream.values() if (batch := tables.lay_out(shapes))]
     return Decoded(batches, refusals, request)
 
@@ -111,9 +113,13 @@ def _shapes(request: Flat, stream: str | None, refusals: list[Refusal]) -> Itera
 
 
 class _Tables:
-    def __init__(self, request: Flat, refusals: list[Refusal]) -> None:
+    def __init__(self, request: Flat, shapes: list[_Shape], refusals: list[Refusal]) -> None:
         self._request, self._refusals = request, refusals
-        self._texts = pa.array([pair and pair[1] for pair in request.pairs], pa.string())
+        constants = {text for shape in shapes for text in shape.naming.constants.values()}
+        self._texts = [pair and pair[1] for pair in request.pairs]
+        self._constants = {text: place for place, text in enumerate(constants, len(self._texts))}
+        self._texts += self._constants
+        self._columns: dict[bytes, pa.Array] = {}
         self._firsts = np.cumsum(request.sample_counts) - request.sample_counts
         times = request.times_ms
         self._is_timely = (times >= MIN_TIME_US // 1000) & (times <= MAX_TIME_US // 1000)
@@ -147,18 +153,23 @@ class _Tables:
 
     def _tags(self, shapes: list[_Shape], tags: list[str], owners: Integers) -> list[pa.Array]:
         """A column for each folded name. `owners` has each row's place among the shapes' series."""
-        texts, constants, first = self._texts, list[str](), 0
         places = np.full((len(tags), sum(len(shape.series) for shape in shapes)), -1, np.int32)
-        by_name = dict(zip(tags, places, strict=True))
+        by_name, first = dict(zip(tags, places, strict=True)), 0
         for shape in shapes:
             rows = slice(first, first := first + len(shape.series))
             for name, place in shape.naming.columns.items():
                 by_name[fold(name)][rows] = shape.labels[:, place]
             for name, text in shape.naming.constants.items():
-                by_name[name][rows] = len(texts) + len(constants)
-                constants.append(text)
-        if constants:
-            texts = pa.concat_arrays([texts, pa.array(constants, pa.string())])
-        taken = (texts.take(pa.array(row, mask=row < 0)).dictionary_encode() for row in places)
-        is_one_each = len(owners) == first and (owners == np.arange(first)).all()
-        return [column if is_one_each else column.take(owners) for column in taken]
+                by_name[name][rows] = self._constants[text]
+        return [self._column(row) for row in places[:, owners]]
+
+    def _column(self, places: NDArray[np.int32]) -> pa.Array:
+        """Streams from one target have most of their columns alike, so each is made once."""
+        key = hashlib.blake2b(places.tobytes()).digest()
+        if key not in self._columns:
+            used, codes = np.unique(places, return_inverse=True)
+            codes = codes.astype(np.int32) - (has_nulls := int(used[0] < 0))
+            indices = pa.array(codes, mask=codes < 0 if has_nulls else None)
+            words = pa.array([self._texts[n] for n in used[has_nulls:].tolist()], pa.string())
+            self._columns[key] = pa.DictionaryArray.from_arrays(indices, words, safe=False)
+        return self._columns[key]

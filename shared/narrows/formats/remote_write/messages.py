@@ -10,6 +10,7 @@ from typing import Any
 import cramjam
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ SERIES = limit(200_000, "series")
 SAMPLES = limit(1_000_000, "samples")
 LABELS = limit(2_000_000, "labels")
 DISTINCT_LABELS = limit(200_000, "different labels")
+TEXT = limit(2**28, "bytes of labels, counting them for each sample")
 
 # A message that is typed as bytes is left unread, so that it can fail alone or be read just once.
 # A sample's value is typed as an integer, which keeps the bits of a NaN.
@@ -106,7 +108,9 @@ def flatten(body: bytes) -> Flat:
     label_counts, sample_counts = _integers(map(len, labels)), _integers(map(len, samples))
     LABELS.check(int(label_counts.sum()))
     SAMPLES.check(int(sample_counts.sum()))
-    coded = pa.array(_joined(labels), pa.binary()).dictionary_encode()
+    each_label = pa.array(_joined(labels), pa.binary())
+    TEXT.check(int(np.asarray(pc.binary_length(each_label)) @ sample_counts.repeat(label_counts)))
+    coded = each_label.dictionary_encode()
     DISTINCT_LABELS.check(len(coded.dictionary))
     each_sample = _joined(samples)
     return Flat(

@@ -132,6 +132,16 @@ def test_precision(read_every_way, precision, unit_ns):
     assert times == [1234 * int(unit_ns), -1234 * int(unit_ns), ARRIVAL]
 
 
+def test_auto_precision_gives_each_line_the_unit_of_its_magnitude(read_every_way):
+    units_ns = {0: 10**9, 5 * 10**9 - 1: 10**9, 5 * 10**9: 10**6, 5 * 10**12 - 1: 10**6}
+    units_ns |= {5 * 10**12: 10**3, 5 * 10**15 - 1: 10**3, 5 * 10**15: 1, 2**63 - 1: 1}
+    units_ns |= {-stamp: unit_ns for stamp, unit_ns in units_ns.items()}
+    for stamps, refused in ((units_ns, 0), ([*units_ns, -(2**63)], 1)):
+        got = read_every_way("".join(f"m v=1 {stamp}\n" for stamp in stamps), precision="auto")
+        assert [row["time"] for row in got.rows["m"]] == [s * u for s, u in units_ns.items()]
+        assert got.refused == refused
+
+
 def test_an_unknown_precision_is_refused(read):
     with pytest.raises(BadInput, match="no precision 'd'"):
         read("m v=1", precision="d")
