@@ -66,7 +66,8 @@ class Site:
         ]
         self.url = self.url_of("datastore")
         token, ca = settings.get("token"), settings.get("tls_ca")
-        self.client = Client(self.url, token, ca=ca)
+        self.client = Client(self.url, token or "", ca=ca or "", retry_s=0)
+        """It makes one attempt at each call, so that no failure is hidden."""
         self.http = httpx.Client(
             headers={b"authorization": f"Bearer {token}".encode()} if token else {},
             timeout=_WAIT_S,

@@ -52,7 +52,7 @@ class Ingest:
         With `snappy_bytes`, it comes as a block of Snappy, and has that further limit.
         """
         store, settings, held = self._store, self._store.settings, 0
-        most = settings.max_table_bytes if table else settings.max_body_bytes
+        most: int = settings.max_table_bytes if table else settings.max_body_bytes
         most = min(most, snappy_bytes or most)
 
         def hold(size: int) -> None:

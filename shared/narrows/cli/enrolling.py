@@ -63,7 +63,7 @@ def invite(
         ca=_certificates(Path(ca)) if has_ca else None,
     )
     body = {"site": site, "labels": labels, "take_over": take_over, "expires_s": _seconds(expires)}
-    with Client(**at) as client:
+    with Client(**at, retry_s=0) as client:
         if not parent_url:
             _check_has_broker(client)
         body["sha256"] = hashed(code.secret.encode())

@@ -143,7 +143,7 @@ def command(
     options = ImportOptions(column_names=names, skip_lines=frozenset(skip_lines), **flags)
     refused = 0
     claims: Claims = {}
-    with Client(url, token, ca=ca) as client:
+    with Client(url, token, ca=ca, retry_s=0) as client:
         for path in files:
             name = printable(_text(str(path)))
             site = None if dry_run else Site(client)

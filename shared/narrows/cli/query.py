@@ -37,7 +37,7 @@ def command(
 
     Without SQL, open a prompt, or run the statements that are piped in.
     """
-    connect = partial(Client, url, token, ca=ca)
+    connect = partial(Client, url, token, ca=ca, retry_s=0)
     at_prompt = sql is None and sys.stdin.isatty()
     with connect() as client:
         run = partial(ask, client, form=form, terms=terms, costs=at_prompt or form == "table")

@@ -167,8 +167,8 @@ class _Tables:
         """Streams from one target have most of their columns alike, so each is made once."""
         key = hashlib.blake2b(places.tobytes()).digest()
         if key not in self._columns:
-            used, codes = np.unique(places, return_inverse=True)
-            codes = codes.astype(np.int32) - (has_nulls := int(used[0] < 0))
+            used, inverse = np.unique(places, return_inverse=True)
+            codes = inverse.astype(np.int32) - (has_nulls := int(used[0] < 0))
             indices = pa.array(codes, mask=codes < 0 if has_nulls else None)
             words = pa.array([self._texts[n] for n in used[has_nulls:].tolist()], pa.string())
             self._columns[key] = pa.DictionaryArray.from_arrays(indices, words, safe=False)
