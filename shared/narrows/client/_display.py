@@ -36,7 +36,9 @@ def as_html(table: "pa.Table", remarks: Sequence[str]) -> str:
 
 def _grid(table: "pa.Table") -> list[list[str]]:
     """The names, and then each row."""
-    head = table.slice(0, _ROWS).columns[:_COLUMNS]
+    from narrows.client._types import everyday
+
+    head = everyday(table.slice(0, _ROWS)).columns[:_COLUMNS]
     columns = (
         [name, *map(_shown, one)] for name, one in zip(table.column_names, head, strict=False)
     )

@@ -158,5 +158,5 @@ def _is_time(kind: pa.DataType) -> bool:
 def _reading() -> Iterator[None]:
     try:
         yield
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:
         raise BadInput(f"The frame cannot be read as a table: {error}. Mend it.") from error

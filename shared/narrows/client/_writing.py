@@ -44,13 +44,14 @@ def key_for(given: str | None, *, is_retried: bool) -> str | None:
 
 @contextmanager
 def telling(key: str | None) -> Iterator[None]:
-    """Tells the caller of a write that was given up how to repeat it safely."""
+    """Tells the caller of a write that was given up, or interrupted, how to repeat it safely."""
     try:
         yield
-    except Unavailable as error:
+    except (Unavailable, KeyboardInterrupt) as error:
         if key:
-            error.facts["idempotency_key"] = key
             error.add_note(f"The rows may be stored. Repeat with idempotency_key={key!r}.")
+            if isinstance(error, Unavailable):
+                error.facts["idempotency_key"] = key
         raise
 
 

@@ -133,8 +133,9 @@ def test_a_frame_past_the_sites_limit_goes_in_parts_and_only_once(client, stream
         client.write(stream, pa.table({"word": ["".join(words)]}))
 
 
+@pytest.mark.parametrize("fault", [ValueError, OSError])
 def test_a_reader_is_sent_as_it_is_read_and_a_fault_says_how_far(
-    client, stream, select, monkeypatch
+    client, stream, select, monkeypatch, fault
 ):
     monkeypatch.setattr("narrows.client._client.PART_BYTES", 16_000)
     table = noise(3000)
@@ -142,7 +143,7 @@ def test_a_reader_is_sent_as_it_is_read_and_a_fault_says_how_far(
     def batches():
         yield from table.to_batches(100)
         assert select("count(*)") == [[2000]]
-        raise pa.ArrowInvalid("the file ends early")
+        raise fault("the file ends early")
 
     with pytest.raises(BadInput, match="the file ends early") as caught:
         client.write(stream, pa.RecordBatchReader.from_batches(table.schema, batches()))
@@ -179,6 +180,7 @@ def test_any_answer_can_be_shown(client):
     )
     assert repr(answer).splitlines()[-1] == "1,000 rows, 4 columns; only the first are shown"
     assert "\x1b" not in repr(answer) and len(answer._repr_html_()) < 3000
+    assert "\n0:01:30\n" in repr(client.sql("SELECT INTERVAL 90 SECONDS"))
     assert repr(client.sql("SELECT 1 AS a WHERE false")) == "a\n0 rows, 1 column"
 
 

@@ -4,6 +4,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from email.utils import formatdate
+from unittest.mock import Mock
 
 import httpx
 import pyarrow as pa
@@ -77,12 +78,21 @@ def test_a_frame_that_was_given_up_halfway_resumes_by_its_key(
     assert select("count(*), count(DISTINCT n)") == [[450, 450]]
 
 
+def test_an_interrupted_write_tells_its_key(through, client, stream, select, monkeypatch):
+    monkeypatch.setattr(_retries, "sleep", Mock(side_effect=KeyboardInterrupt))
+    with through(LOSE_ANSWER) as flaky, pytest.raises(KeyboardInterrupt) as caught:
+        flaky.write(stream, [{"v": 1}])
+    key = caught.value.__notes__[0].split("'")[1]
+    assert client.write(stream, [{"v": 1}], idempotency_key=key)["duplicate"]
+    assert select("v") == [[1]]
+
+
 def test_kills_in_mid_stream_lose_and_double_nothing(fleet, monkeypatch):
     monkeypatch.setattr(_retries, "_LONGEST_WAIT_S", 0.1)
     site, sent, killed = fleet.start("plant"), [], []
 
     def lose_answer_and_site(path, body):
-        """Its third write is stored, and the site dies before anyone hears of it."""
+        """The third write is stored, and the site dies before the client has heard so."""
         sent.append(body)
         if len(sent) == 4:
             site.kill()
