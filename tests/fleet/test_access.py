@@ -23,10 +23,15 @@ ROOT = "rööt secret"
 SCOPES = ("read", "write", "control", "admin", "link")
 # What each answers with no token. Joining needs a code in its place.
 ANYONE = {"/healthz": 200, "/readyz": 200, "/v1/join": 400}
+ANYONE |= {"/ping": 204, "/health": 200, "/ready": 200}
 # Written out here, so that the document is not its own oracle. Admin may do them all.
 ALLOWED = {
     "/api/v2/write": {"write"},
     "/write": {"write"},
+    "/api/v3/write_lp": {"write"},
+    "/api/v1/write": {"write"},
+    "/api/v1/prom/write": {"write"},
+    "/query": {"write"},
     "/v1/flush": {"write"},
     "/v1/streams/{stream}/rows": {"write"},
     "/v1/streams/{stream}/sources": {"write"},

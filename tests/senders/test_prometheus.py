@@ -171,6 +171,14 @@ def test_series_past_max_streams_are_kept_and_can_be_sent_again(fleet):
     assert site.client.query("SELECT job, sum(value) FROM b GROUP BY 1")["rows"] == [["x", 5]]
 
 
+def test_a_site_with_no_room_for_a_stream_has_room_for_its_dead_letters(fleet):
+    site = fleet.start("full", max_streams=1)
+    site.http.base_url = site.url
+    for name, status in (("a", 204), ("b", 400)):
+        assert send(site.http, "", snappy(series({"__name__": name}, (1, 1)))).status_code == status
+    assert site.client.query("SELECT name FROM narrows_dead_letters")["rows"] == [["b"]]
+
+
 def test_a_limited_token_stores_its_own_metrics(site, http):
     token = site.create_token("limited", "write", streams=["mine", "bundle"])
     body = snappy(series({"__name__": "theirs"}, (1, 1)) + series({"__name__": "mine"}, (1, 2)))

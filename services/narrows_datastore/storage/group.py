@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from narrows.model.coverage import Position
 from narrows.model.errors import Conflict, TooLarge
+from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import check_name, fold
 from narrows.model.schema import StreamSchema
 from narrows.runtime.settings import Settings
@@ -93,10 +95,14 @@ class Group:
         self._new_streams += is_new
         return Ack(len(table), Position(self._epoch, last_seq))
 
+    @cached_property
+    def _live_streams(self) -> int:
+        return sum(not stream.aged.is_deleted for stream in self._streams.values())
+
     def _new_schema(self, write: Write) -> StreamSchema:
         name = check_name("stream", write.batch.stream)
-        live = sum(not stream.aged.is_deleted for stream in self._streams.values())
-        if live + self._new_streams >= self._settings.max_streams:
+        is_full = self._live_streams + self._new_streams >= self._settings.max_streams
+        if is_full and fold(name) != DEAD_LETTERS:
             raise TooLarge(
                 f"Stream {name!r} would be past the limit of {self._settings.max_streams} streams. "
                 "Put what varies in a tag, or raise max_streams."

@@ -6,7 +6,7 @@ import uuid
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
-from narrows.model.names import sql_text
+from narrows.formats.sql_text import string_constant
 from narrows_postgres.errors import Refusal, State
 from narrows_postgres.messages import Body, decoded
 from narrows_postgres.values import types
@@ -21,8 +21,6 @@ _EPOCH = datetime(2000, 1, 1)
 _SPECIAL_NUMERICS = {0xC000: "NaN", 0xD000: "Infinity", 0xF000: "-Infinity"}
 _MAX_DIGITS, _DOUBLE_DIGITS = 38, 324
 _ELEMENT = re.compile(r'\s*+(?:"((?:[^"\\]|\\.)*+)"\s*|((?:[^"\\{},]|\\.)++))(?:,(?!$)|$)', re.S)
-# After an odd quote in a comment, DuckDB turns these into plain spaces even inside a string.
-_WIDE_SPACE = re.compile("[\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff]")
 _SAMPLES = {
     **dict.fromkeys(_MOMENTS, "2000-01-01"),
     types.BYTEA: "\\x",
@@ -58,7 +56,7 @@ def literal(value: Value, kind: PgType | None) -> str:
         members = f"[{', '.join(literal(one, element) for one in value)}]"
         return members if value else f"CAST([] AS {element.array.duckdb})"
     if kind is None or kind.duckdb == "VARCHAR":
-        return "NULL" if value is None else _string(value)
+        return "NULL" if value is None else string_constant(value)
     if value is None:
         return f"CAST(NULL AS {kind.duckdb})"
     if kind in types.INTEGERS:
@@ -67,7 +65,7 @@ def literal(value: Value, kind: PgType | None) -> str:
         return f"from_hex('{_bytes(value).hex()}')"
     if kind == types.NUMERIC:
         return _decimal(Decimal(value))
-    return f"CAST({_string(value)} AS {kind.duckdb})"
+    return f"CAST({string_constant(value)} AS {kind.duckdb})"
 
 
 def split_array(text: str) -> list[str | None]:
@@ -85,12 +83,6 @@ def split_array(text: str) -> list[str | None]:
         found.append(None if is_null else re.sub(r"\\(.)", r"\1", written, flags=re.S))
         at = element.end()
     return found
-
-
-def _string(text: str) -> str:
-    if _WIDE_SPACE.search(text):
-        return f"decode(from_hex('{text.encode().hex()}'))"
-    return f"({sql_text(text)})"
 
 
 def _text(content: bytes) -> str:

@@ -1,38 +1,17 @@
 """Puts parameters into SQL as literals, since a site takes none apart from the text."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 from narrows.client._rows import is_missing
+from narrows.formats.sql_text import string_constant, tokens
 from narrows.model.errors import BadInput
 
 Parameters = Mapping[str, object] | Sequence[object]
-
-# DuckDB reads these as spaces. After a comment with a quote in it, it does so within strings too.
-_SPACES = "\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff"
-_UNQUOTABLE = re.compile(f"([\0{_SPACES}])")
-_LETTER = rf"[^\0-@\[-^`{{-\x7f{_SPACES}]"
-_WORD = rf"(?:{_LETTER}|[0-9])"
-# What is left open runs to the end, so that no value can land inside it.
-_TOKEN = re.compile(
-    rf"""
-      --[^\n\r]*
-    | (?P<comment>/\*)
-    | [eE]'(?:[^'\\]|\\.|'')*+'?
-    | '[^']*+'?
-    | "[^"]*+"?
-    | (?P<quote>\$(?:{_LETTER}{_WORD}*)?\$).*?(?:(?P=quote)|\Z)
-    | (?P<place>\?|\${_WORD}+)
-    | {_LETTER}(?:{_WORD}|\$)*
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
 @dataclass(frozen=True)
@@ -46,7 +25,7 @@ def bind(sql: str, parameters: Parameters | None) -> str:
     """Fill each `$name` from a mapping, or each `?` or `$1` from a sequence.
 
     >>> bind("SELECT $a, '$a' -- $a", {"a": "it's"})
-    "SELECT ('it''s'), '$a' -- $a"
+    "SELECT  ('it''s') , '$a' -- $a"
     """
     if parameters is None:
         return sql
@@ -55,31 +34,19 @@ def bind(sql: str, parameters: Parameters | None) -> str:
     given = parameters.items() if isinstance(parameters, Mapping) else enumerate(parameters, 1)
     values = {f"${name}": value for name, value in given}
     parts, done, used, marks = list[str](), 0, set[str](), 0
-    for place in _places(sql):
-        marks += place[0] == "?"
-        name = f"${marks}" if place[0] == "?" else place[0]
+    for place in (one for one in tokens(sql) if one.kind in ("parameter", "placeholder")):
+        marks += place.text == "?"
+        name = f"${marks}" if place.text == "?" else place.text
         if name not in values:
             raise BadInput(f"The SQL has the parameter {name}, which has no value. Give it one.")
         used.add(name)
-        parts += sql[done : place.start()], _rendered(values[name])
-        done = place.end()
+        parts += sql[done : place.start], _rendered(values[name])
+        done = place.end
     if unused := [name for name in values if name not in used]:
         raise BadInput(
             f"The SQL has no parameter {unused[0]}. Write it outside quotes, or leave it out."
         )
     return "".join(parts) + sql[done:]
-
-
-def _places(sql: str) -> Iterator[re.Match[str]]:
-    at = 0
-    while token := _TOKEN.search(sql, at):
-        at, depth = token.end(), int(bool(token["comment"]))
-        while depth:
-            if not (edge := _COMMENT_EDGE.search(sql, at)):
-                return
-            at, depth = edge.end(), depth + (1 if edge[0] == "/*" else -1)
-        if token["place"]:
-            yield token
 
 
 def _rendered(value: object) -> str:
@@ -90,7 +57,7 @@ def _rendered(value: object) -> str:
         return ' "' + value.text.replace('"', '""') + '" '
     literal = _literal(value)
     # `x IN ([1, 2])` would compare x with the list itself.
-    return f" {literal} " if literal.startswith("[") else f"({literal})"
+    return f" {literal} " if literal.startswith(("[", "(")) else f"({literal})"
 
 
 def _literal(value: Any) -> str:
@@ -102,7 +69,7 @@ def _literal(value: Any) -> str:
         case int():
             return int.__repr__(value)
         case str():
-            return _text(value)
+            return string_constant(str.__str__(value))
         case float() if math.isfinite(value):
             # Without an exponent it would be read as a decimal.
             return text if "e" in (text := float.__repr__(value)) else f"{text}e0"
@@ -120,14 +87,6 @@ def _literal(value: Any) -> str:
         case Sequence() | Set() if not isinstance(value, bytes | bytearray | memoryview):
             return f"[{', '.join(map(_literal, value))}]"
     return _literal(_from_numpy(value))
-
-
-def _text(text: str) -> str:
-    pieces = _UNQUOTABLE.split(str.replace(text, "'", "''"))
-    if len(pieces) == 1:
-        return f"'{pieces[0]}'"
-    terms = (f"chr({ord(one)})" if n % 2 else f"'{one}'" for n, one in enumerate(pieces))
-    return f"concat({', '.join(terms)})"
 
 
 def _from_numpy(value: Any) -> object:
