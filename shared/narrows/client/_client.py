@@ -99,6 +99,8 @@ class Client(Connection):
         self, lines: str | bytes, *, precision: str = "ns", idempotency_key: str | None = None
     ) -> None:
         """Store InfluxDB line protocol. If some lines are refused, the others are still stored."""
+        if not isinstance(lines, str | bytes):
+            raise BadInput("Give the lines as one text, as with '\\n'.join(lines).")
         key = key_for(idempotency_key, is_retried=self._retry_s > 0)
         try:
             with telling(key):

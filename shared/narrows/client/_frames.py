@@ -1,8 +1,10 @@
 """A user's frame as Arrow, in the shape that a site takes. Imported when one is written."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -10,12 +12,14 @@ import pyarrow.compute as pc
 
 from narrows.formats.ipc import pack
 from narrows.model.errors import BadInput
+from narrows.model.names import SITE
 
 if TYPE_CHECKING:
     import pandas
 
 _TIME = "time"
 _CELL_BYTES = 8
+_DATE_AND_TIME = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}[ T]\d{1,2}:\d\d")
 
 
 class Batches:
@@ -31,8 +35,12 @@ class Batches:
             frame, index = _from_pandas(frame)
             if time is None and _TIME not in map(str.lower, frame.column_names):
                 time = index
+        if hasattr(frame, "to_frame"):
+            raise BadInput("A Series is only a column. Make a frame of it, with to_frame().")
+        # Through Arrow's C interface, what a reader's own source raises would become mere text.
+        is_a_reader = isinstance(frame, pa.RecordBatchReader)
         with _reading():
-            self._reader = pa.RecordBatchReader.from_stream(frame)
+            self._reader = frame if is_a_reader else pa.RecordBatchReader.from_stream(frame)
         schema = self._reader.schema
         for column in schema:
             # A site would see only the integers that such a type is stored in.
@@ -43,13 +51,15 @@ class Batches:
                     column=column.name,
                 )
         self._names = _with_time(schema, time) if timed else schema.names
+        self._lacks_time = timed and _TIME not in map(str.lower, self._names)
 
     def tables(self, max_bytes: int) -> Iterator[pa.Table]:
         """In order, each of about `max_bytes` at most. The same frame gives the same tables."""
         waiting, size = list[pa.RecordBatch](), 0
         with _reading():
             for batch in self._reader:
-                weight = max(batch.nbytes, _CELL_BYTES * len(batch) * batch.num_columns, 1)
+                plain = batch.nbytes + sum(map(_decoded_bytes, batch.columns))
+                weight = max(plain, _CELL_BYTES * len(batch) * batch.num_columns, 1)
                 step = max(1, len(batch) * max_bytes // weight)
                 for first in range(0, len(batch), step):
                     piece = batch.slice(first, step)
@@ -80,16 +90,39 @@ class Batches:
             column = pa.chunked_array(decoded, words)
         elif pa.types.is_string_view(kind):
             column = column.cast(pa.large_string())
-        if self._timezone and pa.types.is_timestamp(column.type) and not column.type.tz:
+        if self._lacks_time and _looks_like_times(column):
+            raise _no_time(name)
+        is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+        is_local = name.lower() == _TIME and (is_text or pa.types.is_date(column.type))
+        if self._timezone and (is_local or getattr(column.type, "tz", "") is None):
             try:
+                column = (
+                    column.cast(pa.timestamp("ns" if is_text else "us")) if is_local else column
+                )
                 return pc.assume_timezone(column, self._timezone)
             except pa.ArrowInvalid as error:
                 raise BadInput(
                     f"The column {name!r} cannot be read as times in {self._timezone!r}: {error}. "
-                    "Check the zone, or give the column one yourself.",
+                    "Check the zone, or make the column one of times yourself.",
                     column=name,
                 ) from None
         return column
+
+
+def _decoded_bytes(column: pa.Array) -> int:
+    if not pa.types.is_dictionary(column.type):
+        return 0
+    return int(column.dictionary.nbytes * len(column) // max(1, len(column.dictionary)))
+
+
+def _looks_like_times(column: pa.ChunkedArray) -> bool:
+    first = column[0].as_py() if len(column) and "string" in str(column.type) else None
+    return isinstance(first, str) and bool(_DATE_AND_TIME.match(first))
+
+
+def _no_time(likely: str) -> BadInput:
+    """The rows would all get the time of their arrival, and those of a series would merge."""
+    return BadInput(f"The frame has no column 'time'. Name it, as in time={likely!r}.")
 
 
 def as_body(table: pa.Table) -> bytes:
@@ -125,7 +158,14 @@ def _from_pandas(frame: "pandas.DataFrame") -> tuple[pa.Table, str | None]:
 
 def _from_series(name: str, values: Any) -> pa.Array:
     try:
-        return pa.array(values, from_pandas=True)
+        column = pa.array(values, from_pandas=True)
+        if values.dtype != object or not _is_time(column.type):
+            return column
+        # Arrow reads all such objects in the manner of the first, and only to the microsecond.
+        kinds = set(map(type, values.dropna()))
+        if kinds != {date} and not all(issubclass(kind, datetime) for kind in kinds):
+            raise TypeError("it mixes times with dates or numbers")
+        return pa.array(values.infer_objects(), from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise BadInput(
             f"The column {name!r} cannot be written: {error.args[0]}. Give it one plain type, "
@@ -137,11 +177,12 @@ def _from_series(name: str, values: Any) -> pa.Array:
 def _with_time(schema: pa.Schema, time: str | None) -> list[str]:
     """The names of the columns, with `time` renamed."""
     names: list[str] = schema.names
+    if SITE in names:
+        raise BadInput(f"A row's {SITE} is the site that it is written to. Drop that column.")
     own = [name for name in names if name.lower() == _TIME]
     if time is None:
-        # The rows would all get the time of their arrival, and those of a series would merge.
         if not own and (stamps := [one.name for one in schema if _is_time(one.type)]):
-            raise BadInput(f"The frame has no column 'time'. Name it, as in time={stamps[0]!r}.")
+            raise _no_time(stamps[0])
         return names
     if time not in names:
         raise BadInput(f"The frame has no column {time!r}. Choose from {', '.join(names[:20])}.")

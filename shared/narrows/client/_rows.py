@@ -23,9 +23,9 @@ def as_json(rows: Rows) -> bytes:
             "row, or an Arrow, pandas or Polars frame."
         )
     listed = list(rows)
-    # orjson writes an infinity as null, and says nothing.
-    if b"null" in (body := _dumped(listed)):
-        return _dumped([_with_infinities(row) for row in listed])
+    # orjson writes an infinity as null and NumPy's NaT as its earliest time, and says nothing.
+    if b"null" in (body := _dumped(listed)) or b'"1677-09-21T' in body:
+        return _dumped([_corrected(row) for row in listed])
     return body
 
 
@@ -46,13 +46,13 @@ def _dumped(rows: list[Any]) -> bytes:
         ) from error
 
 
-def _with_infinities(row: Any) -> Any:
-    if not isinstance(row, Mapping):
-        return row
-    return {
-        name: Decimal(float(value)) if isinstance(value, Real) and math.isinf(value) else value
-        for name, value in row.items()
-    }
+def _corrected(row: Any) -> Any:
+    def corrected(value: Any) -> Any:
+        if isinstance(value, Real) and math.isinf(value):
+            return Decimal(float(value))
+        return None if type(value).__name__ == "datetime64" and value != value else value
+
+    return {name: corrected(one) for name, one in row.items()} if isinstance(row, Mapping) else row
 
 
 def _plain(value: object) -> object:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TypedDict, runtime_checkable
 
-from narrows.model.errors import BadInput, NarrowsError, TooLarge, Unavailable
+from narrows.model.errors import BadInput, NarrowsError, TooLarge
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -47,10 +47,10 @@ def telling(key: str | None) -> Iterator[None]:
     """Tells the caller of a write that was given up, or interrupted, how to repeat it safely."""
     try:
         yield
-    except (Unavailable, KeyboardInterrupt) as error:
-        if key:
+    except BaseException as error:
+        if key and not (isinstance(error, BadInput) and not error.facts.get("rows_stored")):
             error.add_note(f"The rows may be stored. Repeat with idempotency_key={key!r}.")
-            if isinstance(error, Unavailable):
+            if isinstance(error, NarrowsError):
                 error.facts["idempotency_key"] = key
         raise
 
@@ -77,8 +77,9 @@ def write_in_parts(
                 is_repeat = written["duplicate"] and (total["duplicate"] or not total["rows"])
                 total = {**written, "rows": total["rows"] + len(part), "duplicate": is_repeat}
                 table = table.slice(len(part))
-    except NarrowsError as error:
-        error.facts["rows_stored"] = total["rows"]
+    except BaseException as error:
+        if isinstance(error, NarrowsError):
+            error.facts["rows_stored"] = total["rows"]
         if total["rows"]:
             error.add_note(
                 f"The first {total['rows']} rows are stored. Rows are counted here from the next."

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from narrows.model.names import sql_text
-
 # DuckDB reads these as spaces. After a comment with a quote in it, it does so within strings too.
 _SPACES = "\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff"
 _UNQUOTABLE = re.compile(f"[\0{_SPACES}]")
@@ -62,7 +60,7 @@ def string_constant(text: str) -> str:
     """It cannot join the SQL on either side of it."""
     if _UNQUOTABLE.search(text):
         return f"(decode(from_hex('{text.encode().hex()}')))"
-    return f"({sql_text(text)})"
+    return "('" + text.replace("'", "''") + "')"
 
 
 def _after_comment(sql: str, start: int) -> int:

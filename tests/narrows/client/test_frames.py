@@ -107,7 +107,7 @@ def test_nanoseconds_are_kept(client, stream, select):
         (pd.DataFrame({"v": [1]}, [NOON]), {"timezone": "Mars/Base"}, "Check the zone"),
         (pl.DataFrame({"time": [datetime(2024, 10, 27, 2, 30)]}), {"timezone": "CET"}, "ambiguous"),
         (pl.DataFrame({"v": [[1]]}), {}, "Flatten"),
-        (pl.Series([1]), {}, "as a table"),
+        (pl.Series([1]), {}, "to_frame"),
     ],
 )
 def test_a_frame_that_would_be_misread_is_refused(client, stream, exists, frame, options, words):
@@ -145,9 +145,10 @@ def test_a_reader_is_sent_as_it_is_read_and_a_fault_says_how_far(
         assert select("count(*)") == [[2000]]
         raise fault("the file ends early")
 
-    with pytest.raises(BadInput, match="the file ends early") as caught:
+    with pytest.raises((BadInput, ValueError), match="the file ends early") as caught:
         client.write(stream, pa.RecordBatchReader.from_batches(table.schema, batches()))
-    assert caught.value.facts["rows_stored"] == 2000
+    assert "The first 2000 rows are stored" in caught.value.__notes__[0]
+    assert "idempotency_key" in caught.value.__notes__[1]
     assert select("count(*), max(n)") == [[2000, 1999]]
 
 
@@ -210,3 +211,46 @@ def test_a_partial_or_approximate_answer_cannot_go_unnoticed(fleet):
     assert repr(partial).startswith("Partial: <b>plant is out of reach")
     assert "Partial: &lt;b&gt;plant" in partial._repr_html_()
     assert partial.to_pandas().attrs["caveats"] == partial.caveats
+
+
+@pytest.mark.parametrize("time", ["2025-01-01 13:00:00", date(2025, 1, 2)], ids=["text", "date"])
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_a_zone_applies_to_text_and_dates_too(client, stream, library, time):
+    client.write(stream, library.DataFrame({"time": [time], "v": [1]}), timezone="Europe/Berlin")
+    hours = 0 if isinstance(time, str) else 11
+    assert client.query(f"SELECT epoch(time) FROM {stream}")["rows"] == [[NOON_S + hours * 3600]]
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "remedy"),
+    [
+        ({"time": ["01.02.2025 08:00"]}, {"timezone": "Europe/Berlin"}, "one of times"),
+        ({"ts": ["01.02.2025 08:00", "01.02.2025 09:00"]}, {}, "time='ts'"),
+        ({"time": [date(2025, 1, 1), NOON]}, {}, "mixes"),
+        ({"time": [NOON, 5]}, {}, "mixes"),
+        ({"time": [NOON], "_site": ["a"]}, {}, "Drop that column"),
+    ],
+)
+def test_times_that_would_be_stored_wrongly_are_refused(client, stream, frame, options, remedy):
+    with pytest.raises(BadInput, match=remedy):
+        client.write(stream, pd.DataFrame(frame), **options)
+
+
+def test_times_as_objects_keep_their_nanoseconds_and_numpys_nat_is_null(client, stream):
+    times = pd.Series([pd.Timestamp(NOON_S * 10**9 + nanos) for nanos in (1, 2)], dtype=object)
+    client.write(stream, pd.DataFrame({"time": times, "v": 1}), identity="series")
+    client.write(stream, [{"time": NOON, "v": np.datetime64("NaT", "ns")}])
+    found = client.query(f"SELECT _nanos, v FROM {stream} ORDER BY 1")["rows"]
+    assert found == [[0, None], [1, 1], [2, 1]]
+
+
+def test_a_reader_that_fails_raises_its_own_error_with_the_key(client, stream):
+    batch = pa.record_batch({"v": [1]})
+
+    def batches():
+        yield batch
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt, match="idempotency_key='mine'"):
+        reader = pa.RecordBatchReader.from_batches(batch.schema, batches())
+        client.write(stream, reader, idempotency_key="mine")

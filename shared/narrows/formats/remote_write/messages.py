@@ -107,7 +107,7 @@ def flatten(body: bytes) -> Flat:
     )
     label_counts, sample_counts = _integers(map(len, labels)), _integers(map(len, samples))
     LABELS.check(int(label_counts.sum()))
-    SAMPLES.check(int(sample_counts.sum()))
+    SAMPLES.check(int(sample_counts.sum()) + sum(map(len, histograms)))
     each_label = pa.array(_joined(labels), pa.binary())
     TEXT.check(int(np.asarray(pc.binary_length(each_label)) @ sample_counts.repeat(label_counts)))
     coded = each_label.dictionary_encode()
