@@ -1,7 +1,6 @@
 """The analytics service's metrics."""
 
 import os
-import time
 from collections.abc import Iterator, Sequence
 
 from prometheus_client.core import (
@@ -88,7 +87,7 @@ def _of_pipelines(running: Sequence[Running]) -> Iterator[Metric]:
     for one in running:
         figures = one.run.figures
         up.add_metric([one.name], not one.run.error)
-        lag.add_metric([one.name], time.monotonic() - one.run.caught_up_at)
+        lag.add_metric([one.name], one.run.lag_s)
         delay.add_metric([one.name], figures.delay_buckets, figures.delays_s)
         age.add_metric([one.name, figures.run], figures.age_s)
     yield from (up, lag, delay, age)

@@ -67,6 +67,10 @@ class Run:
         self._plans, self._in_flight = plans, deque[_Sent]()
 
     @property
+    def lag_s(self) -> float:
+        return time.monotonic() - self.caught_up_at
+
+    @property
     def drops(self) -> Drops | None:
         """What the manager has planned, while that holds."""
         return self._plans.drops(self.name, self.figures.run) if self.pipeline.sheds else None

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 RESUME_WITHIN_S = 60
 """Every entry is kept this long, for those who follow its output."""
 _TRIM_EVERY_S = 2
-_FOR_THE_MANAGER = {"role", "offered", "offered_s", "sent"}
+_FOR_THE_MANAGER = {"offered", "offered_s"}
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,8 @@ class Running:
         return {
             "running": bool(run.figures.tasks) and not run.error,
             "fault": self.fault,
+            "lag_s": round(run.lag_s, 1),
+            "shedding": run.figures.is_shedding,
             "restarted": sorted(run.restarted),
             "tasks": [
                 one.model_dump(exclude=_FOR_THE_MANAGER) | _when(one.watermark)

@@ -59,6 +59,9 @@ class Reports(Collector):
             for _, (made_at, report) in sorted(self._held.items())
         ]
 
+    def forwarding_bytes(self) -> dict[str, int]:
+        return forwarding_bytes(self._sites, self.held())
+
     async def children(self) -> list[Site]:
         """Rounded, so that they read the same from one report to the next."""
         try:
@@ -148,10 +151,8 @@ class Reports(Collector):
         }
 
 
-def saved_bytes(
-    tree: Mapping[str, Site], metered: Iterable[Site], reports: list[SiteReport]
-) -> dict[str, int]:
-    """By site: forwarding its rows and all those below it, less the meter of its uplink."""
+def forwarding_bytes(tree: Mapping[str, Site], reports: list[SiteReport]) -> dict[str, int]:
+    """By site: what forwarding its rows, and all those below it, would cost on its uplink."""
     forwarding = Counter[str]()
     for report in reports:
         if (own := report.metrics.get(FORWARDING.name, {}).get("")) is None:
@@ -161,6 +162,14 @@ def saved_bytes(
             path.add(name)
             name = tree[name].parent
         forwarding.update(dict.fromkeys(path, own))
+    return forwarding
+
+
+def saved_bytes(
+    tree: Mapping[str, Site], metered: Iterable[Site], reports: list[SiteReport]
+) -> dict[str, int]:
+    """By site: its `forwarding_bytes`, less the meter of its uplink."""
+    forwarding = forwarding_bytes(tree, reports)
     deeper = [
         child
         for report in reports

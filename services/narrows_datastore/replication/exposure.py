@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from narrows.model.coverage import Ranges
 from narrows.model.names import fold
 from narrows_datastore.messages import Want
+from narrows_datastore.storage.catalog import Catalog
 from narrows_datastore.storage.partition import Partition
 from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream
@@ -26,6 +27,16 @@ class _Copied(BaseModel, frozen=True):
     """Those of all columns."""
 
 
+def held_by_parent(catalog: Catalog, key: str) -> Ranges:
+    """The commits that it holds in full, as last saved. This may block."""
+    return _saved(catalog).get(key, _Copied()).ranges
+
+
+def _saved(catalog: Catalog) -> dict[str, _Copied]:
+    saved = catalog.rows("SELECT stream, copied FROM exposure")
+    return {key: _Copied.model_validate_json(copied) for key, copied in saved}
+
+
 class Exposure(Collector):
     """Thread-safe."""
 
@@ -33,8 +44,7 @@ class Exposure(Collector):
         self._store = store
         self._lock = threading.Lock()
         self._unsaved: set[str] = set()
-        saved = store.catalog.rows("SELECT stream, copied FROM exposure")
-        self._copied = {key: _Copied.model_validate_json(copied) for key, copied in saved}
+        self._copied = _saved(store.catalog)
 
     def note(self, key: str, ranges: Ranges, version: int, pins: Sequence[Want]) -> None:
         whole = tuple(pin for pin in pins if pin.fields is None)

@@ -9,10 +9,13 @@ from narrows.model.batch import rfc3339
 from narrows.model.names import RESERVED, fold
 from narrows.runtime.auth import grant_of, needs
 from narrows.runtime.http import json_response
+from narrows.runtime.routers import mount
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.replication.copies import MAX_COPIES, Copies, Copy
 from narrows_datastore.replication.policies import Policies
 from narrows_datastore.replication.replica import Held
+from narrows_datastore.replication.rollup_copy import RollupCopy
+from narrows_datastore.routes import heat
 from narrows_datastore.view import View
 
 
@@ -24,6 +27,7 @@ def router(holdings: Holdings, policies: Policies, copies: Copies) -> APIRouter:
         request: Request,
         stream: str | None = None,
         site: str | None = None,
+        file: Annotated[str | None, Query(description="Only the copies in this replica.")] = None,
         limit: Annotated[int, Query(ge=0, le=MAX_COPIES)] = 100,
     ) -> Response:
         """The threshold in force for each child's streams, and the latest copies."""
@@ -43,10 +47,25 @@ def router(holdings: Holdings, policies: Policies, copies: Copies) -> APIRouter:
                 for key in sorted(keys)
                 if is_wanted(child, key)
             ]
+            if file is not None:
+                made = _in_file(view, file, made)
             told = [_copy(copy, view.held.get(copy.origin, Held())) for copy in made[:limit]]
         return json_response({"streams": streams, "copies": told})
 
+    mount(routes, heat.router(holdings, copies))
     return routes
+
+
+def _in_file(view: View, file: str, made: list[Copy]) -> list[Copy]:
+    return [
+        copy
+        for origin, held in view.held.items()
+        for one in held.files
+        if one.file == file
+        for copy in made
+        if copy.origin == origin and copy.rollup == isinstance(one, RollupCopy)
+        if copy.held & one.ranges
+    ]
 
 
 def _stream(

@@ -10,6 +10,11 @@ from narrows_manager.reports import Answer, Reports, SiteReport
 from narrows_manager.usage import Total, Usage
 
 
+class Overview(Answer):
+    forwarding_bytes: dict[str, int]
+    """By site below: what its uplink would have carried, had every row been forwarded."""
+
+
 def router(site: str, usage: Usage, reports: Reports, source: MetricSource) -> APIRouter:
     routes = APIRouter(tags=["manager"])
 
@@ -18,15 +23,20 @@ def router(site: str, usage: Usage, reports: Reports, source: MetricSource) -> A
         """What each stream of each child has cost in results and in copies, costliest first."""
         return {"usage": [one for one in usage.totals() if grant_of(request).covers(one.stream)]}
 
-    @routes.get("/v1/reports", dependencies=needs("read"))
-    async def read_reports() -> Answer:
-        """The key metrics of this site, and the latest of each site below it."""
+    async def gathered() -> list[SiteReport]:
         figures, children = await read_key_figures(source), await reports.children()
-        own = SiteReport(site=site, metrics=figures, children=children)
-        return Answer.model_construct(reports=[own, *reports.held()])
+        return [SiteReport(site=site, metrics=figures, children=children), *reports.held()]
+
+    @routes.get("/v1/reports", dependencies=needs("read"))
+    async def read_reports() -> Overview:
+        """The key metrics of this site, and the latest of each site below it."""
+        return Overview.model_construct(
+            reports=await gathered(), forwarding_bytes=reports.forwarding_bytes()
+        )
 
     @routes.post(REPORT.path, include_in_schema=False)
     async def report() -> Response:
-        return Response((await read_reports()).model_dump_json(exclude_defaults=True))
+        answer = Answer.model_construct(reports=await gathered())
+        return Response(answer.model_dump_json(exclude_defaults=True))
 
     return routes
