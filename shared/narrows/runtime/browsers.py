@@ -11,6 +11,10 @@ from starlette.requests import HTTPConnection
 from narrows.model.errors import Forbidden
 from narrows.runtime.peers import IN_PROCESS_HOST
 
+CONSOLE_PAGE = "/console/"
+TO_CONSOLE = ("/", "/console")
+"""The paths that redirect to it."""
+
 
 def refuse_foreign_pages(connection: HTTPConnection) -> None:
     host = connection.headers.get("host", "localhost").lower()
@@ -19,11 +23,22 @@ def refuse_foreign_pages(connection: HTTPConnection) -> None:
             f"This site has no token, so it does not answer to the name {host[:100]!r}. "
             "Call it by its address or as localhost, or set NARROWS_TOKEN."
         )
+    if _opens_the_console(connection):
+        return
     origin = connection.headers.get("origin")
     foreign_origin = origin is not None and origin.lower().partition("://")[2] != host
     # A browser sends no Origin with an image, a script or a link.
     if foreign_origin or connection.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise Forbidden("This site has no token, so it refuses what another web page asks for.")
+
+
+def _opens_the_console(connection: HTTPConnection) -> bool:
+    """A link may lead there. The page that had the link cannot read the console, or work it."""
+    return (
+        connection.scope.get("method") == "GET"
+        and connection.scope["path"] in (CONSOLE_PAGE, *TO_CONSOLE)
+        and connection.headers.get("sec-fetch-dest") == "document"
+    )
 
 
 def _cannot_be_rebound(host: str) -> bool:

@@ -1,0 +1,56 @@
+// @ts-check
+// Draws the page that the address names, again whenever a reading or the address changes.
+
+import { h, morph } from "./core/dom.js";
+import { Live } from "./core/live.js";
+import { STATUS } from "./core/sources.js";
+import { whereNow } from "./core/view.js";
+import { commandsPage } from "./pages/commands.js";
+import { partitionsPage } from "./pages/partitions/page.js";
+import { pipelinesPage } from "./pages/pipelines/page.js";
+import { signInPage } from "./pages/sign_in.js";
+import { sitesPage } from "./pages/sites/page.js";
+import { sqlPage } from "./pages/sql/page.js";
+import { triggersPage } from "./pages/triggers.js";
+import { banner, header } from "./parts/frame.js";
+
+const PAGES = [
+  { name: "sites", title: "Sites", draw: sitesPage },
+  { name: "sql", title: "SQL", draw: sqlPage },
+  { name: "partitions", title: "Partitions", draw: partitionsPage },
+  { name: "pipelines", title: "Pipelines", draw: pipelinesPage },
+  { name: "triggers", title: "Triggers", draw: triggersPage },
+  { name: "commands", title: "Commands", draw: commandsPage },
+];
+
+const live = new Live(redraw);
+let isDue = false;
+let shownPage = "";
+
+function redraw() {
+  if (!isDue) queueMicrotask(draw);
+  isDue = true;
+}
+
+function draw() {
+  isDue = false;
+  const { page: name, choices } = whereNow();
+  const page = PAGES.find((one) => one.name === name) ?? PAGES[0];
+  const [refusal, status] = [live.unauthorised, live.read(STATUS)];
+  if (refusal) {
+    morph(document.body, h("body", header([], page, status), signInPage()));
+    return;
+  }
+  // Until the site has answered once, it may yet ask for a token.
+  const hasAnswered = status.value || status.problem;
+  const content = hasAnswered ? page.draw({ live, choices, redraw }) : h("p.empty", "Loading…");
+  const main = h("main", h("h1.unseen", page.title), banner(status), h("div.page", content));
+  if (shownPage !== page.name) document.querySelector("main")?.replaceChildren();
+  morph(document.body, h("body", header(PAGES, page, status), main));
+  shownPage = page.name;
+  document.title = [page.title, status.value?.site, "narrows"].filter(Boolean).join(" · ");
+  live.dropUnread();
+}
+
+addEventListener("hashchange", redraw);
+draw();

@@ -1,0 +1,158 @@
+// @ts-check
+// Why a stream's files are here, and what would bring more.
+
+/** @import { Copy, Holding, Stance, Usage } from "../../core/answers.js" */
+/** @import { View } from "../../core/view.js" */
+/** @import { File, Mark } from "./marks.js" */
+import { h } from "../../core/dom.js";
+import {
+  NONE,
+  bytes,
+  capitalised,
+  count,
+  plural,
+  rough,
+  some,
+  span,
+  time,
+} from "../../core/format.js";
+import { greatest } from "../../core/lists.js";
+import { LATEST, decisionsOn } from "../../core/sources.js";
+import { hrefWith } from "../../core/view.js";
+import { badge, card, empty, facts } from "../../parts/pieces.js";
+import { shown } from "../../parts/reading.js";
+import { table } from "../../parts/table.js";
+
+const LOST = {
+  archived: "Its site has lost these rows, so this archive answers for them.",
+  orphaned: "Its site has lost these rows. This copy is kept, and not read.",
+};
+
+/**
+ * @param {View} view
+ * @param {Holding} stream
+ * @param {Mark} mark
+ * @param {File} file One of the mark's
+ */
+export function chosenCard(view, stream, { files }, file) {
+  const whole = { from: files[0].start, to: greatest(files.map((one) => one.end)) };
+  const others = files.length - 1;
+  return card(
+    {
+      title: `${file.replica ? "Replica from" : "Partition of"} ${file.site}`,
+      note: `${time(file.start)} to ${time(file.end)} UTC${others ? `. Its mark has ${plural(others, "other")}.` : ""}`,
+      tools: [
+        h("a", { href: hrefWith(whole) }, "Zoom in"),
+        h("a", { href: hrefWith({ file: null }) }, "Close"),
+      ],
+    },
+    facts([
+      ["Rows", count(file.rows)],
+      ["On disk", bytes(file.bytes)],
+      [file.replica ? "Read of late" : "Shipped up as results", bytes(file.read)],
+      [
+        "Form",
+        file.resolution_s
+          ? `${file.rollup ? "Rollup" : "Summary"} by ${span(file.resolution_s)}`
+          : "Raw rows",
+      ],
+      ["Fields", file.replica && (file.lacks?.length ? `All but ${some(file.lacks)}` : "All")],
+      ["Full copy at the parent", !file.replica && (file.atParent ? "Yes" : "No")],
+      ["Origin", file.state && file.state !== "live" && LOST[file.state]],
+    ]),
+    file.replica &&
+      shown(view.live.read(decisionsOn({ stream: stream.key, file: file.file })), ({ copies }) =>
+        copies.length ? copyTable(copies) : empty("The record of this copy is no longer kept."),
+      ),
+    others > 0 && fileTable(files, file),
+  );
+}
+
+/**
+ * @param {View} view
+ * @param {Holding} stream
+ * @param {Usage[]} [usage] Of this stream
+ */
+export function policyCard(view, stream, usage) {
+  const shipped = new Map(usage?.map((one) => [one.site, one.result_bytes]));
+  return card(
+    {
+      title: "What is copied, and why",
+      note: `The rule for each direct child, and the latest ${LATEST} copies`,
+    },
+    shown(view.live.read(decisionsOn({ stream: stream.key })), ({ streams, copies }) => [
+      streams.length > 0 &&
+        table(
+          streams,
+          [
+            ["Child", (one) => h("strong", one.site)],
+            ["Strategy", (one) => one.strategy, "time"],
+            ["Copies fields", rule, "wide"],
+            ["Results cost", (one) => (usage ? bytes(shipped.get(one.site) ?? 0) : NONE), "number"],
+            ["Copies cost", (one) => bytes(one.copy_bytes), "number"],
+            ["Copies saved", (one) => bytes(one.saved_bytes), "number"],
+          ],
+          { short: true },
+        ),
+      copies.length ? copyTable(copies) : empty("Nothing of this stream has been copied."),
+    ]),
+  );
+}
+
+/** @param {Stance} stance */
+function rule({ strategy, threshold, pins, notes }) {
+  const pinned = pins ? [`${plural(pins, "pin")} as well`] : [];
+  const when =
+    strategy === "replicate-all"
+      ? "As soon as they are sealed"
+      : threshold === null
+        ? "Not for their reads"
+        : threshold === 0
+          ? "At their first read"
+          : `Once their results cost ${rough(threshold)} × a copy`;
+  return [when, h("p.note", capitalised([...pinned, ...notes].join("; ")))];
+}
+
+/** @param {Copy[]} copies */
+function copyTable(copies) {
+  const what = (/** @type {Copy} */ one) =>
+    one.rollup ? "A rollup" : some(one.fields, 3) || "Time and tags";
+  return table(
+    copies,
+    [
+      ["Copied (UTC)", (one) => time(one.time), "time"],
+      ["From", (one) => [one.origin, h("p.note", what(one))]],
+      ["Why", (one) => one.reason, "wide"],
+      ["Cost", (one) => bytes(one.copy_bytes), "number"],
+      [
+        "Saved",
+        (one) => [bytes(one.saved_bytes), h("p.note", plural(one.reads, "read"))],
+        "number",
+      ],
+      ["State", (one) => badge(one.state === "held" ? "good" : "idle", capitalised(one.state))],
+    ],
+    { short: true },
+  );
+}
+
+/**
+ * @param {File[]} files
+ * @param {File} chosen
+ */
+function fileTable(files, chosen) {
+  return table(
+    files,
+    [
+      [
+        "In this mark, from (UTC)",
+        (one) => h("a", { href: hrefWith({ file: one.file }) }, time(one.start)),
+        "time",
+      ],
+      ["To", (one) => time(one.end), "time"],
+      ["Rows", (one) => count(one.rows), "number"],
+      ["On disk", (one) => bytes(one.bytes), "number"],
+      ["Read", (one) => bytes(one.read), "number"],
+    ],
+    { isChosen: (one) => one === chosen, short: true },
+  );
+}

@@ -1,0 +1,167 @@
+// @ts-check
+// This site's pipelines, and one of them at work.
+
+/** @import { Output, Pipeline } from "../../core/answers.js" */
+/** @import { Reading } from "../../core/live.js" */
+/** @import { View } from "../../core/view.js" */
+/** @import { Graph } from "./stages.js" */
+import { h } from "../../core/dom.js";
+import { NONE, bytes, capitalised, count, span, time } from "../../core/format.js";
+import { member } from "../../core/json.js";
+import { sum } from "../../core/lists.js";
+import { PIPELINES } from "../../core/sources.js";
+import { hrefWith } from "../../core/view.js";
+import { finder } from "../../parts/controls.js";
+import { badge, card, empty, notice, prose, state } from "../../parts/pieces.js";
+import { shown } from "../../parts/reading.js";
+import { table } from "../../parts/table.js";
+import { drawing } from "./drawing.js";
+import { destinations, graphOf } from "./stages.js";
+
+const HINT =
+  "A pipeline is a standing computation on a site's own streams. Submit one with " +
+  "`PUT /v1/pipelines/NAME`. Those of other sites are in their own consoles.";
+
+/** @param {View} view */
+export function pipelinesPage(view) {
+  const reading = view.live.read(PIPELINES);
+  return shown(reading, ({ pipelines }) => {
+    if (!pipelines.length) return h("section.card", empty("This site has no pipelines.", HINT));
+    const chosen = pipelines.find((one) => one.name === view.choices.get("name")) ?? pipelines[0];
+    const graph = graphOf(chosen, earlier(reading, chosen));
+    return [
+      listCard(view, pipelines, chosen),
+      graphCard(chosen, graph),
+      outputCard(chosen),
+      stageCard(graph),
+    ];
+  });
+}
+
+/**
+ * @param {Reading<{ pipelines: Pipeline[] }>} reading
+ * @param {Pipeline} pipeline
+ */
+function earlier({ samples }, { name }) {
+  const [first, last] = [samples[0], samples[samples.length - 1]];
+  const tasks = first.value.pipelines.find((one) => one.name === name)?.status.tasks;
+  return tasks && { tasks, agoS: (last.at - first.at) / 1000 };
+}
+
+/**
+ * @param {View} view
+ * @param {Pipeline[]} pipelines
+ * @param {Pipeline} chosen
+ */
+function listCard(view, pipelines, chosen) {
+  const { box, matches } = finder(view, "Find a pipeline");
+  const listed = pipelines.filter((one) => matches(one.name));
+  /** @param {Pipeline} pipeline */
+  const read = ({ status: { tasks } }) =>
+    tasks && sum(tasks.map((task) => (task.role === "source" ? task.rows_in : 0)));
+  return card(
+    {
+      title: "Pipelines",
+      note: "Those of this site. Totals are since each last started.",
+      tools: box,
+    },
+    listed.length
+      ? table(
+          listed,
+          [
+            ["Pipeline", ({ name }) => h("a", { href: hrefWith({ name }) }, name)],
+            ["State", pipelineState],
+            [
+              "Behind its sources",
+              ({ status }) => (status.lag_s === undefined ? NONE : lag(status.lag_s)),
+              "number",
+            ],
+            ["Rows read", (one) => count(read(one)), "number"],
+            [
+              "Rows dropped",
+              ({ status: { tasks } }) => count(tasks && sum(tasks.map((task) => task.dropped))),
+              "number",
+            ],
+          ],
+          { isChosen: (one) => one === chosen, short: true },
+        )
+      : empty("No pipeline matches."),
+  );
+}
+
+/** @param {number} seconds */
+const lag = (seconds) => (seconds < 1 ? "<1 s" : span(seconds));
+
+/** @param {Pipeline} pipeline */
+function pipelineState({ spec, status }) {
+  if (status.state === "failed")
+    return badge("bad", status.running ? "New version refused" : "Refused");
+  if (status.fault)
+    return status.running ? badge("warn", "Cannot deliver") : badge("bad", "Stopped");
+  if (status.shedding) return badge("warn", "Dropping rows");
+  if (status.running) return badge("good", "Running");
+  const isView = !Object.values(spec.outputs).some(destinations);
+  return badge("idle", isView ? "Runs while it is read" : "Starting");
+}
+
+/**
+ * @param {Pipeline} pipeline
+ * @param {Graph} graph
+ */
+function graphCard({ name, status }, graph) {
+  const note = status.tasks?.length
+    ? "Rows a second, load and drops over about the last 10 s. Boxes that run fused share a stage."
+    : "As it is written";
+  return card(
+    { title: `Graph of ${name}`, note },
+    status.error && notice("bad", "This version has failed its check.", prose(status.error)),
+    status.fault && notice("bad", "It has a fault, and keeps trying.", prose(status.fault)),
+    status.shedding && notice("warn", "It drops rows to stay fresh.", status.drops?.reason),
+    drawing(graph),
+  );
+}
+
+/** @param {Pipeline} pipeline */
+function outputCard({ spec, status }) {
+  const sinks = (/** @type {[string, Output]} */ [name]) =>
+    Object.entries(member(status.outputs, name)?.sinks ?? {});
+  /** @param {[string, Output]} output */
+  const delivered = (output) =>
+    sinks(output).map(([kind, { rows, error }]) =>
+      error
+        ? state("bad", `Failing: ${kind}`, error)
+        : h("p", count(rows), h("span.note", ` to the ${kind}`)),
+    );
+  return card(
+    { title: "Outputs" },
+    table(Object.entries(spec.outputs), [
+      ["Output", ([name]) => h("strong", name)],
+      ["Goes to", ([, output]) => capitalised(destinations(output) || "whoever follows it")],
+      ["Rows delivered", (one) => (sinks(one).length ? delivered(one) : NONE)],
+      ["Waiting", (one) => bytes(sum(sinks(one).map(([, sink]) => sink.backlog_bytes))), "number"],
+    ]),
+  );
+}
+
+/** @param {Graph} graph */
+function stageCard({ stages, arrows }) {
+  const rows = stages.flatMap((stage) => (stage.figures ? [{ ...stage, ...stage.figures }] : []));
+  const names = new Map(stages.map((stage) => [stage.id, stage.name]));
+  /** @param {{ id: string }} stage */
+  const inputs = ({ id }) => arrows.flatMap((one) => (one.to === id ? [names.get(one.from)] : []));
+  return (
+    rows.length > 0 &&
+    card(
+      { title: "Stages" },
+      table(rows, [
+        ["Stage", (one) => [h("strong", one.name), h("span.note", ` ${one.kind}`)]],
+        ["Follows", (one) => inputs(one).join(", ") || NONE],
+        ["Rows in", (one) => count(one.rowsIn), "number"],
+        ["Rows out", (one) => count(one.rowsOut), "number"],
+        ["Dropped", (one) => count(one.dropped), "number"],
+        ["State", (one) => bytes(one.stateBytes), "number"],
+        ["Watermark (UTC)", (one) => time(one.watermark), "number"],
+      ]),
+    )
+  );
+}

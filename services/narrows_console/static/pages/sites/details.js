@@ -1,0 +1,71 @@
+// @ts-check
+// All that is known of one site and its link.
+
+/** @import { Branch } from "./tree.js" */
+import { h } from "../../core/dom.js";
+import { bytes, count, span, time } from "../../core/format.js";
+import { least } from "../../core/lists.js";
+import { card, empty, facts } from "../../parts/pieces.js";
+import { table } from "../../parts/table.js";
+import { PURPOSE_NAMES, budgetUse } from "./cells.js";
+import { PURPOSES, figure } from "./tree.js";
+
+/** @param {Branch} branch */
+export function details(branch) {
+  return h("div.pair", linkCard(branch), siteCard(branch));
+}
+
+/** @param {Branch} branch */
+function linkCard({ name, parent, link, depth }) {
+  const [title, meter] = [`Link of ${name}`, link?.link_bytes];
+  if (!link) return card({ title }, empty("This site is the top of its tree, and has no uplink."));
+  if (!meter) return card({ title }, empty(`${parent} has not reported this link.`));
+  const periods = link.budget?.periods ?? [];
+  const note =
+    depth > 1 ? `As ${parent} last reported it, to two digits` : "Since it first connected";
+  return card(
+    { title, note },
+    table(PURPOSES, [
+      ["Purpose", (purpose) => PURPOSE_NAMES[purpose]],
+      [`Up to ${parent ?? "its parent"}`, (purpose) => bytes(meter.up[purpose] ?? 0), "number"],
+      ["Down", (purpose) => bytes(meter.down[purpose] ?? 0), "number"],
+    ]),
+    periods.length > 0 &&
+      table(periods, [
+        ["Budget", budgetUse],
+        ["Used, with packet headers", (period) => bytes(period.used_bytes), "number"],
+        ["Resets (UTC)", (period) => time(period.resets_at).slice(0, -3), "number"],
+      ]),
+  );
+}
+
+/** @param {Branch} branch */
+function siteCard(branch) {
+  const { name, report, link, depth } = branch;
+  const title = `Site ${name}`;
+  if (!report) return card({ title }, empty("There is no report from this site."));
+  const disks = Object.values(report.metrics.disk_free_bytes ?? {});
+  const [lag, skew] = [figure(branch, "replication_lag_seconds"), link?.clock_skew_s];
+  return card(
+    {
+      title,
+      note: depth ? `As it reported ${span(Math.max(1, report.age_s))} ago` : "As it is now",
+    },
+    facts([
+      ["Rows written since its start", count(figure(branch, "rows_written_total"))],
+      ["Partitions", count(figure(branch, "partitions"))],
+      ["Replicas of other sites", bytes(figure(branch, "replica_bytes"))],
+      ["Rows that exist only there", bytes(figure(branch, "uncopied_bytes"))],
+      ["Disk free", disks.length > 0 && bytes(least(disks))],
+      ["Copies are behind by", lag ? span(lag) : null],
+      ["Clock against its parent's", typeof skew === "number" && clock(skew)],
+      ["Release", link?.version],
+    ]),
+  );
+}
+
+/** @param {number} skewS */
+function clock(skewS) {
+  if (Math.abs(skewS) < 1) return "Within 1 s";
+  return `${span(Math.abs(skewS))} ${skewS > 0 ? "ahead" : "behind"}`;
+}

@@ -1,0 +1,104 @@
+// @ts-check
+// Lines over time or dots over a number, with the values under the pointer in the legend.
+
+/** @import { Answer } from "../../core/answers.js" */
+import { h } from "../../core/dom.js";
+import { time } from "../../core/format.js";
+import { asText } from "../../core/json.js";
+import { greatest, least } from "../../core/lists.js";
+import { isTime } from "../../core/sql.js";
+import { axis, numberScale, placed, rules, timeScale } from "../../parts/axis.js";
+import { empty } from "../../parts/pieces.js";
+import { leftOut } from "../../parts/table.js";
+import { EXTENT, dots, line, nearest, seriesOf } from "./series.js";
+
+const MAX_SERIES = 8;
+const MAX_DOTTED_POINTS = 40;
+
+/**
+ * Does the costly work once, and returns what draws it.
+ * @param {Answer} answer
+ * @param {number} x A column's number
+ * @param {number} y
+ * @param {() => void} redraw
+ */
+export function plot(answer, x, y, redraw) {
+  const all = seriesOf(answer, x, y);
+  const series = all.slice(0, MAX_SERIES);
+  const [xName, yName] = [answer.columns[x].name, answer.columns[y].name];
+  if (!series.length) return () => empty(`No row has both ${xName} and ${yName}.`);
+
+  const points = series.flatMap((one) => one.points);
+  const [xs, ys] = [points.map((one) => one.x), points.map((one) => one.y).filter(isFinite)];
+  const overTime = isTime(answer.columns[x]);
+  const across = (overTime ? timeScale : numberScale)(least(xs), greatest(xs));
+  const up = numberScale(least(ys), greatest(ys));
+  const paths = series.map(({ points }) => ({
+    line: overTime && line(points, across, up),
+    dots: (!overTime || points.length <= MAX_DOTTED_POINTS) && dots(points, across, up),
+  }));
+  const widest = greatest(up.ticks.map((tick) => tick.label.length));
+  /** @type {number | undefined} */
+  let pointer;
+
+  /** @param {number} [place] */
+  function point(place) {
+    pointer = place;
+    redraw();
+  }
+
+  /** @param {PointerEvent & { currentTarget: Element }} event */
+  function onpointermove({ clientX, currentTarget }) {
+    const { left, width } = currentTarget.getBoundingClientRect();
+    point((clientX - left) / width);
+  }
+
+  return () => {
+    const read = series.map((one) => nearest(one.points, across, pointer ?? 1));
+    const keys = series.map(({ name }, n) =>
+      h(
+        `li.series-${n}`,
+        h("svg.stroke", { viewBox: "0 0 28 8" }, h("path.line", { d: "M1 4H27" })),
+        name || yName,
+        h("strong", { title: `At ${asText(read[n].row[x])}` }, asText(read[n].row[y] ?? "NULL")),
+      ),
+    );
+    const at = nearest(
+      read.toSorted((a, b) => a.x - b.x),
+      across,
+      pointer ?? 1,
+    );
+    return h(
+      "div",
+      h(
+        "div.plot",
+        {
+          role: "img",
+          "aria-label": `${yName} over ${xName}`,
+          style: { "--label": `${widest}ch` },
+        },
+        axis(up, "up"),
+        h(
+          "div.area",
+          { onpointermove, onpointerleave: () => point() },
+          rules(up, "up"),
+          h(
+            "svg",
+            { viewBox: `0 0 ${EXTENT} ${EXTENT}`, preserveAspectRatio: "none" },
+            paths.map(({ line, dots }, n) =>
+              h(
+                `g.series-${n}`,
+                line && h("path.line", { d: line }),
+                dots && h("path.dots", { d: dots }),
+              ),
+            ),
+          ),
+          pointer !== undefined && h("span.cursor", placed(across.at(at.x))),
+        ),
+        axis(across, "across"),
+      ),
+      h("ul.legend", h("li", `Near ${overTime ? `${time(at.x)} UTC` : asText(at.row[x])}:`), keys),
+      leftOut(MAX_SERIES, all.length, "series"),
+    );
+  };
+}
