@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +36,7 @@ _SIDE_BY_SIDE_BYTES = 4 * 2**30
     help="Spread the files in DIR over the plants, in place of simulated machines.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-@click.option("--keep", is_flag=True, help="Leave the sites running until Ctrl-C.")
+@click.option("--keep", is_flag=True, help="Keep the sites and their console up until Ctrl-C.")
 def command(replay: Path | None, as_json: bool, keep: bool) -> None:
     """Run a cloud and three plants, and count the bytes on their links.
 
@@ -141,19 +140,24 @@ def _text(report: dict[str, Any]) -> str:
 
 
 def _keep(run: "Run", workload: "Workload") -> None:
+    from narrows.runtime.browsers import CONSOLE_PAGE
+    from narrows_loadgen.demo.afterwards import Afterwards
+
     program = (
         [sys.argv[0]] if Path(sys.argv[0]).stem == "narrows" else [sys.executable, "-m", "narrows"]
     )
     sql = f"SELECT _site, count(*) FROM {sql_name(workload.watched)} GROUP BY _site"
-    with suppress(KeyboardInterrupt):
+    afterwards = Afterwards(run.cloud, run.plants, workload.streams)
+    with suppress(KeyboardInterrupt), afterwards.installed():
         _say("\nThe sites are running, until Ctrl-C stops them and removes their data:")
         for site in [run.cloud, *run.plants]:
             _say(f"  {site.name:<8} {site.url}")
+        _say(f"Simulated ovens now write to the stream {afterwards.stream} at each of them.")
         _say("Try, in another terminal:")
         for words in (["status"], ["query", sql], ["query", f"EXPLAIN {sql}"]):
             _say(f"  {shlex.join([*program, *words, '--url', run.cloud.url])}")
-        while True:
-            signal.pause()
+        _say(f"\nThe console is at {run.cloud.url}{CONSOLE_PAGE}")
+        afterwards.run()
 
 
 def _say(text: str) -> None:
