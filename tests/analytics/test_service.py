@@ -167,6 +167,8 @@ def test_views_rest_and_ad_hoc_queries_go_from_history_to_live(site):
         )
     )
     assert metric(site, "narrows_pipelines_passing", "analytics") == 0
+    arrows = [("source", {"twice/0": 5}), ("rows", {"outputs.kept/0": 5}), ("output", {})]
+    eventually(lambda: [(one["role"], one["sent"]) for one in status(site, "p")["tasks"]] == arrows)
 
     query = "boxes: {a: {pipeline: p, source: kept}, b: {filter: w > 2}}"
     with (

@@ -21,3 +21,5 @@ def test_a_parent_shows_what_a_link_has_saved(fleet):
         return shown == pytest.approx(saved, rel=0.04)
 
     eventually(is_shown, 40)
+    forwarding = cloud.http.get(f"{cloud.url}/v1/reports").json()["forwarding_bytes"]
+    assert forwarding == {"plant": pytest.approx(gzipped_size(lines), rel=0.04)}

@@ -4,7 +4,9 @@ import shlex
 import signal
 import subprocess
 import sys
+from urllib.parse import urljoin
 
+import httpx
 import psutil
 import pyarrow as pa
 import pytest
@@ -13,11 +15,13 @@ from click.testing import CliRunner
 from narrows.cli import main
 from narrows.model.errors import BadInput, TooLarge
 from narrows_loadgen.demo import cli, replay
+from narrows_loadgen.demo.afterwards import unused_name
 from narrows_loadgen.demo.oracle import difference
 from narrows_loadgen.demo.replay import replayed_workload
 from narrows_loadgen.fleet import Site
 from narrows_loadgen.processes import wait_until
 from tests.loadgen.leftovers import assert_all_end
+from tests.support.live import eventually
 
 DEMO = [sys.executable, "-m", "narrows", "demo"]
 
@@ -136,8 +140,30 @@ def test_keep_leaves_sites_to_try_until_interrupted(demo, tmp_path):
     suggested = shlex.split(read_until(demo.stderr, " query "))
     tried = subprocess.run(suggested, capture_output=True, text=True)
     assert "plant-" in tried.stdout, tried.stderr
+
+    console = read_until(demo.stderr, "The console is at").split()[-1]
+    with httpx.Client(base_url=urljoin(console, "/v1/"), trust_env=False, timeout=90) as http:
+        assert "<title>narrows" in http.get(console).text
+
+        def fans_have_sped_up():
+            sql = {"sql": "SELECT max(fan) FROM ovens WHERE _site = 'cloud'"}
+            return http.post("query", json=sql).json()["rows"][0][0] > 20
+
+        def rows_delivered():
+            outputs = http.get("pipelines/oven-watch").json()["status"].get("outputs")
+            return outputs and outputs["peaks"]["sinks"]["stream"]["rows"]
+
+        eventually(fans_have_sped_up)
+        eventually(rows_delivered)
+        eventually(lambda: "plant-c" in http.get("firings").text)
+        assert all(one["budget"]["periods"] for one in http.get("sites").json()["sites"])
     assert "63 of 63 answers equal" in end(demo, signal.SIGINT, tmp_path)
     assert demo.returncode == 0
+
+
+def test_the_ovens_keep_out_of_a_replays_streams():
+    assert unused_name(["pumps"]) == "ovens"
+    assert unused_name(["Ovens_peaks", "demo_ovens"]) == "demo_demo_ovens"
 
 
 def test_sigterm_in_mid_run_leaves_nothing(demo, tmp_path):

@@ -43,9 +43,7 @@ class Afterwards:
         self._cloud, self._plants, self._sites = cloud, plants, [cloud, *plants]
         self._ovens = {site.name: Ovens(seed) for seed, site in enumerate(self._sites)}
         self._written_s = int(time.time()) - _HISTORY_S
-        self.stream = "ovens"
-        while any(fold(name).startswith(self.stream) for name in taken):
-            self.stream = f"demo_{self.stream}"
+        self.stream = unused_name(taken)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -109,6 +107,14 @@ class Afterwards:
                 f"SELECT oven, median(temperature) {recent} 15 MINUTE "
                 f"AND _site = '{self._plants[0].name}' GROUP BY ALL"
             )
+
+
+def unused_name(taken: Collection[str]) -> str:
+    """For the ovens' stream, and for the start of their pipeline's."""
+    name = "ovens"
+    while any(fold(one).startswith(name) for one in taken):
+        name = f"demo_{name}"
+    return name
 
 
 def _put(site: Site, path: str, *, json: object = None, content: str | None = None) -> None:

@@ -17,20 +17,21 @@ from narrows_loadgen.ports import HOST
 OVENS = tuple(f"oven-{n}" for n in range(1, 7))
 IDLE_FAN = 20
 
-_CYCLES_S = (45, 150)
+_CYCLE_S = 120
+_DRIFTS_S = (900, 2400)
 _COOLING = 0.1
 """Degrees for each percent of a fan's speed."""
 _SETTLING_S = 4
 
 
 class Ovens:
-    """One site's. Each heats and cools in a cycle of its own, around 70 degrees."""
+    """One site's. They heat and cool in turn, around a level that drifts about 70 degrees."""
 
     def __init__(self, seed: int) -> None:
         self.fans = dict.fromkeys(OVENS, float(IDLE_FAN))
         self._random = np.random.default_rng(seed)
-        self._cycles_s = self._random.uniform(*_CYCLES_S, len(OVENS))
-        self._phases = self._random.uniform(0, math.tau, len(OVENS))
+        self._drift_s = self._random.uniform(*_DRIFTS_S)
+        self._turns = self._random.random() + np.arange(len(OVENS)) / len(OVENS)
         self._cooled = np.zeros(len(OVENS))
 
     def rows(self, seconds: Sequence[int]) -> pa.Table:
@@ -40,8 +41,9 @@ class Ovens:
     def _step(self, second: int) -> Iterator[dict[str, object]]:
         fans = np.array([self.fans[oven] for oven in OVENS])
         self._cooled += (_COOLING * (fans - IDLE_FAN) - self._cooled) / _SETTLING_S
-        load = np.sin(math.tau * second / self._cycles_s + self._phases)
-        heat = 70 + 14 * load - self._cooled + self._random.normal(0, 0.2, len(OVENS))
+        level = 70 + 3 * math.sin(math.tau * second / self._drift_s)
+        load = np.sin(math.tau * (second / _CYCLE_S + self._turns))
+        heat = level + 15 * load - self._cooled + self._random.normal(0, 0.2, len(OVENS))
         time = datetime.fromtimestamp(second, UTC)
         for oven, temperature, fan in zip(OVENS, heat.round(1), fans, strict=True):
             yield {"time": time, "oven": oven, "temperature": temperature, "fan": fan}

@@ -1,6 +1,7 @@
 // @ts-check
 // Draws the page that the address names, again whenever a reading or the address changes.
 
+/** @import { View } from "./core/view.js" */
 import { h, morph } from "./core/dom.js";
 import { Live } from "./core/live.js";
 import { STATUS } from "./core/sources.js";
@@ -13,6 +14,7 @@ import { sitesPage } from "./pages/sites/page.js";
 import { sqlPage } from "./pages/sql/page.js";
 import { triggersPage } from "./pages/triggers.js";
 import { banner, header } from "./parts/frame.js";
+import { notice } from "./parts/pieces.js";
 
 const PAGES = [
   { name: "sites", title: "Sites", draw: sitesPage },
@@ -43,13 +45,29 @@ function draw() {
   }
   // Until the site has answered once, it may yet ask for a token.
   const hasAnswered = status.value || status.problem;
-  const content = hasAnswered ? page.draw({ live, choices, redraw }) : h("p.empty", "Loading…");
+  const content = hasAnswered
+    ? drawn(page, { live, choices, redraw })
+    : h("p.empty", { "aria-busy": "true" }, "Loading…");
   const main = h("main", h("h1.unseen", page.title), banner(status), h("div.page", content));
   if (shownPage !== page.name) document.querySelector("main")?.replaceChildren();
   morph(document.body, h("body", header(PAGES, page, status), main));
   shownPage = page.name;
   document.title = [page.title, status.value?.site, "narrows"].filter(Boolean).join(" · ");
   live.dropUnread();
+}
+
+/**
+ * A fault must not leave old figures standing as if they were live.
+ * @param {(typeof PAGES)[number]} page
+ * @param {View} view
+ */
+function drawn(page, view) {
+  try {
+    return page.draw(view);
+  } catch (error) {
+    reportError(error);
+    return notice("bad", "The console cannot draw this page.", `Try loading it again. ${error}`);
+  }
 }
 
 addEventListener("hashchange", redraw);

@@ -179,7 +179,7 @@ export interface Output {
   webhook: object | null;
   kafka: string | null;
   controller: boolean | string;
-  keep: number | null;
+  keep: string | null;
 }
 
 export interface Box extends Record<string, unknown> {
@@ -210,17 +210,17 @@ export type Pipeline = Resource<
 export type Trigger = Resource<
   {
     stream: string;
-    when: string | null;
-    clear: string | null;
-    where: string | null;
-    hold: number;
-    each: boolean;
-    window: number | null;
-    silent: number | null;
-    relay: string | null;
-    webhook: object | null;
-    into: string | null;
-    controller: boolean;
+    when?: string;
+    clear?: string;
+    where?: string;
+    hold?: string;
+    each?: boolean;
+    window?: string;
+    silent?: string;
+    relay?: string;
+    webhook?: object;
+    into?: string;
+    controller?: boolean;
   },
   {
     stream_exists: boolean;

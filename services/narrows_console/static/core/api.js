@@ -6,7 +6,9 @@ import { parseExactly } from "./json.js";
 
 const MAX_ANSWER_BYTES = 32 * 2 ** 20;
 const TOKEN_KEY = "narrows-token";
-const BASE = new URL("../", location.href);
+
+/** With the prefix of any proxy. */
+export const SITE_URL = new URL("../", location.href).href.slice(0, -1);
 
 /** It lasts as long as the tab, and is never in an address or a cookie. */
 export const token = {
@@ -37,7 +39,7 @@ export class Problem extends Error {
  */
 export async function call(service, path, signal, body) {
   try {
-    const response = await fetch(new URL(path, BASE), {
+    const response = await fetch(`${SITE_URL}/${path}`, {
       method: body ? "POST" : "GET",
       headers: { accept: "application/json", ...credentials() },
       body: body && JSON.stringify(body),

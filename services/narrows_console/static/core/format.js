@@ -5,6 +5,7 @@ export const NONE = "–";
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const ROUGH = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const BRIEF = new Intl.NumberFormat("en", { maximumSignificantDigits: 6, useGrouping: false });
 const BYTE_UNITS = ["B", "kB", "MB", "GB", "TB", "PB"];
 /** @type {[number, string][]} */
 const SPAN_UNITS = [
@@ -19,6 +20,12 @@ export const count = (value) => (value === undefined ? NONE : WHOLE.format(value
 
 /** @param {number} value */
 export const rough = (value) => ROUGH.format(value);
+
+/**
+ * A fraction to six digits, for a chart's labels. Any other value stays whole.
+ * @param {string} text A value as the API wrote it
+ */
+export const brief = (text) => (/^-?\d{1,6}\.\d+$/.test(text) ? BRIEF.format(Number(text)) : text);
 
 /** @param {number} share */
 export const percent = (share) => (share > 0 && share < 0.005 ? "<1%" : `${count(share * 100)}%`);

@@ -71,7 +71,7 @@ function actuators({ actuators, dry_run }, matches, chosen) {
           [
             ["Actuator", ({ name }) => h("a", { href: hrefWith({ actuator: name }) }, name)],
             ["State", actuatorState],
-            ["Last confirmed", position],
+            ["Confirmed value (allowed)", position],
             ["Target", (one) => value(one.target), "number"],
             ["Claims, the winner first", claims, "wide"],
           ],
@@ -92,10 +92,10 @@ function actuatorState({ error, pending, claims, target }) {
 
 /** @param {Actuator} actuator */
 function position({ value: now, limits: { min = 0, max = 0, values } }) {
-  const allowed = values ? `one of ${some(values.map(asText))}` : `within ${min} to ${max}`;
+  const allowed = values ? some(values.map(asText)) : `${min} to ${max}`;
   return h(
     "div.gauge",
-    h("span", value(now), h("span.note", ` ${allowed}`)),
+    h("span", now === null ? "None yet" : asText(now), h("span.note", ` (${allowed})`)),
     !values && bar(["query", typeof now === "number" ? (now - min) / (max - min) : 0]),
   );
 }
@@ -159,14 +159,18 @@ function auditTable(entries) {
     entry.count > 1 && h("span.note", ` ${count(entry.count)} times`),
     entry.dry_run && h("span.note", " dry run"),
   ];
-  return table(entries, [
-    ["Time (UTC)", (one) => time(one.time), "time"],
-    ["Outcome", outcome],
-    ["Actuator", (one) => one.actuator ?? NONE],
-    ["Value", (one) => value(one.value), "number"],
-    ["By", (one) => one.by],
-    ["Why", (one) => one.why, "wide"],
-  ]);
+  return table(
+    entries,
+    [
+      ["Time (UTC)", (one) => time(one.time), "time"],
+      ["Outcome", outcome],
+      ["Actuator", (one) => one.actuator ?? NONE],
+      ["Value", (one) => value(one.value), "number"],
+      ["By", (one) => one.by],
+      ["Why", (one) => one.why],
+    ],
+    { short: true },
+  );
 }
 
 /** @param {unknown} given */

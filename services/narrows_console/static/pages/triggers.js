@@ -4,7 +4,7 @@
 /** @import { Firing, Trigger } from "../core/answers.js" */
 /** @import { View } from "../core/view.js" */
 import { h } from "../core/dom.js";
-import { NONE, count, plural, some, span, time } from "../core/format.js";
+import { NONE, count, plural, some, time } from "../core/format.js";
 import { asText } from "../core/json.js";
 import { FIRINGS, LATEST, TRIGGERS } from "../core/sources.js";
 import { finder } from "../parts/controls.js";
@@ -21,7 +21,11 @@ export function triggersPage(view) {
   const tools = Boolean(installed.value?.triggers.length) && box;
   return [
     card(
-      { title: "Triggers", note: "Those of this site, with any that fail or fire first", tools },
+      {
+        title: "Triggers",
+        note: "Those of this site. Any that are failing or firing come first.",
+        tools,
+      },
       shown(installed, ({ triggers }) =>
         triggers.length
           ? triggerTable(triggers.filter((one) => matches(one.name)))
@@ -75,13 +79,13 @@ function condition({ spec }) {
   if (spec.relay) return spec.relay === "*" ? "With any trigger below" : `With ${spec.relay} below`;
   const terms = [
     spec.where && `only where ${spec.where}`,
-    spec.window && `over windows of ${span(spec.window)}`,
-    spec.hold && `once it has held for ${span(spec.hold)}`,
+    spec.window && `over windows of ${spec.window}`,
+    spec.hold && `once it has held for ${spec.hold}`,
     spec.each && "for each row",
     spec.clear && `until ${spec.clear}`,
   ];
   return [
-    spec.silent ? `After ${span(spec.silent)} of silence` : h("code", spec.when),
+    spec.silent ? `After ${spec.silent} of silence` : h("code", spec.when),
     h("p.note", terms.filter(Boolean).join(", ")),
   ];
 }
@@ -102,17 +106,21 @@ function receivers({ spec, status }) {
 
 /** @param {Firing[]} firings */
 function firingTable(firings) {
-  return table(firings, [
-    ["Time (UTC)", (one) => time(one.time), "time"],
+  return table(
+    firings,
     [
-      "State",
-      (one) => (one.state === "firing" ? badge("bad", "Fired") : badge("good", "Resolved")),
+      ["Time (UTC)", (one) => time(one.time), "time"],
+      [
+        "State",
+        (one) => (one.state === "firing" ? badge("bad", "Fired") : badge("good", "Resolved")),
+      ],
+      ["Trigger", (one) => one.trigger],
+      ["Site", (one) => one.site],
+      ["Series", (one) => pairs(one.series)],
+      ["Values", (one) => pairs(one.values), "wide"],
     ],
-    ["Trigger", (one) => one.trigger],
-    ["Site", (one) => one.site],
-    ["Series", (one) => pairs(one.series)],
-    ["Values", (one) => pairs(one.values), "wide"],
-  ]);
+    { short: true },
+  );
 }
 
 /** @param {Record<string, unknown>} values */

@@ -6,6 +6,7 @@ import { h } from "../core/dom.js";
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 const MONTH = 30.44 * DAY;
 const TICKS = 6;
+const TINY = 1e-300;
 const STEPS_MS = [
   ...[1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 15_000, 30_000],
   ...[1, 2, 5, 10, 15, 30].map((n) => n * MINUTE),
@@ -27,15 +28,19 @@ const STEPS_MS = [
  */
 export function numberScale(low, high) {
   const size = Math.max(Math.abs(low), Math.abs(high));
-  const margin = high - low > size * 1e-12 ? 0 : size / 100 || 1;
+  // Values that floats can hardly tell apart are drawn as equal.
+  const isFlat = high - low <= Math.max(size * 1e-12, TINY);
+  const margin = !isFlat ? 0 : size > TINY ? size / 100 : 1;
   const step = roundStep((high + margin) / TICKS - (low - margin) / TICKS);
   const [first, last] = [Math.floor((low - margin) / step), Math.ceil((high + margin) / step)];
-  const notation = size >= 1e12 || size < 1e-4 ? "scientific" : "standard";
+  const notation = size >= 1e12 || step < 1e-6 ? "scientific" : "standard";
   const format = new Intl.NumberFormat("en", { notation, maximumSignificantDigits: 14 });
-  const ticks = multiples(first, last, step).map((value) => ({
-    value,
-    label: value ? format.format(value) : "0",
-  }));
+  const ticks = multiples(first, last, step)
+    .filter(isFinite)
+    .map((value) => ({
+      value,
+      label: value ? format.format(value) : "0",
+    }));
   return { at: (value) => (value / step - first) / (last - first), ticks };
 }
 

@@ -46,7 +46,12 @@ export function banner({ value, problem }) {
     "div.banner",
     { role: "status" },
     problem && problem.status !== 403
-      ? notice("bad", "No contact with the site.", "The console keeps trying.")
+      ? notice(
+          "bad",
+          "No contact with the site.",
+          problem.status > 0 && prose(`${problem.message} `),
+          "The console keeps trying.",
+        )
       : degraded.map(([part, why]) => notice("warn", `Degraded: ${part}.`, prose(why))),
   );
 }
@@ -57,5 +62,5 @@ const clock = (at) => `${time(at).slice(11)} UTC`;
 /** Loading afresh leaves nothing that the token has read. */
 function signOut() {
   token.forget();
-  location.reload();
+  location.replace(location.pathname);
 }

@@ -9,7 +9,7 @@ export const MAX_ROWS = 200;
 
 /**
  * @template T
- * @typedef {[heading: string, cell: (row: T) => Child, kind?: "number" | "time" | "wide"]} Column
+ * @typedef {[heading: string, cell: (row: T) => Child, kind?: "number" | "time" | "wide" | "widest"]} Column
  */
 
 /**

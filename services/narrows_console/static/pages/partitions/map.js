@@ -11,7 +11,11 @@ import { axis, rules, timeScale } from "../../parts/axis.js";
 import { legend } from "../../parts/pieces.js";
 import { heatLevel } from "./marks.js";
 
-const HEAT = ["Unread", "Read a little", "Read over half its size", "Read over twice its size"];
+const HEAT = ["Cold", "Mild", "Warm", "Hot"];
+
+const HEAT_MEANS =
+  "Heat is the results that a file has sent over a link, or spared one. " +
+  "From half its size it is warm, and from twice its size hot.";
 
 /**
  * @typedef {object} Lane
@@ -28,7 +32,8 @@ const HEAT = ["Unread", "Read a little", "Read over half its size", "Read over t
  * @param {Mark} [chosen]
  */
 export function map(lanes, shown, chosen) {
-  const scale = timeScale(shown.start, shown.end);
+  const hasTimes = shown.start <= shown.end;
+  const scale = hasTimes ? timeScale(shown.start, shown.end) : { at: () => 0, ticks: [] };
   const files = lanes.flatMap((one) => one.files);
   /** @type {[string, string, boolean][]} */
   const others = [
@@ -39,7 +44,6 @@ export function map(lanes, shown, chosen) {
   /** @type {[string, string][]} */
   const keys = HEAT.map((meaning, level) => [`mark heat-${level}`, meaning]);
   for (const [kind, meaning, isUsed] of others) if (isUsed) keys.push([kind, meaning]);
-  const hasTimes = shown.start <= shown.end;
   return [
     h(
       "div.map",
@@ -47,6 +51,7 @@ export function map(lanes, shown, chosen) {
       hasTimes && axis(scale, "across"),
     ),
     hasTimes && legend(keys),
+    hasTimes && h("p.foot.tight", HEAT_MEANS),
   ];
 }
 
@@ -60,7 +65,7 @@ function lane({ site, isOwn, files, marks, origin }, scale, chosen) {
   const tracks = 1 + Math.max(0, greatest(marks.map((one) => one.track)));
   // Tab stops once in each lane, and the arrow keys move within it.
   const stop = marks.find((one) => one === chosen) ?? marks[0];
-  const absent = isOwn ? "No rows are sealed yet" : `Not copied: its rows stay at ${site}`;
+  const absent = isOwn ? "No rows are sealed yet" : "Not copied: its rows stay where they are";
   return h(
     "div.lane",
     { role: "group", "aria-label": site },
@@ -68,8 +73,8 @@ function lane({ site, isOwn, files, marks, origin }, scale, chosen) {
       "div.label",
       h("strong", site),
       isOwn && h("span.note", " this site"),
-      files.length > 0 && h("p.note", held),
-      origin && h("p.note", `${plural(origin.rows, "row")} there`),
+      origin && h("span.note", ` · ${plural(origin.rows, "row")}`),
+      h("p.note", files.length ? held : "No files here"),
     ),
     h(
       "div.tracks",

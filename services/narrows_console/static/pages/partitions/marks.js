@@ -57,7 +57,7 @@ export function marksOf(files, shown) {
     if (file.end < shown.start || file.start > shown.end) continue;
     const [start, end] = [Math.max(file.start, shown.start), Math.min(file.end, shown.end)];
     const free = lasts.findIndex((last) => last.end <= start);
-    const near = lasts.find((last) => end - last.start < cell);
+    const near = lasts.find((last) => Math.max(end, last.end) - last.start < cell);
     const shared = near ?? (free < 0 ? lasts[MAX_TRACKS - 1] : undefined);
     if (shared) {
       shared.files.push(file);

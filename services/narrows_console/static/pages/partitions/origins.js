@@ -34,7 +34,7 @@ export function origins(view, stream) {
   }));
   const cost = answer
     ? `That put ${bytes(answer.stats.link_bytes)} on the links.`
-    : "This runs one small query over the links.";
+    : "This runs one query, and so uses the links.";
   return {
     bySite: new Map(extents.map((one) => [one.site, one])),
     control: h(

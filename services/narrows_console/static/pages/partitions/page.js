@@ -12,8 +12,11 @@ import { finder } from "../../parts/controls.js";
 import { card, empty } from "../../parts/pieces.js";
 import { shown, trouble } from "../../parts/reading.js";
 import { MAX_ROWS, leftOut } from "../../parts/table.js";
-import { policyCard } from "./reasons.js";
+import { policyCards } from "./reasons.js";
 import { streamCards } from "./stream.js";
+
+/** So that the map stays on one stream while their order changes. */
+let lastChosen = "";
 
 /** @param {View} view */
 export function partitionsPage(view) {
@@ -22,24 +25,27 @@ export function partitionsPage(view) {
     const hint = "Write some rows here or at a site below, or load a file with `narrows import`.";
     return shown(holdings, () => h("section.card", empty("There are no streams yet.", hint)));
   }
-  const streams = holdings.value.streams.toSorted(
-    (a, b) => b.replicas.bytes - a.replicas.bytes || b.partitions.bytes - a.partitions.bytes,
-  );
-  const chosen = streams.find((one) => one.key === view.choices.get("stream")) ?? streams[0];
   const used = grouped(usage.value?.usage ?? [], (one) => one.stream);
+  const cost = (/** @type {Holding} */ one) => one.replicas.bytes + resultBytes(used.get(one.key));
+  const streams = holdings.value.streams.toSorted(
+    (a, b) => cost(b) - cost(a) || b.partitions.bytes - a.partitions.bytes,
+  );
+  const named = (/** @type {string | null} */ key) => streams.find((one) => one.key === key);
+  const chosen = named(view.choices.get("stream")) ?? named(lastChosen) ?? streams[0];
+  if (usage.value || usage.problem) lastChosen = chosen.key;
   const here = view.live.read(STATUS).value?.site;
   return [
     trouble(usage),
     h(
-      "div.workbench",
+      "div.workbench.list-first",
       h(
         "div.page",
         streamCards(view, chosen),
         chosen.sites.some((site) => site !== here) &&
-          policyCard(view, chosen, usage.value && (used.get(chosen.key) ?? [])),
+          policyCards(view, chosen, usage.value && (used.get(chosen.key) ?? [])),
       ),
       card(
-        { title: "Streams", note: "Those with most replicas first" },
+        { title: "Streams", note: "Most copied and read first" },
         shown(holdings, () => list(view, streams, chosen, used)),
       ),
     ),
@@ -57,7 +63,7 @@ function list(view, streams, chosen, used) {
   const listed = streams.filter((one) => matches(one.name));
   const items = listed.slice(0, MAX_ROWS).map((one) => {
     const to = href("partitions", { stream: one.key, find: view.choices.get("find") });
-    const note = h("span.note", holding(one, used.get(one.key) ?? []));
+    const note = h("span.note", holding(one, used.get(one.key)));
     return h(
       "li",
       h("a", { href: to, "aria-current": one === chosen && "true" }, h("span", one.name), note),
@@ -72,10 +78,10 @@ function list(view, streams, chosen, used) {
 
 /**
  * @param {Holding} stream
- * @param {Usage[]} usage
+ * @param {Usage[]} [usage]
  */
 function holding({ partitions, replicas }, usage) {
-  const results = sum(usage.map((one) => one.result_bytes));
+  const results = resultBytes(usage);
   const parts = [
     partitions.count && `${bytes(partitions.bytes)} own`,
     replicas.count && `${bytes(replicas.bytes)} copied`,
@@ -83,3 +89,6 @@ function holding({ partitions, replicas }, usage) {
   ];
   return parts.filter(Boolean).join(" · ") || "No files here";
 }
+
+/** @param {Usage[]} usage */
+const resultBytes = (usage = []) => sum(usage.map((one) => one.result_bytes));

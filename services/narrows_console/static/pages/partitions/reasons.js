@@ -40,7 +40,7 @@ export function chosenCard(view, stream, { files }, file) {
   return card(
     {
       title: `${file.replica ? "Replica from" : "Partition of"} ${file.site}`,
-      note: `${time(file.start)} to ${time(file.end)} UTC${others ? `. Its mark has ${plural(others, "other")}.` : ""}`,
+      note: `${time(file.start)} to ${time(file.end)} UTC${others ? `. It shares its mark with ${plural(others, "other")}.` : ""}`,
       tools: [
         h("a", { href: hrefWith(whole) }, "Zoom in"),
         h("a", { href: hrefWith({ file: null }) }, "Close"),
@@ -73,30 +73,34 @@ export function chosenCard(view, stream, { files }, file) {
  * @param {Holding} stream
  * @param {Usage[]} [usage] Of this stream
  */
-export function policyCard(view, stream, usage) {
+export function policyCards(view, stream, usage) {
   const shipped = new Map(usage?.map((one) => [one.site, one.result_bytes]));
-  return card(
-    {
-      title: "What is copied, and why",
-      note: `The rule for each direct child, and the latest ${LATEST} copies`,
-    },
-    shown(view.live.read(decisionsOn({ stream: stream.key })), ({ streams, copies }) => [
-      streams.length > 0 &&
+  const decisions = view.live.read(decisionsOn({ stream: stream.key }));
+  const copies = decisions.value?.copies ?? [];
+  return [
+    card(
+      { title: "When rows are copied", note: "The rule for this stream at each direct child" },
+      shown(decisions, ({ streams }) =>
         table(
           streams,
           [
             ["Child", (one) => h("strong", one.site)],
             ["Strategy", (one) => one.strategy, "time"],
-            ["Copies fields", rule, "wide"],
+            ["Fields are copied", rule, "wide"],
             ["Results cost", (one) => (usage ? bytes(shipped.get(one.site) ?? 0) : NONE), "number"],
             ["Copies cost", (one) => bytes(one.copy_bytes), "number"],
             ["Copies saved", (one) => bytes(one.saved_bytes), "number"],
           ],
           { short: true },
         ),
-      copies.length ? copyTable(copies) : empty("Nothing of this stream has been copied."),
-    ]),
-  );
+      ),
+    ),
+    copies.length > 0 &&
+      card(
+        { title: "Copies", note: `The latest ${LATEST}` },
+        shown(decisions, () => copyTable(copies)),
+      ),
+  ];
 }
 
 /** @param {Stance} stance */
@@ -106,7 +110,7 @@ function rule({ strategy, threshold, pins, notes }) {
     strategy === "replicate-all"
       ? "As soon as they are sealed"
       : threshold === null
-        ? "Not for their reads"
+        ? "Never for being read"
         : threshold === 0
           ? "At their first read"
           : `Once their results cost ${rough(threshold)} × a copy`;
@@ -116,13 +120,12 @@ function rule({ strategy, threshold, pins, notes }) {
 /** @param {Copy[]} copies */
 function copyTable(copies) {
   const what = (/** @type {Copy} */ one) =>
-    one.rollup ? "A rollup" : some(one.fields, 3) || "Time and tags";
+    one.rollup ? "A rollup" : some(one.fields, 8) || "Time and tags";
   return table(
     copies,
     [
-      ["Copied (UTC)", (one) => time(one.time), "time"],
-      ["From", (one) => [one.origin, h("p.note", what(one))]],
-      ["Why", (one) => one.reason, "wide"],
+      ["Copied (UTC)", (one) => [time(one.time), h("p.note", `From ${one.origin}`)], "time"],
+      ["What, and why", (one) => [h("strong", what(one)), h("p.note", one.reason)], "widest"],
       ["Cost", (one) => bytes(one.copy_bytes), "number"],
       [
         "Saved",

@@ -10,7 +10,7 @@ import { layOut } from "./layout.js";
 
 const QUEUE_BATCHES = 2;
 
-const WIDTH = 196;
+const WIDTH = 190;
 const [HEIGHT, HEIGHT_WITH_FIGURES] = [68, 132];
 const HEAD = 7;
 const RATE = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 2 });

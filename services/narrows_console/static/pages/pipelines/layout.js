@@ -4,7 +4,7 @@
 /** @import { Arrow, Graph } from "./stages.js" */
 import { greatest, grouped, sum } from "../../core/lists.js";
 
-const [GAP_X, GAP_Y] = [64, 18];
+const [GAP_X, GAP_Y] = [56, 18];
 const PASSAGE_HEIGHT = 12;
 
 /**

@@ -18,6 +18,8 @@ import { table } from "../../parts/table.js";
 import { drawing } from "./drawing.js";
 import { destinations, graphOf } from "./stages.js";
 
+// Older samples are from before the tab was hidden, or the service was down.
+const RATES_OVER_MS = 15_000;
 const HINT =
   "A pipeline is a standing computation on a site's own streams. Submit one with " +
   "`PUT /v1/pipelines/NAME`. Those of other sites are in their own consoles.";
@@ -43,7 +45,8 @@ export function pipelinesPage(view) {
  * @param {Pipeline} pipeline
  */
 function earlier({ samples }, { name }) {
-  const [first, last] = [samples[0], samples[samples.length - 1]];
+  const last = samples[samples.length - 1];
+  const first = samples.find((one) => last.at - one.at < RATES_OVER_MS) ?? last;
   const tasks = first.value.pipelines.find((one) => one.name === name)?.status.tasks;
   return tasks && { tasks, agoS: (last.at - first.at) / 1000 };
 }

@@ -2,7 +2,7 @@
 // A pipeline as stages and arrows, with the figures of parallel tasks added up. It draws nothing.
 
 /** @import { Box, Output, Pipeline, Task } from "../../core/answers.js" */
-import { span } from "../../core/format.js";
+
 import { asText, member } from "../../core/json.js";
 import { greatest, grouped, sum } from "../../core/lists.js";
 
@@ -73,7 +73,7 @@ export function destinations({ stream, webhook, kafka, controller, keep }) {
     webhook && "a webhook",
     kafka && `the topic ${kafka}`,
     controller && "the controller",
-    keep && `${span(keep)} of history`,
+    keep && `${keep} of history`,
   ];
   return places.filter(Boolean).join(", ");
 }

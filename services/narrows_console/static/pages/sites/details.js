@@ -49,16 +49,16 @@ function siteCard(branch) {
   return card(
     {
       title,
-      note: depth ? `As it reported ${span(Math.max(1, report.age_s))} ago` : "As it is now",
+      note: depth ? `As it reported ${span(Math.max(1, report.age_s))} ago` : "Its own figures",
     },
     facts([
-      ["Rows written since its start", count(figure(branch, "rows_written_total"))],
+      ["Rows since its start", count(figure(branch, "rows_written_total"))],
       ["Partitions", count(figure(branch, "partitions"))],
-      ["Replicas of other sites", bytes(figure(branch, "replica_bytes"))],
-      ["Rows that exist only there", bytes(figure(branch, "uncopied_bytes"))],
+      ["Replicas held", bytes(figure(branch, "replica_bytes"))],
+      ["Stored nowhere else", bytes(figure(branch, "uncopied_bytes"))],
       ["Disk free", disks.length > 0 && bytes(least(disks))],
       ["Copies are behind by", lag ? span(lag) : null],
-      ["Clock against its parent's", typeof skew === "number" && clock(skew)],
+      ["Clock skew", typeof skew === "number" && clock(skew)],
       ["Release", link?.version],
     ]),
   );

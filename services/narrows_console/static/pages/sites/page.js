@@ -3,6 +3,7 @@
 
 /** @import { View } from "../../core/view.js" */
 /** @import { Branch } from "./tree.js" */
+import { SITE_URL } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { NONE, bytes, count, percent, plural, rough, some } from "../../core/format.js";
 import { greatest, sum } from "../../core/lists.js";
@@ -31,11 +32,7 @@ export function sitesPage(view) {
     trouble(reports),
     shown(view.live.read(SITES), (sites) => {
       const branches = branchesOf(sites, reports.value);
-      const chosen =
-        branches.find((one) => one.name === view.choices.get("site")) ??
-        branches.find((one) => one.link) ??
-        branches[0];
-      return [totals(branches), treeCard(view, branches, chosen), details(chosen)];
+      return [totals(branches), ...treeAndDetails(view, branches)];
     }),
   ];
 }
@@ -96,15 +93,18 @@ function verdict(forwarding, carried) {
 /**
  * @param {View} view
  * @param {Branch[]} branches
- * @param {Branch} chosen
  */
-function treeCard(view, branches, chosen) {
+function treeAndDetails(view, branches) {
   const { box, matches } = finder(view, "Find a site");
   const onlyTrouble = view.choices.has("trouble");
   const listed = pruned(
     branches,
     (one) => matches(one.name) && (!onlyTrouble || needsAttention(one)),
   );
+  const chosen =
+    branches.find((one) => one.name === view.choices.get("site")) ??
+    listed.find((one) => one.link) ??
+    branches[0];
   const most = greatest(branches.map((one) => one.carried ?? 0));
   const tools = branches.length > 1 && [
     checkbox("Only those in trouble", onlyTrouble, (on) =>
@@ -112,7 +112,7 @@ function treeCard(view, branches, chosen) {
     ),
     box,
   ];
-  return card(
+  const tree = card(
     { title: "Sites and their links", note: "Each row has the link to the site's parent.", tools },
     listed.length
       ? table(
@@ -121,7 +121,7 @@ function treeCard(view, branches, chosen) {
             ["Site", name],
             ["Link", linkState],
             ["Carried", (one) => carriedCell(one, most)],
-            ["Forwarding", (one) => bytes(one.forwarding), "number"],
+            ["If all were forwarded", (one) => bytes(one.forwarding), "number"],
             ["Saved", (one) => bytes(savedBy(one)), "number"],
             ["Budget", budgetState],
             ["Health", health],
@@ -134,9 +134,10 @@ function treeCard(view, branches, chosen) {
       : branches.length === 1 &&
           empty(
             "No site has connected to this one.",
-            `Start one with \`narrows serve --parent ${location.origin}\`, or use \`narrows invite\`.`,
+            `Start one with \`narrows serve --parent ${SITE_URL}\`, or use \`narrows invite\`.`,
           ),
   );
+  return [tree, details(chosen)];
 }
 
 /** @param {Branch} branch */

@@ -4,6 +4,7 @@
 /** @import { Answer, Column } from "../../core/answers.js" */
 /** @import { Child } from "../../core/dom.js" */
 import { h } from "../../core/dom.js";
+import { brief } from "../../core/format.js";
 import { asText } from "../../core/json.js";
 import { greatest, least } from "../../core/lists.js";
 import { isNumber, isTime } from "../../core/sql.js";
@@ -91,7 +92,7 @@ function bars(answer, y) {
         ["gap", (Math.min(0, values[n]) - low) / (high - low)],
         ["query", Math.abs(values[n]) / (high - low)],
       ),
-      h("span.number", asText(row[y] ?? "NULL")),
+      h("span.number", brief(asText(row[y] ?? "NULL"))),
     ),
   );
   return [h("ul.bars", items), leftOut(MAX_BARS, answer.rows.length, "rows")];

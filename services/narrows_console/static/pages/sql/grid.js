@@ -67,6 +67,7 @@ export class Grid {
   #turn(label, first) {
     const onclick = () => {
       this.#first = first;
+      document.querySelector(".grid")?.parentElement?.scrollTo({ top: 0 });
       this.#redraw();
     };
     return h("button", { onclick, disabled: first === this.#first }, label);

@@ -20,10 +20,10 @@ const LINK_LIMITS = [
 ];
 /** @type {[number, string][]} */
 const STALENESS = [
-  [0, "None"],
-  [600, "10 min"],
-  [3600, "1 h"],
-  [86_400, "1 d"],
+  [0, "Fresh only"],
+  [600, "10 min old"],
+  [3600, "1 h old"],
+  [86_400, "1 d old"],
 ];
 
 const draft = { sql: "", allowPartial: false, maxLinkBytes: 0, maxStalenessS: 0 };
@@ -91,7 +91,7 @@ function editor(view) {
         select("Link limit", LINK_LIMITS, draft.maxLinkBytes, (maxLinkBytes) =>
           change(view, { maxLinkBytes }),
         ),
-        select("Staleness", STALENESS, draft.maxStalenessS, (maxStalenessS) =>
+        select("Accept", STALENESS, draft.maxStalenessS, (maxStalenessS) =>
           change(view, { maxStalenessS }),
         ),
       ),

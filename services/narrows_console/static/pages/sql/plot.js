@@ -3,7 +3,7 @@
 
 /** @import { Answer } from "../../core/answers.js" */
 import { h } from "../../core/dom.js";
-import { time } from "../../core/format.js";
+import { NONE, brief, time } from "../../core/format.js";
 import { asText } from "../../core/json.js";
 import { greatest, least } from "../../core/lists.js";
 import { isTime } from "../../core/sql.js";
@@ -14,6 +14,8 @@ import { EXTENT, dots, line, nearest, seriesOf } from "./series.js";
 
 const MAX_SERIES = 8;
 const MAX_DOTTED_POINTS = 40;
+/** A series has a value in the legend if it has a point within this share of the axis. */
+const NEAR = 0.01;
 
 /**
  * Does the costly work once, and returns what draws it.
@@ -55,19 +57,20 @@ export function plot(answer, x, y, redraw) {
 
   return () => {
     const read = series.map((one) => nearest(one.points, across, pointer ?? 1));
-    const keys = series.map(({ name }, n) =>
-      h(
-        `li.series-${n}`,
-        h("svg.stroke", { viewBox: "0 0 28 8" }, h("path.line", { d: "M1 4H27" })),
-        name || yName,
-        h("strong", { title: `At ${asText(read[n].row[x])}` }, asText(read[n].row[y] ?? "NULL")),
-      ),
-    );
     const at = nearest(
       read.toSorted((a, b) => a.x - b.x),
       across,
       pointer ?? 1,
     );
+    const keys = series.map(({ name }, n) => {
+      const isNear = Math.abs(across.at(read[n].x) - across.at(at.x)) < NEAR;
+      return h(
+        `li.series-${n}`,
+        h("svg.stroke", { viewBox: "0 0 28 8" }, h("path.line", { d: "M1 4H27" })),
+        name || yName,
+        h("strong", isNear ? brief(asText(read[n].row[y] ?? "NULL")) : NONE),
+      );
+    });
     return h(
       "div",
       h(

@@ -1,0 +1,33 @@
+"""Remakes docs/console.png from `narrows demo --keep`: python -m tests.console.screenshot"""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.console.chromium import chromium
+
+PICTURE = Path(__file__).parents[2] / "docs" / "console.png"
+DEMO = [sys.executable, "-m", "narrows", "demo", "--keep"]
+# A site's savings are as old as its last report, and it reports once a minute.
+_REPORTED_S = 65
+
+
+def main():
+    with subprocess.Popen(DEMO, stderr=subprocess.PIPE, text=True) as demo:
+        try:
+            url = next(line for line in demo.stderr if "The console is at" in line).split()[-1]
+            time.sleep(_REPORTED_S)
+            with chromium() as browser:
+                page = browser.new_page(viewport={"width": 1280, "height": 800})
+                page.goto(url)
+                expect(page.get_by_text("times fewer bytes")).to_be_visible(timeout=60_000)
+                page.screenshot(path=PICTURE, full_page=True)
+        finally:
+            demo.terminate()
+
+
+if __name__ == "__main__":
+    main()
