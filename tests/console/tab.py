@@ -82,7 +82,7 @@ class Tab:
         """A headless tab is always in view. Coming into view makes the page poll at once."""
         self.page.evaluate(_SET_HIDDEN, hidden)
 
-        def refresh(self):
+    def refresh(self):
         """Spares a test the wait for the next poll."""
         self.set_hidden(False)
 
