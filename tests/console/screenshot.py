@@ -11,8 +11,8 @@ from tests.console.chromium import chromium
 
 PICTURE = Path(__file__).parents[2] / "docs" / "console.png"
 DEMO = [sys.executable, "-m", "narrows", "demo", "--keep"]
-# A site's savings are as old as its last report, and it reports once a minute.
-_REPORTED_S = 65
+# Until the sites have counted their latest rows, and reported them.
+_REPORTED_S = 20
 
 
 def main():

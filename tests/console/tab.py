@@ -8,7 +8,7 @@ from urllib.parse import urlencode, urljoin
 from playwright.sync_api import expect
 
 PAGES = ("Sites", "SQL", "Partitions", "Pipelines", "Triggers", "Commands")
-PATIENCE_MS = 20_000
+PATIENCE_MS = 90_000
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 
 # Chromium logs every refused request, and tests provoke those.

@@ -87,20 +87,17 @@ def test_bars_and_dots(tab):
     expect(tab.run("SELECT 1 WHERE false")).to_contain_text("no rows")
 
 
-@pytest.mark.parametrize(
-    "rows",
-    [
+def test_any_values_can_be_charted(tab):
+    for rows in (
         "(now(), 0)",
         "('0001-01-01'::DATE, 1e308), ('9999-01-01', -1e308), ('infinity', 'inf')",
         "('2025-01-01'::TIMESTAMP, 5e-324), ('2025-01-01 00:00:00.001', 0), (NULL, NULL)",
         "(9007199254740993, 9007199254740993), (9007199254740995, 9007199254740997)",
-    ],
-)
-def test_any_values_can_be_charted(tab, rows):
-    tab.run(f"VALUES {rows}")
-    chart = tab.show("Chart")
-    assert re.fullmatch(r"(M\d+ \d+h0)+", chart.locator(".area .dots").get_attribute("d"))
-    assert not re.search("NaN|∞", "".join(chart.locator(".axis").all_inner_texts()))
+    ):
+        tab.run(f"VALUES {rows}")
+        chart = tab.show("Chart")
+        assert re.fullmatch(r"(M\d+ \d+h0)+", chart.locator(".area .dots").get_attribute("d")), rows
+        assert not re.search("NaN|∞", "".join(chart.locator(".axis").all_inner_texts())), rows
 
 
 def test_values_keep_every_digit_and_the_download_is_the_apis_own_csv(tab, fleet):
@@ -117,6 +114,14 @@ def test_values_keep_every_digit_and_the_download_is_the_apis_own_csv(tab, fleet
     assert saved == fleet.cloud.http.post(f"{fleet.cloud.url}/v1/query", **csv).content
     assert saved.startswith(b"'=name,whole,exact\n'=1+1,9007199254740993,")
     assert (download.value.suggested_filename, len(tab.calls("query"))) == ("answer.csv", 2)
+
+
+def test_an_older_browser_says_that_it_rounds(tab):
+    tab.page.add_init_script("delete JSON.rawJSON")
+    tab.page.reload()
+    expect(tab.run("SELECT 1.50").locator("td")).to_have_text("1.5")
+    expect(tab.card("Answer").get_by_role("alert")).to_be_empty()
+    expect(tab.run("SELECT 9007199254740993")).to_contain_text("This browser rounds integers")
 
 
 def test_a_large_answer_is_paged_and_its_chart_keeps_a_spike(tab):

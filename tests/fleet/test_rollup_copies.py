@@ -88,6 +88,8 @@ def test_rollups_climb_once_they_have_earned_it_and_follow_every_change(tiers):
     eventually(lambda: check(cloud, oracle, *panels) and len(copies(cloud)) == HOURS)
     assert replicas(cloud, "m") == copies(cloud)
     assert len(replicas(plant, "m")) == HOURS
+    held = cloud.http.get(f"{cloud.url}/v1/replication/holdings").json()["streams"]
+    assert [one["replicas"]["count"] for one in held if one["key"] == "m"] == [HOURS]
     assert check(cloud, oracle, MINUTES)["stats"]["link_bytes"] < shipped / 10
     (entry,) = lineage(cloud, "rollup")
     steps = [(step["step"], step["site"]) for step in entry["steps"]]

@@ -15,6 +15,7 @@ from narrows_loadgen.plant import line_protocol
 _HISTORY_S = 1800
 _HISTORY_PARTS = 6
 _DASHBOARD_EVERY_S, _ANALYST_EVERY_S, _SEAL_EVERY_S = 10, 30, 120
+_REPORT_EVERY_S = 5
 _BUDGETS = ({"daily_budget": "50MB"}, {"monthly_budget": "2GB"}, {"daily_budget": "200MB"})
 
 _PIPELINE = """
@@ -47,6 +48,9 @@ class Afterwards:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        # The count is made with the defaults, under which savings would first show after a minute.
+        self._cloud.stop()
+        self._cloud.restart(report_interval_s=_REPORT_EVERY_S)
         with fan_drives(self._ovens) as url:
             for _ in range(_HISTORY_PARTS):
                 self._write_until(self._written_s + _HISTORY_S // _HISTORY_PARTS)

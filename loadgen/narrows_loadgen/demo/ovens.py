@@ -43,7 +43,7 @@ class Ovens:
         self._cooled += (_COOLING * (fans - IDLE_FAN) - self._cooled) / _SETTLING_S
         level = 70 + 3 * math.sin(math.tau * second / self._drift_s)
         load = np.sin(math.tau * (second / _CYCLE_S + self._turns))
-        heat = level + 15 * load - self._cooled + self._random.normal(0, 0.2, len(OVENS))
+        heat = level + 17 * load - self._cooled + self._random.normal(0, 0.2, len(OVENS))
         time = datetime.fromtimestamp(second, UTC)
         for oven, temperature, fan in zip(OVENS, heat.round(1), fans, strict=True):
             yield {"time": time, "oven": oven, "temperature": temperature, "fan": fan}

@@ -1,6 +1,7 @@
 """How much of each stream this site holds, and how much each file is read. No child is asked."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,8 +25,14 @@ def router(holdings: Holdings, copies: Copies) -> APIRouter:
     def list_holdings(request: Request) -> Response:
         """Every stream that is known here, and the room that its partitions and replicas take."""
         with holdings.view() as view:
-            keys = filter(grant_of(request).covers, view.known())
-            streams = [_holding(view, key, table) for key in keys if (table := view.table(key))]
+            replicas = defaultdict[str, list[Partition]](list)
+            for (_, key), held in view.held.items():
+                replicas[key] += held.files
+            streams = [
+                _holding(view, key, table, replicas[key])
+                for key in filter(grant_of(request).covers, view.known())
+                if (table := view.table(key))
+            ]
         return json_response({"streams": streams})
 
     @routes.get("/v1/replication/heat")
@@ -38,7 +45,8 @@ def router(holdings: Holdings, copies: Copies) -> APIRouter:
             replicas = {
                 origin: held.files for origin, held in view.held.items() if origin[1] == key
             }
-            at_parent = [one.file for one in _own(view, key) if not one.ranges - copied]
+            offered = own.offered if (own := view.own(key)) else []
+        at_parent = [one.file for one in offered if not one.ranges - copied]
         worths = copies.worths(replicas, time.time())
         read = {file: round(size) for file, size in worths.items()}
         return json_response({"read_bytes": read, "at_parent": at_parent})
@@ -46,21 +54,16 @@ def router(holdings: Holdings, copies: Copies) -> APIRouter:
     return routes
 
 
-def _holding(view: View, key: str, table: Table) -> dict[str, Any]:
-    replicas = [one for held in view.held_of(key).values() for one in held.files]
-    schemas = view.schemas(key)
+def _holding(view: View, key: str, table: Table, replicas: Sequence[Partition]) -> dict[str, Any]:
+    schemas, own = view.schemas(key), view.own(key)
     return {
         "name": table.name,
         "key": key,
         "columns": [{"name": name, "type": kind} for name, kind in table.columns.items()],
         "sites": sorted(schemas.sites | schemas.kept),
-        "partitions": _total(_own(view, key)),
+        "partitions": _total(own.files if own else ()),
         "replicas": _total(replicas),
     }
-
-
-def _own(view: View, key: str) -> Sequence[Partition]:
-    return own.files if (own := view.own(key)) else ()
 
 
 def _total(files: Sequence[Partition]) -> dict[str, int]:

@@ -17,7 +17,7 @@ export function parseExactly(text) {
   /** @type {(key: string, value: unknown, context?: { source?: string }) => unknown} */
   const revive = (_, value, context) =>
     typeof value === "number" && context?.source && context.source !== String(value)
-      ? json.rawJSON?.(context.source)
+      ? (json.rawJSON?.(context.source) ?? value)
       : value;
   return JSON.parse(text, revive);
 }

@@ -9,7 +9,7 @@ import { greatest, sum } from "../../core/lists.js";
 import { hrefWith } from "../../core/view.js";
 import { axis, rules, timeScale } from "../../parts/axis.js";
 import { legend } from "../../parts/pieces.js";
-import { heatLevel } from "./marks.js";
+import { CELLS, heatLevel } from "./marks.js";
 
 const HEAT = ["Cold", "Mild", "Warm", "Hot"];
 
@@ -100,6 +100,7 @@ function mark({ files, track, start, end }, scale, isChosen, isStop) {
   const kinds = [
     files.every(isSummary) && "summary",
     files.every((one) => one.atParent) && "at-parent",
+    scale.at(end) - scale.at(start) < 1 / CELLS && "slim",
   ];
   return h(`a.mark.heat-${level}`, {
     class: kinds.filter(Boolean).join(" "),

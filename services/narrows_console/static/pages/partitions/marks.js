@@ -6,7 +6,7 @@ import { member } from "../../core/json.js";
 import { sum } from "../../core/lists.js";
 
 /** Files that are shorter than one of this many parts of the axis share a mark. */
-const CELLS = 80;
+export const CELLS = 80;
 const MAX_TRACKS = 3;
 /** For each level of heat past the first, the bytes read for each byte of the file. */
 const LEVELS = [0.5, 2];
@@ -57,7 +57,7 @@ export function marksOf(files, shown) {
     if (file.end < shown.start || file.start > shown.end) continue;
     const [start, end] = [Math.max(file.start, shown.start), Math.min(file.end, shown.end)];
     const free = lasts.findIndex((last) => last.end <= start);
-    const near = lasts.find((last) => Math.max(end, last.end) - last.start < cell);
+    const near = lasts.find((last) => Math.max(end, last.end) - last.start <= cell);
     const shared = near ?? (free < 0 ? lasts[MAX_TRACKS - 1] : undefined);
     if (shared) {
       shared.files.push(file);

@@ -33,7 +33,7 @@ function linkCard({ name, parent, link, depth }) {
     periods.length > 0 &&
       table(periods, [
         ["Budget", budgetUse],
-        ["Used, with packet headers", (period) => bytes(period.used_bytes), "number"],
+        ["Used", (period) => bytes(period.used_bytes), "number"],
         ["Resets (UTC)", (period) => time(period.resets_at).slice(0, -3), "number"],
       ]),
   );

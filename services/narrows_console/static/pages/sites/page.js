@@ -5,7 +5,7 @@
 /** @import { Branch } from "./tree.js" */
 import { SITE_URL } from "../../core/api.js";
 import { h } from "../../core/dom.js";
-import { NONE, bytes, count, percent, plural, rough, some } from "../../core/format.js";
+import { NONE, bytes, count, percent, plural, rough, some, span } from "../../core/format.js";
 import { greatest, sum } from "../../core/lists.js";
 import { REPORTS, SITES } from "../../core/sources.js";
 import { choose, hrefWith } from "../../core/view.js";
@@ -47,6 +47,7 @@ function totals(branches) {
   const forwarding = sum(known.map((one) => one.forwarding));
   const carried = sum(known.map((one) => one.carried));
   const unknown = links.length - known.length;
+  const ageS = Math.max(1, greatest(known.map((one) => one.report?.age_s ?? 0)));
   return h(
     "div.tiles",
     below.length
@@ -70,7 +71,9 @@ function totals(branches) {
     tile(
       "Forwarding everything",
       known.length ? bytes(forwarding) : NONE,
-      unknown ? `No figure for ${plural(unknown, "link")}` : "Estimated, as gzipped line protocol",
+      unknown
+        ? `No figure for ${plural(unknown, "link")}`
+        : `Estimated, from reports up to ${span(ageS)} old`,
     ),
     tile(
       "Saved",
