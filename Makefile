@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KAFKA_LIBS ?= .ci/kafka/libs
 
-.PHONY: demo test lint install pins kafka
+.PHONY: demo test lint lint-console install pins kafka
 
 demo: $(VENV)/.installed
 	$(BIN)/narrows demo
@@ -18,6 +18,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs Node.js.
+lint-console:
+	npx --yes -p typescript@7.1.2 tsc -p services/narrows_console/jsconfig.json
 
 install: $(VENV)/.installed
 

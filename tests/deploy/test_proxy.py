@@ -124,6 +124,11 @@ def test_every_route_reaches_a_service_that_has_it(proxy):
     assert paths.keys() - routes_answered(proxy.site) == set()
 
 
+def test_the_console_loads_without_a_token(proxy):
+    page = httpx.get(f"{proxy.url}/?a=b", verify=proxy.tls, follow_redirects=True, trust_env=False)
+    assert (page.status_code, page.url.path) == (200, "/console/")
+
+
 def test_an_enrolled_child_links_through_it(proxy, fleet):
     link_token, _ = proxy.enrol()
     edge = fleet.start("edge-a", parent=proxy.url, parent_token=link_token, tls_ca=proxy.ca)

@@ -53,6 +53,8 @@ ALLOWED = {
     "/v1/usage": {"read"},
     "/v1/replication/decisions": {"read"},
     "/v1/replication/trace": {"read"},
+    "/v1/replication/holdings": {"read"},
+    "/v1/replication/heat": {"read"},
     "/v1/reports": {"read"},
     "/metrics": {"read"},
     "/v1/resources/{kind}": {"admin"},
@@ -152,11 +154,12 @@ def test_every_guarded_route_refuses_a_missing_or_wrongly_scoped_token(site, tok
             assert served, (method, template)
 
 
-def test_the_document_leaves_out_only_internal_routes_and_the_link(tmp_path):
+def test_the_document_leaves_out_only_internal_routes_the_link_and_the_console(tmp_path):
     with open_app(Settings(site="a", data=tmp_path)) as app:
         served = {route.path_format for route in iter_route_contexts(app.routes)}
+    console = "/", "/console", "/console/", "/console/{version}/{name}"
     hidden = served - ALLOWED.keys() - ANYONE.keys()
-    assert {path for path in hidden if not path.startswith("/internal/")} == {"/v1/link"}
+    assert {path for path in hidden if not path.startswith("/internal/")} == {"/v1/link", *console}
     assert LINK_ROUTES.keys() < hidden
 
 
