@@ -25,11 +25,12 @@ from narrows.model.replication import (
     Steering,
 )
 from narrows.model.requirements import REQUIREMENT, Requirement
-from narrows.model.resources import ACTUATOR, PIPELINE, RULE, TOKEN, TRIGGER
+from narrows.model.resources import ACTUATOR, PIPELINE, RULE, SUBSCRIPTION, TOKEN, TRIGGER
 from narrows.model.retention import PRIVACY, RETENTION, Privacy, Retention
 from narrows.model.shedding import DROP_PLAN, DropPlan
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
+from narrows.model.subscriptions import DEMAND, MAX_SUBSCRIPTIONS, Demand, Subscription
 from narrows.model.summaries import AGGREGATOR, Installed
 from narrows.model.tokens import Token
 from narrows.model.triggers import Trigger
@@ -112,6 +113,9 @@ KINDS = {
         _reaction(RULE, Rule, "controller"),
         # An actuator holds the safe limits, which are for the site alone to set.
         replace(_reaction(ACTUATOR, Actuator, "controller"), from_parent=False),
+        replace(_reaction(SUBSCRIPTION, Subscription, "collector"), most=MAX_SUBSCRIPTIONS),
+        # The collector follows it only while a subscription is on demand, so it is not awaited.
+        Kind(DEMAND, Demand, lambda _: None, "site", (), False, "the manager"),
         Kind(FLEET_PLAN, Plan, lambda _: None, "fleet", (), False, "`narrows apply`"),
         Kind(SITE_SETTINGS, SiteSettings, lambda _: None, "site", None, False, "the site's parent"),
     ]

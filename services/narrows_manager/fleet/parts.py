@@ -9,6 +9,7 @@ from narrows.model.resources import TOKEN
 from narrows.model.retention import PRIVACY, RETENTION
 from narrows.model.site_settings import SITE_SETTINGS
 from narrows.model.sites import SITE_RECORD
+from narrows.model.subscriptions import DEMAND, Demand
 from narrows.model.summaries import AGGREGATOR
 from narrows.runtime.remote import Remote
 from narrows.runtime.service import Context
@@ -22,6 +23,7 @@ from narrows_manager.fleet.obedience import Obedience
 from narrows_manager.fleet.planning import Planning
 from narrows_manager.fleet.reconciler import Reconciler
 from narrows_manager.fleet.rotation import Rotations
+from narrows_manager.publisher import Publisher
 from narrows_manager.requirements.inquiry import Inquiry
 from narrows_manager.requirements.installer import Installer
 from narrows_manager.requirements.needs import Needs
@@ -41,7 +43,8 @@ class Fleet:
         self.reconciler = Reconciler(
             remote, store, records, rotations, self.planning.in_force, needs.onward
         )
-        self.installer = Installer(context, needs, by_kind[AGGREGATOR], by_kind[RETENTION])
+        demand = Publisher(by_kind[DEMAND], Demand)
+        self.installer = Installer(context, needs, by_kind[AGGREGATOR], by_kind[RETENTION], demand)
         inquiry = Inquiry(context, obedience, needs, self.installer, self.reconciler)
         self.registry = Registry(by_kind[REQUIREMENT], needs, inquiry)
         self.enrolment = Enrolment(context, store, tokens, records, self.reconciler.forget)

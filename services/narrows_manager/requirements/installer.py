@@ -14,10 +14,12 @@ from narrows.model.errors import BadInput, NarrowsError, NotFound, TooLarge
 from narrows.model.fleet import digest_of
 from narrows.model.names import fold
 from narrows.model.requirements import CAPACITY_PATH, Capacity, Verdict
+from narrows.model.subscriptions import Demand
 from narrows.model.summaries import Installed
 from narrows.runtime.service import Context
 from narrows_manager import resources
 from narrows_manager.kinds import REQUIRED
+from narrows_manager.publisher import Publisher
 from narrows_manager.requirements.needs import Needs
 from narrows_manager.resources import Resources
 
@@ -29,13 +31,19 @@ _DATASTORE_WITHIN_S = 10
 
 class Installer:
     def __init__(
-        self, context: Context, needs: Needs, aggregators: Resources, retention: Resources
+        self,
+        context: Context,
+        needs: Needs,
+        aggregators: Resources,
+        retention: Resources,
+        demand: Publisher[Demand],
     ) -> None:
         self._site = context.settings.site
         self._peers = context.peers
         self._needs = needs
         self._aggregators = aggregators
         self._retention = retention
+        self._demand = demand
         self._changed = asyncio.Event()
         self._refusals: set[Refusal] = set()
         self._fault: str | None = None
@@ -90,6 +98,7 @@ class Installer:
 
     async def _reconcile(self) -> bool:
         """Whether there is any need."""
+        await self._demand.publish(await self._needs.demand())
         asked, refusals = await self._needs.here(), set[Refusal]()
         wanted: dict[str, dict[str, Any]] = {}
         for stream in sorted({fold(each.requirement.stream) for each in asked.values()}):

@@ -8,6 +8,7 @@ from narrows.model.fleet import digest_of
 from narrows.model.names import fold
 from narrows.model.requirements import Need, Requirement
 from narrows.model.retention import Privacy
+from narrows.model.subscriptions import Demand
 from narrows_manager.fleet.obedience import Obedience
 from narrows_manager.resources import Resources
 
@@ -40,6 +41,17 @@ class Needs:
             for need in needs
             if need.here
         }
+
+    async def demand(self) -> Demand:
+        """A need that is refused for its columns or budget counts, since rows may yet mend that."""
+        rules = await self._rules()
+        streams = {
+            stream
+            for requirement, from_above in (await self.here()).values()
+            for stream in [fold(requirement.stream)]
+            if not (from_above and forbidden(requirement, rules.get(stream), self._site))
+        }
+        return Demand(streams=sorted(streams))
 
     async def onward(self) -> list[Need]:
         """Those to hand down. What could not pass this site on its way up is not made below."""

@@ -10,8 +10,11 @@ from narrows.model.site_settings import SITE_SETTINGS
 
 TOKEN = "token"
 TRIGGER, PIPELINE, ACTUATOR, RULE = "trigger", "pipeline", "actuator", "rule"
+SUBSCRIPTION = "subscription"
 
-SECRET_KINDS = frozenset({TOKEN, FLEET_PLAN, SITE_SETTINGS, TRIGGER, PIPELINE, ACTUATOR})
+SECRET_KINDS = frozenset(
+    {TOKEN, FLEET_PLAN, SITE_SETTINGS, TRIGGER, PIPELINE, ACTUATOR, SUBSCRIPTION}
+)
 """These never go on the bus, which others may read."""
 
 PENDING_HEADER = "narrows-pending"

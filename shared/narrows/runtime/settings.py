@@ -290,6 +290,11 @@ class Settings(BaseSettings):
         None, description="A stream to which the controller copies its decisions."
     )
 
+    # The collector.
+    collector_logins: Path | None = Field(
+        None, description="A YAML file with the collector's [logins](collector.md#logins)."
+    )
+
     # The analytics service.
     max_pipelines: PositiveInt = Field(
         16,

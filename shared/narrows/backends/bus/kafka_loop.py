@@ -1,7 +1,8 @@
 """An event loop for one aiokafka client, so that the client can be discarded at any moment.
 
 A client's own `stop` cannot do that. In an outage the producer's waits for ever for what it has
-not delivered, and the consumer's can fail halfway and leave tasks running.
+not delivered, and the consumer's can fail halfway and leave tasks running. The
+collector runs asyncua's client in one too, which keeps its decoding off the site's loop.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from narrows.model.errors import Unavailable
+from narrows.model.errors import Forbidden, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +23,26 @@ T = TypeVar("T")
 class ClientLoop(asyncio.SelectorEventLoop):
     """Runs in a thread of its own until `end`. `make` runs at the first call, and fills `stops`."""
 
-    def __init__(self, make: Callable[["ClientLoop"], Awaitable[Any]]) -> None:
+    def __init__(
+        self,
+        make: Callable[["ClientLoop"], Awaitable[Any]],
+        *,
+        name: str = "kafka",
+        check: Callable[[str, int], None] = lambda *_: None,
+    ) -> None:
+        """`check` raises Forbidden for a host and port that must not be dialled."""
         super().__init__()
         self.stops: list[Callable[[], Awaitable[None]]] = []
         self.ended_by: str | None = None
         self.dial_fault: str | None = None
         """Why the latest attempt to connect failed, which aiokafka does not pass on."""
-        self._make = make
+        self.forbidden: Forbidden | None = None
+        self._make, self._check = make, check
         self._client: asyncio.Future[Any] | None = None
         self._turn = asyncio.Lock()
         self._dialled: WeakSet[asyncio.Transport] = WeakSet()
-        self.set_exception_handler(lambda _, event: log.debug("aiokafka: %s", event["message"]))
-        threading.Thread(target=self._serve, name="kafka", daemon=True).start()
+        self.set_exception_handler(lambda _, event: log.debug("%s: %s", name, event["message"]))
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     async def call(self, work: Callable[[Any], Awaitable[T]], deadline_s: float) -> T:
         """Gives the client to one `work` at a time. Raises its error, or TimeoutError."""
@@ -47,7 +56,7 @@ class ClientLoop(asyncio.SelectorEventLoop):
                     return result.result()
             finally:
                 result.cancel()
-        raise Unavailable(self.ended_by or "Kafka's client has dropped a call. Try again.")
+        raise Unavailable(self.ended_by or "The client has dropped a call. Try again.")
 
     def end(self, reason: str) -> None:
         """Returns at once. Calls under way, and later ones, raise Unavailable with `reason`."""
@@ -58,7 +67,11 @@ class ClientLoop(asyncio.SelectorEventLoop):
     async def create_connection(self, *args: Any, **options: Any) -> Any:
         self.dial_fault = None
         try:
+            self._check(args[1], args[2])
             transport, protocol = await super().create_connection(*args, **options)
+        except Forbidden as error:
+            self.forbidden = error
+            raise PermissionError(error.detail) from None
         except OSError as error:
             self.dial_fault = f"connecting to {args[1]}:{args[2]} gave {error!r}"
             raise

@@ -1,0 +1,1 @@
+"""MQTT, for plain payloads and beneath Sparkplug."""

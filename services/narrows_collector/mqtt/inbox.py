@@ -1,0 +1,102 @@
+"""Messages between a connection's thread, which puts them, and the event loop, which takes them."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from narrows_collector.payloads.messages import (
+    BATCH_BYTES,
+    BATCH_MESSAGES,
+    MAX_PAYLOAD_BYTES,
+    Letter,
+    oversize,
+)
+
+MAX_BYTES = 32 * 2**20
+
+_OVERHEAD_BYTES = 300
+_LULL_S, _MOST_LULLS = 0.005, 20
+
+
+class Delivery(NamedTuple):
+    topic: str
+    payload: bytes
+    arrival_us: int
+    """Never that of the one before it."""
+    packet: int | None
+    """The id to acknowledge. None at QoS 0."""
+    retained: bool
+    refusal: Letter | None = None
+    """In place of the payload."""
+
+    @property
+    def size(self) -> int:
+        kept = self.refusal.content if self.refusal else self.payload
+        return len(kept) + len(self.topic) + _OVERHEAD_BYTES
+
+
+class Inbox:
+    """Each counter has one writer, so it needs no lock."""
+
+    def __init__(self, wake_reader: Callable[[], None]) -> None:
+        self.received = 0
+        self.was_full = False
+        self._wake_reader = wake_reader
+        self._loop = asyncio.get_running_loop()
+        self._deliveries: deque[Delivery] = deque()
+        self._bytes_in = self._bytes_out = self._last_us = 0
+        self._is_closed = self._is_awaited = False
+        self._arrived = asyncio.Event()
+
+    @property
+    def has_room(self) -> bool:
+        return self._bytes_in - self._bytes_out < MAX_BYTES and not self._is_closed
+
+    def put(self, topic: str, payload: bytes, packet: int | None, *, retained: bool) -> None:
+        now_us = time.time_ns() // 1000
+        # A clock that is set back by more than a second is believed.
+        self._last_us = now_us = (
+            self._last_us + 1 if 0 <= self._last_us - now_us < 10**6 else now_us
+        )
+        if len(payload) > MAX_PAYLOAD_BYTES:
+            delivery = Delivery(topic, b"", now_us, packet, retained, oversize(topic, payload))
+        else:
+            delivery = Delivery(topic, payload, now_us, packet, retained)
+        self._bytes_in += delivery.size
+        self._deliveries.append(delivery)
+        self.received += 1
+        self.was_full |= self._bytes_in - self._bytes_out >= MAX_BYTES
+        if self._is_awaited:
+            self._is_awaited = False
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._arrived.set)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._arrived.set()
+
+    async def take(self) -> list[Delivery]:
+        """The next batch, once the flow pauses. Empty when it is closed and has no more."""
+        while True:
+            self._arrived.clear()
+            self._is_awaited = True
+            if self._deliveries or self._is_closed:
+                break
+            await self._arrived.wait()
+        for _ in range(_MOST_LULLS):
+            if (count := len(self._deliveries)) >= BATCH_MESSAGES or self._is_closed:
+                break
+            await asyncio.sleep(_LULL_S)
+            if len(self._deliveries) == count:
+                break
+        batch: list[Delivery] = []
+        size = 0
+        while self._deliveries and len(batch) < BATCH_MESSAGES and size < BATCH_BYTES:
+            batch.append(self._deliveries.popleft())
+            size += batch[-1].size
+        self._bytes_out += size
+        self._wake_reader()
+        return batch

@@ -1,0 +1,1 @@
+"""Sparkplug B 3.0, as a host application."""
