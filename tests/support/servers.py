@@ -1,10 +1,13 @@
-"""Real Kafka, Redis, Mosquitto and Prometheus, on loopback ports and in a folder of their own."""
+"""Real Kafka, Redis, Mosquitto, OPC UA and Prometheus, on loopback and in folders of their own."""
 
+import json
 import os
 import shutil
 import signal
 import ssl
 import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -49,6 +52,11 @@ class Server:
         if self._process:
             self._process.kill()
             self._process = None
+
+    def stop(self):
+        """SIGTERM, and wait for the end."""
+        self._process.ask_to_stop()
+        self._process.await_stop()
 
     def pause(self):
         os.kill(self._process.pid, signal.SIGSTOP)
@@ -98,6 +106,8 @@ class Kafka(Server):
         authority = trustme.CA()
         self.tls = ssl.create_default_context()
         authority.configure_trust(self.tls)
+        self.ca = self.folder / "ca.pem"
+        authority.cert_pem.write_to_path(self.ca)
         self._data = self.folder / "data"
         self._empty = self.folder / "empty"
         self._config = self.folder / "server.properties"
@@ -217,7 +227,11 @@ class Redis(Server):
 
 
 class Mosquitto(Server):
-    """USER, with PASSWORD, may use the topics under `plant/`. `tls_address` needs `ca`."""
+    """USER, with PASSWORD, may use the topics under `plant/` and Sparkplug's.
+
+    `tls_address` needs `ca`, and `mutual_address` also a certificate from `authority`. `options`
+    are lines of its configuration.
+    """
 
     USER, PASSWORD = "narrows", "open-sesame"
 
@@ -229,23 +243,26 @@ class Mosquitto(Server):
     def _program():
         return shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
 
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         super().__init__(folder)
         self.address, self.tls_address = self._address(), self._address()
+        self.mutual_address = self._address()
         self.ca, key = self.folder / "ca.pem", self.folder / "server.pem"
         passwords, rights = self.folder / "passwords", self.folder / "rights"
-        authority = trustme.CA()
+        self.authority = authority = trustme.CA()
         authority.cert_pem.write_to_path(self.ca)
         authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(key)
         making = ["mosquitto_passwd", "-b", "-c", passwords, self.USER, self.PASSWORD]
         subprocess.run(making, check=True, capture_output=True)
-        rights.write_text(f"user {self.USER}\ntopic readwrite plant/#\n")
+        rights.write_text(f"user {self.USER}\ntopic readwrite plant/#\ntopic spBv1.0/#\n")
         # As root it would otherwise become a user who cannot read this folder.
-        lines = ["user root", f"password_file {passwords}", f"acl_file {rights}"]
+        lines = ["user root", f"password_file {passwords}", f"acl_file {rights}", *options]
         lines += [
             f"listener {a.rpartition(':')[2]} {HOST}" for a in (self.address, self.tls_address)
         ]
-        lines += [f"certfile {key}", f"keyfile {key}", ""]
+        lines += [f"certfile {key}", f"keyfile {key}"]
+        lines += [f"listener {self.mutual_address.rpartition(':')[2]} {HOST}", f"cafile {self.ca}"]
+        lines += [f"certfile {key}", f"keyfile {key}", "require_certificate true", ""]
         (self.folder / "mosquitto.conf").write_text("\n".join(lines))
 
     def _command(self):
@@ -253,6 +270,38 @@ class Mosquitto(Server):
 
     def _ready(self):
         return b" running" in self.log.read_bytes()
+
+
+class OpcUa(Server):
+    """asyncua's, with the variables of `tests/collector/opcua_plant.py`."""
+
+    @staticmethod
+    def absent():
+        return None if find_spec("asyncua") else "asyncua is not installed"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.address = self._address()
+        self.url = f"opc.tcp://{self.address}"
+        self.cert = self.folder / "server.der"
+        self._changes = self.folder / "changes"
+        self._changes.touch()
+
+    def change(self, variable, values):
+        """`values` has pairs of a second and a value, or a status's name. It may be down."""
+        with self._changes.open("a") as file:
+            file.writelines(json.dumps([variable, *each]) + "\n" for each in values)
+
+    def has_applied_all(self):
+        count = len(self._changes.read_bytes().splitlines())
+        return f"applied {count}\n" in self.log.read_text()
+
+    def _command(self):
+        program = Path(__file__).parents[1] / "collector" / "opcua_plant.py"
+        return [sys.executable, "-P", str(program), self.url, str(self.folder)]
+
+    def _ready(self):
+        return b"listening" in self.log.read_bytes()
 
 
 class Prometheus(Server):

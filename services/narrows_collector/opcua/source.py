@@ -43,6 +43,7 @@ class OpcUaSource:
         assert job.spec.opcua
         self._job, self._spec = job, job.spec.opcua
         self._where = job.spec.addresses[0].place
+        self._is_opening_pinned = False
         self._state = _State()
         with suppress(ValidationError):
             self._state = _State.model_validate(job.memory.held.state)
@@ -69,7 +70,10 @@ class OpcUaSource:
 
     async def _open(self, login: Login, _: ClientLoop) -> Feed:
         token = self._job.memory.token_path
-        return Feed(await connect(self._spec.url, login, token, self._state.started_us), self._spec)
+        self._is_opening_pinned = bool(login.server_cert)
+        client = await connect(self._spec.url, login, token, self._state.started_us)
+        self._is_opening_pinned = False
+        return Feed(client, self._spec)
 
     async def _resume(self, loop: ClientLoop) -> Standing | None:
         state, started_us = self._state, await self._call(loop, lambda f: start_of(f.client))
@@ -199,6 +203,9 @@ class OpcUaSource:
             if any(word in type(error).__name__ for word in _REFUSALS) or "endpoint" in why:
                 raise BadInput(
                     f"{self._where} refuses the session: {why}. Check its login in "
-                    "collector_logins, and that the server trusts the cert."
+                    "collector_logins, that server_cert is the server's, and that it trusts cert."
                 ) from None
-            raise Unavailable(f"Cannot use {self._where}: {why}.") from None
+            # A server that cannot decrypt the first request just hangs up.
+            is_mute = self._is_opening_pinned and not loop.dial_fault
+            hint = " Check that server_cert is the server's." if is_mute else ""
+            raise Unavailable(f"Cannot use {self._where}: {why}.{hint}") from None

@@ -73,7 +73,8 @@ class Host:
             faults = heard.read(device)
             is_in_step &= device.is_alive and not heard.has_strangers
         node.stated_us, node.heard_us = time_us, delivery.arrival_us
-        if not is_in_step and abs(delivery.arrival_us - node.asked_us) >= ASK_EVERY_US:
+        node.needs_birth = kind != "NBIRTH" and (node.needs_birth or not is_in_step)
+        if node.needs_birth and abs(delivery.arrival_us - node.asked_us) >= ASK_EVERY_US:
             node.asked_us = delivery.arrival_us
             outcome.rebirths.append(node_id)
         if faults:

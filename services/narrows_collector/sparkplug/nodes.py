@@ -26,6 +26,7 @@ class Node(BaseModel):
     """The time in its last message."""
     heard_us: int = Field(0, exclude=True)
     asked_us: int = Field(0, exclude=True)
+    needs_birth: bool = Field(False, exclude=True)
     is_restored: bool = Field(False, exclude=True)
     """Its birth was heard before this run."""
 
