@@ -16,6 +16,7 @@ from narrows.model.schema import Identity, StreamSchema
 from narrows.runtime.outside import pauses
 from narrows.runtime.peers import Peers
 from narrows_collector.progress import Progress
+from narrows_collector.threads import off_loop
 
 _WITHIN_S = 30
 _LONGEST_PAUSE_S = 2
@@ -53,7 +54,7 @@ class Datastore:
             headers["idempotency-key"] = secrets.token_hex(12)
         await self._post(
             f"/v1/streams/{quote(batch.stream, safe='').replace('.', '%2E')}/rows",
-            content=await asyncio.to_thread(pack, batch.table),
+            content=await off_loop(pack, batch.table),
             params={"identity": identity, "tags": list(batch.tags)},
             headers=headers,
         )

@@ -10,6 +10,7 @@ import ssl
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
@@ -38,7 +39,7 @@ T = TypeVar("T")
 PARTITION = "_partition"
 
 _DEADLINE_S = 30
-_REVIEW_S = 5
+_CHECK_S, _CHECKS_A_REVIEW = 3, 20
 _LATEST_MS = 2**63 // 10**6 - 1
 _DENIALS = (errors.TopicAuthorizationFailedError, errors.GroupAuthorizationFailedError)
 
@@ -63,11 +64,14 @@ class KafkaSource:
         check = partial(check_allowed, job.settings.outside_addresses)
         loop = ClientLoop(partial(self._consumer, login, tls), check=check)
         try:
-            while True:
-                missing = await self._call(loop, self._review)
+            missing = None
+            for turn in count():
+                if missing or turn % _CHECKS_A_REVIEW == 0:
+                    missing = await self._call(loop, self._review)
+                await self._call(loop, _reach_leaders)
                 job.progress.set("connected")
                 job.progress.warn(missing and f"Kafka shows this login no topic {missing}.")
-                until = time.monotonic() + _REVIEW_S
+                until = time.monotonic() + _CHECK_S
                 while time.monotonic() < until:
                     await self._take_batch(loop)
         finally:
@@ -88,7 +92,7 @@ class KafkaSource:
     async def _call(self, loop: ClientLoop, work: Callable[[Any], Awaitable[T]]) -> T:
         where = ", ".join(address.place for address in self._job.spec.addresses)
         try:
-            return await loop.call(work, _DEADLINE_S)
+            return await _unless_refused(loop, work)
         except NarrowsError:
             raise
         except _DENIALS:
@@ -125,7 +129,7 @@ class KafkaSource:
         return consumer
 
     async def _review(self, consumer: Any) -> str | None:
-        """Takes up new partitions, and names any topic that is missing. A dead Kafka fails it."""
+        """Takes up new partitions, and names any topic that is missing."""
         # Asking for a missing topic by name would have Kafka create it.
         cluster = await consumer._client.fetch_all_metadata()
         found = {topic: cluster.partitions_for_topic(topic) for topic in self._spec.topics}
@@ -135,8 +139,6 @@ class KafkaSource:
             raise Unavailable(f"Kafka shows this login no topic {missing}. It waits for one.")
         if parts != consumer.assignment():
             await self._assign(consumer, parts)
-        # Only a call to each leader shows that it can be reached.
-        await consumer.end_offsets(list(parts))
         return missing or None
 
     async def _assign(self, consumer: Any, parts: set[TopicPartition]) -> None:
@@ -175,6 +177,23 @@ class KafkaSource:
             time_ns = stamp_ms * 10**6 + record.offset % 10**6
             arrived.append(Message(place, payload or b"", tags, time_ns, untimed[record.partition]))
         return self._payloads.decode(arrived, known)
+
+
+async def _reach_leaders(consumer: Any) -> None:
+    """To a fetch, a dead Kafka looks like a quiet one."""
+    await consumer.end_offsets(list(consumer.assignment()))
+
+
+async def _unless_refused(loop: ClientLoop, work: Callable[[Any], Awaitable[T]]) -> T:
+    """aiokafka would go on dialling until the deadline, and the status say nothing."""
+    call = asyncio.ensure_future(loop.call(work, _DEADLINE_S))
+    try:
+        while not (await asyncio.wait([call], timeout=_CHECK_S))[0]:
+            if loop.dial_fault:
+                raise TimeoutError
+        return call.result()
+    finally:
+        call.cancel()
 
 
 async def _fetch(consumer: Any) -> tuple[list[Any], str | None]:

@@ -68,7 +68,7 @@ class Progress:
             self.messages, self.last_message = self.messages + messages, datetime.now(UTC)
 
     def lettered(self, count: int, reason: str) -> None:
-        self.dead_letters, self.last_dead_letter = self.dead_letters + count, reason
+        self.dead_letters, self.last_dead_letter = self.dead_letters + count, reason[-1000:]
         # The reason may quote a private stream, and a parent may read the log.
         self._log("A subscription has dead letters. See its status.")
 

@@ -3,9 +3,10 @@
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from narrows.formats.rows.cells import Mask
-from narrows.model.batch import Batch, column_type, rfc3339
+from narrows.model.batch import ARROW_TYPES, Batch, column_type, rfc3339
 from narrows.model.errors import BadInput
 from narrows.model.names import TIME, fold
 from narrows.model.schema import NUMBERS, StreamSchema
@@ -17,22 +18,26 @@ _TOO_OLD = "older than the raw rows"
 def at_fault(batch: Batch, error: BadInput, schema: StreamSchema | None) -> Mask | None:
     """The row that `error` names, and those sure to share its fate. None if it names no row."""
     table, name = batch.table, error.facts.get("column")
-    if name == TIME and _TOO_OLD in error.detail:
+    number = error.facts.get("row") or error.facts.get("line") or 0
+    named: Mask = np.arange(1, len(table) + 1) == number
+    if number and too_old(error):
         micros = table[TIME].cast(pa.int64()).to_numpy()
-        return np.asarray(micros <= micros[error.facts["row"] - 1])
+        return np.asarray(micros <= micros[number - 1])
     own = next((each for each in table.column_names if fold(each) == fold(str(name))), None)
     if own and schema and (stored := schema.column(own)):
         types = {column_type(table[own].type), stored.type}
         is_new_tag = own in batch.tags and (stored.role, schema.identity) == ("field", "series")
         if is_new_tag or (stored.role == "field" and len(types) > 1 and not types <= NUMBERS):
-            return present if (present := np.asarray(table[own].is_valid())).any() else None
-    if number := error.facts.get("row") or error.facts.get("line"):
-        return np.asarray(np.arange(1, len(table) + 1) == number)
-    return None
+            named |= np.asarray(table[own].is_valid())
+        elif number and len(types) > 1 and types <= NUMBERS:
+            there = table[own].cast(ARROW_TYPES[stored.type], safe=False)
+            changed = pc.not_equal(there.cast(table[own].type, safe=False), table[own])
+            named |= np.asarray(changed.fill_null(False))
+    return named if named.any() else None
 
 
 def too_old(error: BadInput) -> bool:
-    return _TOO_OLD in error.detail
+    return error.facts.get("column") == TIME and _TOO_OLD in error.detail
 
 
 def latest_first(rows: Rows) -> Rows:

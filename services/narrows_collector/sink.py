@@ -12,7 +12,7 @@ import pyarrow as pa
 from narrows.model.batch import TIME_TYPE, Batch
 from narrows.model.errors import BadInput, TooLarge, Unavailable
 from narrows.model.firings import DEAD_LETTERS
-from narrows.model.names import TIME, fold
+from narrows.model.names import NANOS, TIME, fold
 from narrows.model.schema import StreamSchema
 from narrows.model.subscriptions import MAX_MEASUREMENTS, Subscription, is_own_stream
 from narrows_collector import refusals
@@ -20,10 +20,12 @@ from narrows_collector.datastore import Datastore
 from narrows_collector.memory import Memory
 from narrows_collector.payloads.messages import Decode, Decoded, Letter, Rows, letter_of
 from narrows_collector.progress import Progress
+from narrows_collector.threads import off_loop
 
 _RETRY_S = 1
 _KEPT_OF_TOO_LARGE = 4096
 _WITHHELD = f"Its stream is private and {DEAD_LETTERS} is not, so the cause and data are not kept."
+_REFUSED = "Its stream takes no rows as it is set up. Change its `stream` or `identity`."
 _ROW_NUMBER = re.compile(r"^Row \d+[:,] ")
 
 
@@ -45,14 +47,15 @@ class Sink:
             asked.add(stream)
             return self._datastore.schema(stream)
 
-        decoded = await asyncio.to_thread(decode, known)
-        # A fault may be due to a schema that is out of date.
-        if decoded.letters and await self._datastore.look_up([DEAD_LETTERS, *asked]):
-            decoded = await asyncio.to_thread(decode, known)
+        decoded = await off_loop(decode, known)
+        # A fault may be due to a schema that is out of date, and a new column may not be new.
+        is_unsure = decoded.letters or (asked and any(map(self._has_new_column, decoded.tables)))
+        if is_unsure and await self._datastore.look_up([DEAD_LETTERS, *asked]):
+            decoded = await off_loop(decode, known)
         letters = list(decoded.letters)
         for rows in decoded.tables:
             if reason := await self._why_not(rows.batch.stream):
-                letters += await asyncio.to_thread(refusals.letters_of, rows, reason)
+                letters += await off_loop(refusals.letters_of, rows, reason)
             else:
                 letters += await self._write(rows)
         if letters:
@@ -62,6 +65,11 @@ class Sink:
 
     async def store_decoded(self, decoded: Decoded, messages: int) -> None:
         await self.store(lambda _: decoded, messages)
+
+    def _has_new_column(self, rows: Rows) -> bool:
+        schema = self._datastore.schema(rows.batch.stream)
+        names = set(rows.batch.table.column_names) - {TIME, NANOS}
+        return not (schema and all(map(schema.column, names)))
 
     async def _why_not(self, stream: str) -> str | None:
         """Whoever may publish chooses a line's measurement, and so its stream."""
@@ -92,7 +100,7 @@ class Sink:
             except BadInput as error:
                 await self._datastore.look_up([stream := rows.batch.stream])
                 schema, reason = self._datastore.schema(stream), _ROW_NUMBER.sub("", error.detail)
-                bad = await asyncio.to_thread(refusals.at_fault, rows.batch, error, schema)
+                bad = await off_loop(refusals.at_fault, rows.batch, error, schema)
                 if bad is not None:
                     rest = rows.take(np.flatnonzero(~bad))
                     waiting[-1] = refusals.latest_first(rest) if refusals.too_old(error) else rest
@@ -102,12 +110,12 @@ class Sink:
                     continue
                 elif self._spec.stream and not _is_of_rows(error):
                     # Every message would become a dead letter, so they are better left waiting.
-                    self._progress.hold(f"The datastore refuses its stream. {error.detail}")
+                    self._progress.hold(f"{_REFUSED} {error.detail}")
                     await asyncio.sleep(_RETRY_S)
                     continue
                 else:
                     waiting.pop()
-                letters += await asyncio.to_thread(refusals.letters_of, rows, reason)
+                letters += await off_loop(refusals.letters_of, rows, reason)
             else:
                 self._progress.rows += count
                 waiting.pop()
@@ -123,7 +131,7 @@ class Sink:
 
     async def _append(self, letters: Sequence[Letter]) -> None:
         try:
-            batch = await asyncio.to_thread(_as_batch, self._progress.name, letters)
+            batch = await off_loop(_as_batch, self._progress.name, letters)
             await self._datastore.write(batch, "append")
         except BadInput as error:
             first = letters[0]

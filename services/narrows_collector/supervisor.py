@@ -83,6 +83,7 @@ class Supervisor:
                 self._attended.discard(key)
                 self._changed.notify()
                 return
+            self._decide()  # What has just stopped may have had the last word on its status.
 
     def _state_of(self, key: str) -> tuple[_Wanted | None, bool]:
         return self._wanted.get(key), self._is_complete and key not in self._wanted

@@ -30,6 +30,8 @@ MQTT = "mqtt: {url: 'mqtt://HERE', topics: a}"
         ("stream: s\nmqtt: {url: 'mqtt://HERE', topics: 'a/b+'}", "whole level"),
         ("stream: s\nmqtt: {url: 'mqtt://HERE', topics: 'a/{time}'}", "reserved"),
         ("stream: s\nmqtt: {url: 'mqtt://HERE', topics: ['a/#', '+/b']}", "overlap"),
+        ("stream: s\nmqtt: {url: 'mqtt://HERE', topics: ['a/{x}', 'b/{X}']}", "letter case"),
+        ("stream: s\nformat: value\nmqtt: {url: 'mqtt://HERE', topics: '{Text}'}", "fields of"),
         ("stream: s\nmqtt: {url: 'mqtt://localhost:PORT', topics: a}", "outside_addresses"),
         ("stream: s\nopcua: {url: 'opc.tcp://HERE', nodes: Speed}", "not a node id"),
     ],

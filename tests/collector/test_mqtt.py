@@ -8,7 +8,7 @@ import pytest
 
 from narrows_collector.mqtt.inbox import MAX_BYTES
 from narrows_collector.payloads.messages import MAX_PAYLOAD_BYTES
-from tests.collector.plant import T0, all_once, first, numbered
+from tests.collector.plant import APART, T0, Plant, all_once, first, numbered
 from tests.support.live import degraded, eventually, metric
 
 
@@ -60,7 +60,10 @@ def test_what_cannot_be_read_or_stored_is_kept_and_blocks_nothing(plant, mosquit
     assert plant.rows(all_once("faulty") + " WHERE n >= 0") == first(10)
     letters = plant.letters("faulty")
     assert {place for place, _, _ in letters} == {"plant/faulty"}
-    by_words = lambda words: [row for _, reason, row in letters if words in reason]  # noqa: E731
+
+    def by_words(words):
+        return [row for _, reason, row in letters if words in reason]
+
     assert by_words("not UTF-8") == [{"base64": base64.b64encode(b"\xff\x00").decode()}]
     assert by_words("not valid JSON") == [{"payload": "{"}]
     assert "on" in str(by_words("'state'")[0])
@@ -120,6 +123,26 @@ def test_nothing_is_acknowledged_while_the_datastore_is_down(plant, mosquitto, p
     plant.site.kill("collector")
     plant.site.restart()
     plant.expect(all_once("held"), first(200))
+
+
+def test_a_full_disk_a_small_limit_on_bodies_and_numbers_that_do_not_fit(
+    fleet, mosquitto, publisher, logins
+):
+    limits = {"min_free_bytes": "100PB", "max_body_bytes": "64KiB"}
+    plant = Plant(fleet.start("tight", split=APART, collector_logins=logins.path, **limits))
+    plant.subscribe("tight", mqtt=mqtt(mosquitto, "plant/tight"))
+    publisher.send("plant/tight", {"time": T0 - 1, "wide": 0.5})
+    plant.until("tight", connection="held", saying="disk")
+    good = [each | {"note": "x" * 500} for each in numbered(range(400))]
+    lossy = [{"time": T0 - 1, "wide": 2**53 + 1 + 2 * n} for n in range(200)]
+    publisher.send("plant/tight", *good, *lossy, {"note": "x" * 2**17})
+    plant.site.kill("datastore")
+    plant.site.restart(min_free_bytes="1MiB")
+
+    plant.until("tight", connection="connected", rows=401, dead_letters=201, gaps=0)
+    assert plant.rows(all_once("tight") + " WHERE n >= 0") == first(400)
+    assert len(plant.letters("tight")) == 201
+    assert metric(plant.site, "narrows_writes_refused_total") < 100
 
 
 def test_a_reconnection_during_an_outage_doubles_no_row_without_a_time(plant, mosquitto, publisher):

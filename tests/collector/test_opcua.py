@@ -95,6 +95,17 @@ def test_the_servers_queue_bridges_a_cut_an_outage_and_a_kill(plant, server):
         assert plant.status("queued")["gaps"] == 0
 
 
+def test_history_fills_in_for_a_queue_that_was_too_short(plant, server):
+    plant.subscribe("short", opcua=opcua(server.url, "Logged", queue_size=1))
+    expect(plant, "short", "Logged", seconds := count_up(server, "Logged", 1))
+    eventually(lambda: plant.status("short")["rows"])
+    plant.site.stop()
+    seconds += count_up(server, "Logged", 50)
+    eventually(server.has_applied_all)
+    plant.site.restart()
+    expect(plant, "short", "Logged", seconds)
+
+
 def test_history_fills_in_for_a_server_that_has_restarted(plant, server):
     plant.subscribe("logged", opcua=opcua(server.url, "Logged", "Speed"))
     expect(plant, "logged", "Logged", seconds := count_up(server, "Logged", 20))
@@ -112,15 +123,16 @@ def test_history_fills_in_for_a_server_that_has_restarted(plant, server):
 def test_a_subscription_that_has_died_in_a_live_session_is_made_anew(plant, server):
     from asyncua import Client, ua
 
-    async def delete_all():
+    async def delete_the_collectors():
         async with Client(server.url, timeout=60) as client:
+            newest = await client.create_subscription(1000, None)
             request = ua.DeleteSubscriptionsRequest()
-            request.Parameters.SubscriptionIds = list(range(200))
+            request.Parameters.SubscriptionIds = [newest.subscription_id - 1]
             await client.uaclient.protocol.send_request(request)
 
     plant.subscribe("dying", opcua=opcua(server.url, "Logged"))
     expect(plant, "dying", "Logged", seconds := count_up(server, "Logged", 5))
-    asyncio.run(delete_all())
+    asyncio.run(delete_the_collectors())
     expect(plant, "dying", "Logged", seconds + count_up(server, "Logged", 5))
     assert plant.status("dying")["connections"] == 1
 
@@ -141,7 +153,11 @@ def test_a_security_policy_and_a_password(plant, server, logins):
     assert "hunter2" not in str(plant.until("sealed", saying="refuses the session"))
     logins.add(url, **login | {"server_cert": cert})
     plant.put("sealed", stream="sealed", opcua=opcua(url, "Count"))
-    plant.until("sealed", saying="server_cert is the server's", connections=0)
+    plant.until("sealed", saying="not the server_cert", connections=0)
+
+    logins.add(url, **login, mode="sign")
+    plant.put("sealed", stream="sealed", opcua=opcua(url, "Recipe"))
+    plant.until("sealed", saying="offers only Basic256Sha256 (SignAndEncrypt)")
 
     logins.add(url, **login)
     plant.subscribe("sealed", opcua=opcua(url, "Speed"))

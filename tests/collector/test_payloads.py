@@ -115,7 +115,7 @@ def test_a_bad_json_payload_costs_only_itself(payload, words):
 def test_the_stream_decides_a_columns_kind_and_else_a_number_does():
     payloads = '{"a": "n/a"}', '{"a": 2}'
     assert fields(read(*payloads)[0]) == [{"a": 2}]
-    assert fields(read(*payloads, stored={"A": "VARCHAR"})[0]) == [{"a": "n/a"}]
+    assert fields(read(*payloads, stored={"A": "VARCHAR"})[0]) == [{"a": "n/a"}, {"a": "2"}]
 
 
 def test_keys_that_are_ids_stop_at_the_limit_of_columns():

@@ -63,7 +63,8 @@ def test_a_primary_host_is_online_only_while_it_can_store(plant, mosquitto, publ
     publisher.send("spBv1.0/yard/NBIRTH/n2", birth(MS), qos=0)
     assert become(False)["timestamp"] == since
     plant.site.restart()
-    assert (since := become(True)["timestamp"]) > states()[0]["timestamp"]
+    since = become(True)["timestamp"]
+    assert since > states()[0]["timestamp"]
     plant.expect(
         'SELECT group_id, node, device, metric FROM "primary"', [["yard", "n2", None, "heat"]]
     )

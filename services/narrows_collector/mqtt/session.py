@@ -36,14 +36,15 @@ class MqttSession(ABC):
     async def collect(self) -> None:
         memory, dial = self._job.memory, await self._dial(persistent=self._persistent)
         held = memory.held
-        filters = sorted({*held.filters, *self._filters})
-        await memory.update(spec=self._job.spec, client_id=dial.client_id, filters=filters)
         connection = Connection(dial)
         try:
             if not (resumed := await connection.opened()):
                 self._unacknowledged.clear()
                 if held.served and self._persistent:
                     self._job.progress.gap("The broker had lost the session, and all its queue.")
+            # Before it subscribes, so that no crash leaves a queue that is never ended.
+            filters = sorted({*held.filters, *self._filters})
+            await memory.update(spec=self._job.spec, client_id=dial.client_id, filters=filters)
             if dropped := [each for each in held.filters if each not in self._filters]:
                 connection.unsubscribe(dropped)
             self._begin(resumed=resumed)

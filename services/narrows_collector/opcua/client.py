@@ -1,5 +1,6 @@
 """Opening a session, or taking up again the one that an earlier connection has left."""
 
+import asyncio
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -19,11 +20,18 @@ LIFETIME_S = 3600
 """How long a server is asked to keep the session and its queues for a collector that is away."""
 REQUEST_S = 15
 
+_HELLO_S = 3
+
 # It logs each failure with a traceback, and at lower levels requests with their passwords.
 logging.getLogger("asyncua").setLevel(logging.CRITICAL)
 
 
 class _Client(Client):
+    async def send_hello(self) -> None:
+        """It would wait out a whole request for a server that has hung up at once."""
+        async with asyncio.timeout(_HELLO_S):
+            await super().send_hello()
+
     async def activate_session(self, *given: Any, **named: Any) -> ua.ActivateSessionResult:
         """A session that is taken up again skips the step that learns how to log in."""
         if not self._policy_ids:
@@ -31,14 +39,13 @@ class _Client(Client):
             endpoint = self.find_endpoint(await self.get_endpoints(), policy.Mode, policy.URI)
             self._policy_ids = endpoint.UserIdentityTokens
             if not policy.peer_certificate and endpoint.ServerCertificate:
-                # Of a chain in DER, the first certificate, whose header gives its length.
-                chain = endpoint.ServerCertificate
-                policy.peer_certificate = chain[: 4 + int.from_bytes(chain[2:4])]
+                policy.peer_certificate = _first_of(endpoint.ServerCertificate)
         return await super().activate_session(*given, **named)
 
 
 async def connect(url: str, login: Login, token: Path, started_us: int | None) -> Client:
     """`started_us` is when the server that gave `token` had started."""
+    await _check_offer(await _client(url, login), url)
     if token.exists():  # noqa: ASYNC240
         # A server that has restarted may have given the same token to another client.
         with suppress(ua.uaerrors.BadTooManySessions):
@@ -54,6 +61,34 @@ async def connect(url: str, login: Login, token: Path, started_us: int | None) -
 async def start_of(client: Client) -> int | None:
     node = client.get_node(ObjectIds.Server_ServerStatus_StartTime)
     return time_of((await node.read_data_value(raise_on_bad_status=False)).to_python())
+
+
+async def _check_offer(client: Client, url: str) -> None:
+    """A server that cannot decrypt a request says nothing, so this asks in the open first."""
+    policy, endpoints = (
+        client.security_policy,
+        await _Client(url).connect_and_get_server_endpoints(),
+    )
+    fitting = [
+        e for e in endpoints if (e.SecurityPolicyUri, e.SecurityMode) == (policy.URI, policy.Mode)
+    ]
+    if not fitting:
+        offers = {
+            f"{str(e.SecurityPolicyUri).rpartition('#')[2]} ({e.SecurityMode.name})"
+            for e in endpoints
+        }
+        raise BadInput(
+            f"The server offers only {', '.join(sorted(offers))}. Give its login in "
+            "collector_logins such a policy and mode."
+        )
+    shown = {_first_of(each.ServerCertificate or b"") for each in fitting}
+    if policy.peer_certificate and policy.peer_certificate not in shown:
+        raise BadInput("The server's certificate is not the server_cert of its login.")
+
+
+def _first_of(chain: bytes) -> bytes:
+    """In DER, a certificate's header gives its length."""
+    return chain[: 4 + int.from_bytes(chain[2:4])]
 
 
 async def _client(url: str, login: Login) -> Client:

@@ -15,7 +15,7 @@ from asyncua import ua
 from asyncua.client.client import Client
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.ua_binary import struct_from_binary
-from asyncua.ua.uaerrors._base import UaError, UaStatusCodeError
+from asyncua.ua.uaerrors._base import UaError, UaStatusCodeError, UaStructParsingError
 from pydantic import BaseModel
 
 from narrows.model.subscriptions import OpcUa
@@ -115,21 +115,26 @@ class Feed:
                 result = (await self.client.uaclient.publish(acknowledged)).Parameters
         except (TimeoutError, ua.uaerrors.BadNoSubscription, ua.uaerrors.BadTimeout):
             raise Silent from None
+        except UaStructParsingError:
+            return Published([], [], False)
         if result.SubscriptionId != standing.id:  # A crash has left it behind.
             await self.delete(Standing(id=result.SubscriptionId, silence_s=0))
             return Published([], [], False)
         latest, messages = result.NotificationMessage, []
-        for number in sorted({*(result.AvailableSequenceNumbers or ())} - {*stored}):
-            if number != latest.SequenceNumber:
-                with suppress(ua.uaerrors.BadMessageNotAvailable):
-                    messages.append(
-                        await self.client.uaclient.session.republish(standing.id, number)
-                    )
+        owed = sorted({*(result.AvailableSequenceNumbers or ())} - {*stored, latest.SequenceNumber})
+        for number in owed:
+            try:
+                messages.append(await self.client.uaclient.session.republish(standing.id, number))
+            except OSError:
+                raise
+            except Exception:  # One that is gone, or cannot be decoded, must not block the rest.
+                continue
+        has_gap = len(messages) < len(owed)
         messages.append(latest)
         # A keep-alive bears the number of the message that will follow it.
-        has_gap = self._next is not None and messages[0].SequenceNumber > self._next
+        has_gap |= self._next is not None and messages[0].SequenceNumber > self._next
         self._next = latest.SequenceNumber + bool(latest.NotificationData)
-        numbers = [each.SequenceNumber for each in messages if each.NotificationData]
+        numbers = [*owed, latest.SequenceNumber] if latest.NotificationData else owed
         return Published([value for each in messages for value in _values(each)], numbers, has_gap)
 
     async def with_history(self, ids: Sequence[str]) -> list[bool]:

@@ -1,6 +1,5 @@
 """An OPC UA server's variables. What an outage has cost comes from its queues, or its history."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -18,15 +17,16 @@ from narrows_collector.logins import Login
 from narrows_collector.opcua.client import connect, start_of
 from narrows_collector.opcua.feed import Feed, Silent, Standing
 from narrows_collector.opcua.values import TAGS, has_overflowed, reading_of, time_of
-from narrows_collector.payloads.messages import Decoded
+from narrows_collector.payloads.messages import Decoded, Letter, letter_of
 from narrows_collector.payloads.readings import Reading, tables_of
 from narrows_collector.source import Job
+from narrows_collector.threads import off_loop
 
 T = TypeVar("T")
 
 # Each request has a timeout of its own, and browsing takes many.
 _DEADLINE_S = 600
-_SAVE_S, _LOOK_AGAIN_S = 10, 10
+_SAVE_S, _LOOK_AGAIN_S, _STALL_S = 10, 10, 5
 _REFUSALS = ("Identity", "UserAccess", "Certificate", "Security")
 
 
@@ -43,7 +43,6 @@ class OpcUaSource:
         assert job.spec.opcua
         self._job, self._spec = job, job.spec.opcua
         self._where = job.spec.addresses[0].place
-        self._is_opening_pinned = False
         self._state = _State()
         with suppress(ValidationError):
             self._state = _State.model_validate(job.memory.held.state)
@@ -51,7 +50,9 @@ class OpcUaSource:
     async def collect(self) -> None:
         loop = ClientLoop(partial(self._open, await self._job.login()), name="opcua")
         try:
-            standing = await self._resume(loop)
+            if standing := await self._resume(loop):
+                self._report(standing)
+                await self._back_fill(loop, standing.variables)
             while True:
                 with suppress(Silent):
                     await self._follow(loop, standing or await self._create(loop))
@@ -70,9 +71,7 @@ class OpcUaSource:
 
     async def _open(self, login: Login, _: ClientLoop) -> Feed:
         token = self._job.memory.token_path
-        self._is_opening_pinned = bool(login.server_cert)
         client = await connect(self._spec.url, login, token, self._state.started_us)
-        self._is_opening_pinned = False
         return Feed(client, self._spec)
 
     async def _resume(self, loop: ClientLoop) -> Standing | None:
@@ -104,7 +103,6 @@ class OpcUaSource:
         return standing
 
     async def _follow(self, loop: ClientLoop, standing: Standing) -> None:
-        self._report(standing)
         stored: list[int] = []
         saved_at = looked_at = time.monotonic()
         while True:
@@ -118,7 +116,10 @@ class OpcUaSource:
             elif overflowed := {at for at, value in values if has_overflowed(value)}:
                 why = "A queue at the server has overflowed"
                 await self._back_fill(loop, [variables[at] for at in sorted(overflowed)], why)
+            began = time.monotonic()
             await self._store([(variables[at][0], value) for at, value in values])
+            if time.monotonic() > began + _STALL_S:
+                await self._back_fill(loop, variables)
             if values and time.monotonic() > saved_at + _SAVE_S:
                 saved_at = time.monotonic()
                 await self._save()
@@ -132,8 +133,9 @@ class OpcUaSource:
                 await self._save()
 
     async def _back_fill(
-        self, loop: ClientLoop, variables: Sequence[tuple[str, str]], why: str
+        self, loop: ClientLoop, variables: Sequence[tuple[str, str]], why: str | None = None
     ) -> None:
+        """Without `why`, it is a precaution: not every server tells of a queue's overflow."""
         known = [each for each in variables if each[0] in self._state.latest_us]
         has = await self._call(loop, lambda feed: feed.with_history([node for _, node in known]))
         lacking = [
@@ -141,7 +143,7 @@ class OpcUaSource:
             for (name, node), has_history in zip(known, has, strict=True)
             if not (has_history and await self._read_history(loop, name, node))
         ]
-        if lacking:
+        if lacking and why:
             more = f" and {len(lacking) - 1} more" if lacking[1:] else ""
             self._job.progress.gap(f"{why}, and it gives no history of {lacking[0]}{more}.")
 
@@ -152,7 +154,8 @@ class OpcUaSource:
             if (page := await self._call(loop, asking)) is None:
                 return False
             values, continuation = page
-            await self._store([(name, value) for value in values])
+            fresh = [each for each in values if time_of(each.SourceTimestamp) != since_us]
+            await self._store([(name, value) for value in fresh])
             # Some servers cut a page short, and give no continuation.
             if not continuation:
                 last_us = time_of(values[-1].SourceTimestamp) if values else None
@@ -162,7 +165,7 @@ class OpcUaSource:
 
     async def _store(self, values: Sequence[tuple[str, ua.DataValue]]) -> None:
         if values:
-            decoded, latest_us = await asyncio.to_thread(self._read, values)
+            decoded, latest_us = await off_loop(self._read, values)
             await self._job.sink.store_decoded(decoded, len(values))
             is_new = not latest_us.keys() <= self._state.latest_us.keys()
             self._state.latest_us |= latest_us
@@ -172,15 +175,22 @@ class OpcUaSource:
     def _read(self, values: Sequence[tuple[str, ua.DataValue]]) -> tuple[Decoded, dict[str, int]]:
         now_us, before = time.time_ns() // 1000, self._state.latest_us
         readings: list[Reading] = []
+        letters: list[Letter] = []
         latest_us: dict[str, int] = {}
         for name, value in values:
-            readings.append(reading_of(name, value, now_us, latest_us.get(name, before.get(name))))
+            try:
+                last_us = latest_us.get(name, before.get(name))
+                readings.append(reading_of(name, value, now_us, last_us))
+            except (TypeError, ValueError):
+                reason = "Its value cannot be written as JSON."
+                letters.append(letter_of(name, reason, ascii(value).encode()))
+                continue
             # A value with no time of its source says nothing of where the history has got to.
             if source_us := time_of(value.SourceTimestamp):
                 latest_us[name] = source_us
             elif name not in before:
                 latest_us.setdefault(name, readings[-1].time_us)
-        return Decoded(tables_of(str(self._job.spec.stream), TAGS, readings)), latest_us
+        return Decoded(tables_of(str(self._job.spec.stream), TAGS, readings), letters), latest_us
 
     def _report(self, standing: Standing) -> None:
         faults, progress = standing.faults, self._job.progress
@@ -189,7 +199,7 @@ class OpcUaSource:
         progress.warn(f"It cannot watch {', '.join(faults[:3])}{more}." if faults else None)
 
     async def _save(self) -> None:
-        state = await asyncio.to_thread(self._state.model_dump, mode="json")
+        state = await off_loop(self._state.model_dump, mode="json")
         with suppress(Unavailable):  # An older state only means more history to read.
             await self._job.memory.update(spec=self._job.spec, state=state)
 
@@ -200,12 +210,9 @@ class OpcUaSource:
             raise
         except (UaError, OSError) as error:
             why = loop.dial_fault or str(error).rstrip(".") or "no answer in time"
-            if any(word in type(error).__name__ for word in _REFUSALS) or "endpoint" in why:
+            if any(word in type(error).__name__ for word in _REFUSALS):
                 raise BadInput(
                     f"{self._where} refuses the session: {why}. Check its login in "
-                    "collector_logins, that server_cert is the server's, and that it trusts cert."
+                    "collector_logins, and that the server trusts its cert."
                 ) from None
-            # A server that cannot decrypt the first request just hangs up.
-            is_mute = self._is_opening_pinned and not loop.dial_fault
-            hint = " Check that server_cert is the server's." if is_mute else ""
-            raise Unavailable(f"Cannot use {self._where}: {why}.{hint}") from None
+            raise Unavailable(f"Cannot use {self._where}: {why}.") from None

@@ -21,20 +21,25 @@ _KINDS: dict[type, str] = {
 _STORED_KINDS = {"VARCHAR": "text", "BOOLEAN": "a boolean", "TIMESTAMPTZ": "a time"}
 
 
-def tag_column(values: list[Any]) -> pa.Array:
+def text_column(values: list[Any]) -> pa.Array:
     if not set(map(type, values)) <= {str, type(None)}:
         values = [None if value is None else spelled(value) for value in values]
     return pa.array(values, pa.string())
 
 
 def field_column(name: str, values: list[Any], stored: Column | None, faults: Faults) -> pa.Array:
-    """The stream decides its kind. For a new column, any number or boolean outranks text."""
+    """The stream decides its kind. For a new column, any number or boolean outranks text.
+
+    A column of text takes anything, as it was written.
+    """
     types = set(map(type, values)) - {type(None)}
     if not (kinds := {_KINDS[each] for each in types}):
         return pa.nulls(len(values))
     kind = min(kinds, key=["a number", "a boolean", "text"].index)
     if stored:
         kind = _STORED_KINDS.get(stored.type, "a number")
+    if kind == "text":
+        return text_column(values)
     if kinds != {kind}:
         for row, value in enumerate(values):
             if value is not None and _KINDS[type(value)] != kind:

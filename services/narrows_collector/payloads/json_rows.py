@@ -13,7 +13,7 @@ from narrows.model.errors import BadInput
 from narrows.model.names import MAX_COLUMNS, RESERVED, check_name, fold
 from narrows.model.schema import StreamSchema
 from narrows.model.subscriptions import Subscription
-from narrows_collector.payloads.columns import Faults, field_column, tag_column
+from narrows_collector.payloads.columns import Faults, field_column, text_column
 from narrows_collector.payloads.messages import (
     Decoded,
     Known,
@@ -101,11 +101,11 @@ class JsonRows:
         for key, name in chunk.names.items():
             values, column = chunk.values(key), stored and stored.column(name)
             if key in given:
-                tags[given[key]] = tags[given[key]].fill_null(tag_column(values))
+                tags[given[key]] = tags[given[key]].fill_null(text_column(values))
             elif not column and (fault := _why_not(name, room := room - 1)):
                 chunk.refuse(values, fault)
             elif key in self._tags or (column and column.role == "tag"):
-                tags[name] = tag_column(values)
+                tags[name] = text_column(values)
             else:
                 fields[name] = field_column(name, values, column or None, chunk.faults)
         if self._identity == "series" and untimed.any():

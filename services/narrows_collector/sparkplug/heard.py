@@ -18,6 +18,7 @@ _MAX_NAME = 1024
 
 @dataclass
 class Outcome:
+    messages: int = 0
     readings: list[Reading] = field(default_factory=list)
     letters: list[Letter] = field(default_factory=list)
     rebirths: list[str] = field(default_factory=list)
@@ -91,7 +92,7 @@ class Heard:
 
 
 def microseconds(timestamp_ms: int) -> int:
-    if timestamp_ms * 1000 > MAX_TIME_US:
+    if timestamp_ms * 1000 > MAX_TIME_US // 2:
         raise ValueError(f"its timestamp {timestamp_ms} is not in milliseconds since 1970")
     return timestamp_ms * 1000
 

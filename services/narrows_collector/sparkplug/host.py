@@ -1,6 +1,6 @@
 """The decisions of a Sparkplug host. It does no I/O, and its clock is its messages' arrival."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from narrows_collector.mqtt.inbox import Delivery
@@ -12,6 +12,7 @@ from narrows_collector.sparkplug.nodes import Device, Node, Nodes
 MAX_NODES, MAX_METRICS = 10_000, 200_000
 ASK_EVERY_US = 5_000_000
 
+_ENOUGH_READINGS = 50_000
 _LEVELS = {"NBIRTH": 4, "NDATA": 4, "NDEATH": 4, "DBIRTH": 5, "DDATA": 5, "DDEATH": 5}
 _FULL = (
     f"The subscription has its limit of {MAX_NODES} edge nodes or {MAX_METRICS} metrics. Share "
@@ -34,7 +35,8 @@ class Host:
                 device.aliases = {}
         return [node_id for node_id, node in self.nodes.by_id.items() if node.is_alive]
 
-    def take(self, deliveries: Sequence[Delivery]) -> Outcome:
+    def take(self, deliveries: Iterable[Delivery]) -> Outcome:
+        """It stops early at many readings, which a few small messages can give."""
         outcome = Outcome()
         for delivery in deliveries:
             try:
@@ -45,6 +47,9 @@ class Host:
                     self._take(delivery, outcome)
             except ValueError as error:
                 outcome.letters.append(letter_of(delivery.topic, str(error), delivery.payload))
+            outcome.messages += 1
+            if len(outcome.readings) >= _ENOUGH_READINGS:
+                break
         return outcome
 
     def _take(self, delivery: Delivery, outcome: Outcome) -> None:
@@ -54,6 +59,10 @@ class Host:
         if len(levels) < 4 or _LEVELS.get(kind := levels[2]) != len(levels) or "" in levels:
             raise ValueError("The topic is not spBv1.0/GROUP/TYPE/NODE[/DEVICE]. Correct it.")
         payload, node_id = wire.parse(delivery.payload), f"{levels[1]}/{levels[3]}"
+        if len(payload.metrics) > MAX_METRICS:
+            raise ValueError(
+                f"The payload has more than {MAX_METRICS} metrics. Send fewer at once."
+            )
         try:
             time_us = microseconds(payload.timestamp) or delivery.arrival_us
         except ValueError as error:

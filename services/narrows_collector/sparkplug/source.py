@@ -20,6 +20,7 @@ from narrows_collector.sparkplug.heard import TAGS, Outcome
 from narrows_collector.sparkplug.host import Host
 from narrows_collector.sparkplug.nodes import Nodes
 from narrows_collector.sparkplug.wire import rebirth_request
+from narrows_collector.threads import off_loop
 
 _NAMESPACE = "spBv1.0"
 _HELD_S = 1
@@ -64,16 +65,21 @@ class SparkplugSource(MqttSession):
     async def _store(self, connection: Connection, deliveries: Sequence[Delivery]) -> None:
         if any(map(self._says_offline, deliveries)) and not connection.fault:
             self._subscribed(connection)
-        outcome, decoded = await asyncio.to_thread(self._read, deliveries)
+        while deliveries:
+            outcome, decoded = await off_loop(self._read, deliveries)
+            await self._carry_out(connection, outcome, decoded)
+            deliveries = deliveries[outcome.messages :]
+
+    async def _carry_out(self, connection: Connection, outcome: Outcome, decoded: Decoded) -> None:
         self._ask(connection, outcome.rebirths)
         for gap in outcome.gaps:
             self._job.progress.gap(gap)
         async with background(*([self._resign_if_held(connection)] if self._state_topic else [])):
-            await self._job.sink.store_decoded(decoded, len(deliveries))
+            await self._job.sink.store_decoded(decoded, outcome.messages)
         if outcome.changed or self._is_unsaved:
             self._is_unsaved = True
             with suppress(Unavailable):  # A full disk must not cost what is in the inbox.
-                state = await asyncio.to_thread(self._host.nodes.model_dump, mode="json")
+                state = await off_loop(self._host.nodes.model_dump, mode="json")
                 await self._job.memory.update(state=state)
                 self._is_unsaved = False
 

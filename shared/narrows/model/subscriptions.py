@@ -81,6 +81,9 @@ def _distinct_patterns(topics: tuple[str, ...]) -> tuple[str, ...]:
             raise ValueError(
                 f"{one.filter!r} and {other.filter!r} overlap, so a message could come twice"
             )
+    names = {name for topic in topics for name in Pattern.of(topic).names.values()}
+    if len(set(map(fold, names))) < len(names):
+        raise ValueError("write a level's name in the same letter case in every topic")
     return topics
 
 
@@ -186,11 +189,21 @@ class Subscription(_Part, frozen=True):
             raise ValueError("a line's measurement is its stream, so give measurements or nothing")
         if self.format != "lines" and not self.stream:
             raise ValueError("give the stream that its rows go to")
+        if self.format == "value" and {"value", "text"} & set(map(fold, self._source_tags)):
+            raise ValueError(
+                "value and text are the fields of this format, so name the tag otherwise"
+            )
         if self.on_demand and not self.streams:
             raise ValueError("on_demand needs the measurements, which requirements then name")
         if any(map(is_own_stream, self.streams)):
             raise ValueError("streams that begin with narrows_ are the site's own, so use another")
         return self
+
+    @property
+    def _source_tags(self) -> list[str]:
+        if self.mqtt:
+            return [name for each in self.mqtt.topics for name in Pattern.of(each).names.values()]
+        return [self.kafka.key_tag] if self.kafka and self.kafka.key_tag else []
 
     @property
     def protocol(self) -> str:
