@@ -24,6 +24,16 @@ def administer(kafka, work):
 
 def create(kafka, topic, partitions=1):
     administer(kafka, lambda admin: admin.create_topics([NewTopic(topic, partitions, 1)]))
+    await_partitions(kafka, topic, partitions)
+
+
+def await_partitions(kafka, topic, count):
+    def are_led():
+        every = administer(kafka, lambda admin: admin.describe_topics())
+        parts = [part for each in every if each["topic"] == topic for part in each["partitions"]]
+        return sum(part["leader"] >= 0 for part in parts) == count
+
+    eventually(are_led)
 
 
 def send(kafka, topic, payloads, compression=None, **options):
@@ -98,6 +108,7 @@ def test_the_latest_start_new_partitions_and_records_that_kafka_has_dropped(plan
     dropping = {TopicPartition("late", 0): RecordsToDelete(2)}
     administer(kafka, lambda admin: admin.delete_records(dropping))
     administer(kafka, lambda admin: admin.create_partitions({"late": NewPartitions(2)}))
+    await_partitions(kafka, "late", 2)
     send(kafka, "late", numbered([1]), partition=1)
     plant.site.restart()
 

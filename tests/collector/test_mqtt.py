@@ -134,7 +134,7 @@ def test_a_full_disk_a_small_limit_on_bodies_and_numbers_that_do_not_fit(
     publisher.send("plant/tight", {"time": T0 - 1, "wide": 0.5})
     plant.until("tight", connection="held", saying="disk")
     good = [each | {"note": "x" * 500} for each in numbered(range(400))]
-    lossy = [{"time": T0 - 1, "wide": 2**53 + 1 + 2 * n} for n in range(200)]
+    lossy = [{"time": T0 - n, "wide": 2**53 + 1 + 2 * n} for n in range(200)]
     publisher.send("plant/tight", *good, *lossy, {"note": "x" * 2**17})
     plant.site.kill("datastore")
     plant.site.restart(min_free_bytes="1MiB")
@@ -163,10 +163,9 @@ def test_a_full_buffer_stops_the_reading_and_loses_nothing(plant, mosquitto, pub
     plant.site.kill("datastore")
     count = MAX_BYTES // 2**20 + 12
     publisher.send("plant/large", *(f'{{"n": {n}}}' + " " * 2**20 for n in range(count)))
-    plant.until("large", connection="held")
+    assert "stopped reading" in plant.until("large", connection="held", gaps=1)["last_gap"]
     plant.site.restart()
     plant.expect(all_once("large"), first(count))
-    assert "stopped reading" in plant.status("large")["last_gap"]
 
 
 @pytest.mark.parametrize("version", [3, 5])
@@ -178,12 +177,18 @@ def test_a_retained_message_is_stored_once(plant, mosquitto, publisher, version)
     plant.until(name, rows=1, dead_letters=1)
     publisher.send(f"{topic}/good", "1")
     plant.until(name, rows=2)
+    publisher.send(f"plant/timed/{version}", *numbered([0]), retain=True)
+    plant.subscribe("timed", mqtt=mqtt(mosquitto, f"plant/timed/{version}", version=version))
+    plant.until("timed", rows=1)
     plant.site.stop()
     plant.site.restart()
     plant.until(name, connection="connected")
     publisher.send(f"{topic}/good", "2")
     plant.expect(f"SELECT value FROM {name} ORDER BY time", [[0], [1], [2]])
     assert len(plant.letters(name)) == 1
+    plant.until("timed", connection="connected")
+    publisher.send(f"plant/timed/{version}", "last")
+    assert plant.until("timed", dead_letters=1)["rows"] == 0
 
 
 def test_a_broker_that_has_lost_the_session_is_reported(plant, mosquitto, publisher):

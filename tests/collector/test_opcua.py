@@ -1,6 +1,7 @@
 """OPC UA, from a real asyncua server."""
 
 import asyncio
+import json
 import socket
 from contextlib import closing
 
@@ -135,6 +136,32 @@ def test_a_subscription_that_has_died_in_a_live_session_is_made_anew(plant, serv
     asyncio.run(delete_the_collectors())
     expect(plant, "dying", "Logged", seconds + count_up(server, "Logged", 5))
     assert plant.status("dying")["connections"] == 1
+
+
+def test_a_deletion_ends_the_session_at_the_server(plant, server):
+    from asyncua import Client, ua
+
+    async def exists(token):
+        client = Client(server.url, timeout=60)
+        await client.connect_sessionless()
+        client.uaclient.session.restore_authentication_token(ua.NodeId.from_string(token))
+        try:
+            return bool(await client.activate_session())
+        except ua.uaerrors.BadSessionIdInvalid:
+            return False
+        finally:
+            client.disconnect_socket()
+
+    def tokens():
+        return list(plant.site.folder_of("collector").glob("*/*.token"))
+
+    eventually(lambda: not tokens())
+    plant.subscribe("brief", opcua=opcua(server.url, "Speed"))
+    token = json.loads(tokens()[0].read_text())["authentication_token"]
+    assert asyncio.run(exists(token))
+    plant.delete("brief")
+    eventually(lambda: not tokens())
+    assert not asyncio.run(exists(token))
 
 
 def test_a_security_policy_and_a_password(plant, server, logins):

@@ -100,7 +100,6 @@ def test_json_as_devices_write_it(payload, rows):
         ('{"a": 1, "time": "01/02/2025 10:00"}', "time_format"),
         ('{"a": 1, "ts": 86012}', "time: arrival"),
         ('{"a": 1, "time": true}', "cannot be read"),
-        ('[{"a": 1}, {"a": 2}]', "overwrite"),
         (json.dumps({f"k{n}": 1 for n in range(1001)}), "more than 1000"),
     ],
     ids=lambda value: str(value)[:30],
@@ -116,6 +115,14 @@ def test_the_stream_decides_a_columns_kind_and_else_a_number_does():
     payloads = '{"a": "n/a"}', '{"a": 2}'
     assert fields(read(*payloads)[0]) == [{"a": 2}]
     assert fields(read(*payloads, stored={"A": "VARCHAR"})[0]) == [{"a": "n/a"}, {"a": "2"}]
+
+
+def test_a_row_that_its_batch_overwrites_is_kept_as_a_dead_letter():
+    payloads = [f'{{"ts": 1738324800, "machine": "{name}", "v": NaN}}' for name in "abb"]
+    (reason,) = read(*payloads)[1]
+    assert "`tags`" in reason
+    assert read('[{"v": 1}, {"w": 1}, {"v": 2}]')[1] == [reason]
+    assert read(*payloads, tags="machine")[1] == read(*payloads, identity="append")[1] == []
 
 
 def test_keys_that_are_ids_stop_at_the_limit_of_columns():

@@ -58,8 +58,8 @@ class Dial:
 class Connection:
     """Never dials twice. Its methods return at once, and are carried out in order."""
 
-    def __init__(self, dial: Dial) -> None:
-        self.inbox = Inbox(self._wake)
+    def __init__(self, dial: Dial, on_full: Callable[[], None] = lambda: None) -> None:
+        self.inbox = Inbox(self._wake, on_full)
         self.fault: NarrowsError | None = None
         self._dial, self._where = dial, dial.address.place
         self._loop = asyncio.get_running_loop()
@@ -157,6 +157,9 @@ class Connection:
             wishes.ReceiveMaximum = _WINDOW
             options = {"clean_start": not dial.persistent, "properties": wishes}
         client.connect(dial.address.host, dial.address.port, _KEEPALIVE_S, **options)
+        if isinstance(live := client.socket(), socket.socket):
+            # A broker with a small window sends no more until the acknowledgements are in.
+            live.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _exchange(self) -> None:
         client, poll = self._client, select.poll()

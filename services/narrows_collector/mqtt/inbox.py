@@ -39,16 +39,16 @@ class Delivery(NamedTuple):
 
 
 class Inbox:
-    """Each counter has one writer, so it needs no lock."""
+    """Each count of bytes has one writer, so it needs no lock."""
 
-    def __init__(self, wake_reader: Callable[[], None]) -> None:
+    def __init__(self, wake_reader: Callable[[], None], on_full: Callable[[], None]) -> None:
+        """`on_full` is called on the event loop, and not again until it has been emptied."""
         self.received = 0
-        self.was_full = False
-        self._wake_reader = wake_reader
+        self._wake_reader, self._on_full = wake_reader, on_full
         self._loop = asyncio.get_running_loop()
         self._deliveries: deque[Delivery] = deque()
         self._bytes_in = self._bytes_out = self._last_us = 0
-        self._is_closed = self._is_awaited = False
+        self._is_closed = self._is_awaited = self._was_full = False
         self._arrived = asyncio.Event()
 
     @property
@@ -68,10 +68,12 @@ class Inbox:
         self._bytes_in += delivery.size
         self._deliveries.append(delivery)
         self.received += 1
-        self.was_full |= self._bytes_in - self._bytes_out >= MAX_BYTES
-        if self._is_awaited:
-            self._is_awaited = False
-            with suppress(RuntimeError):  # The loop has closed.
+        with suppress(RuntimeError):  # The loop has closed.
+            if self._bytes_in - self._bytes_out >= MAX_BYTES and not self._was_full:
+                self._was_full = True
+                self._loop.call_soon_threadsafe(self._on_full)
+            if self._is_awaited:
+                self._is_awaited = False
                 self._loop.call_soon_threadsafe(self._arrived.set)
 
     def close(self) -> None:
@@ -85,6 +87,7 @@ class Inbox:
             self._is_awaited = True
             if self._deliveries or self._is_closed:
                 break
+            self._was_full = False
             await self._arrived.wait()
         for _ in range(_MOST_LULLS):
             if (count := len(self._deliveries)) >= BATCH_MESSAGES or self._is_closed:

@@ -17,10 +17,13 @@ class PlainSource(MqttSession):
         self._patterns = [Pattern.of(text) for text in job.spec.mqtt.topics]
         self._payloads = Payloads(job.spec)
         self._served: frozenset[str] = frozenset()
+        # Only without the session may a retained message be one that it has missed.
+        self._takes_repeats = False
         super().__init__(job, job.spec.mqtt, [p.filter for p in self._patterns], persistent=True)
 
     def _begin(self, *, resumed: bool) -> None:
         self._served = frozenset(self._job.memory.held.served)
+        self._takes_repeats = not resumed and self._job.spec.identity == "series"
 
     async def _store(self, connection: Connection, deliveries: Sequence[Delivery]) -> None:
         def decode(known: Known) -> Decoded:
@@ -34,7 +37,7 @@ class PlainSource(MqttSession):
         for topic, payload, arrival_us, _, retained, refusal in deliveries:
             tags, was_served = matches[topic]
             is_repeat = retained and was_served
-            if not (is_repeat and (refusal or self._job.spec.identity == "append")):
+            if not is_repeat or (self._takes_repeats and not refusal):
                 message = Message(topic, payload, tags, arrival_us * 1000, is_repeat=is_repeat)
                 arrived.append(refusal or message)
         return arrived

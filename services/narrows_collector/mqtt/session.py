@@ -36,7 +36,7 @@ class MqttSession(ABC):
     async def collect(self) -> None:
         memory, dial = self._job.memory, await self._dial(persistent=self._persistent)
         held = memory.held
-        connection = Connection(dial)
+        connection = Connection(dial, partial(self._job.progress.gap, _WAS_FULL))
         try:
             if not (resumed := await connection.opened()):
                 self._unacknowledged.clear()
@@ -132,9 +132,6 @@ class MqttSession(ABC):
             connection.acknowledge([each.packet for each in batch if each.packet])
             if connection.has_ended:
                 self._unacknowledged |= {each.packet: _mark(each) for each in batch if each.packet}
-            if connection.inbox.was_full:
-                connection.inbox.was_full = False
-                self._job.progress.gap(_WAS_FULL)
 
 
 def _mark(delivery: Delivery) -> int:

@@ -15,15 +15,15 @@ from asyncua import ua
 from asyncua.client.client import Client
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.ua_binary import struct_from_binary
-from asyncua.ua.uaerrors._base import UaError, UaStatusCodeError, UaStructParsingError
+from asyncua.ua.uaerrors import UaError, UaStatusCodeError, UaStructParsingError
 from pydantic import BaseModel
 
 from narrows.model.subscriptions import OpcUa
-from narrows_collector.opcua.client import LIFETIME_S, REQUEST_S
+from narrows_collector.opcua.client import LIFETIME_S, start_of
 from narrows_collector.opcua.nodes import find, in_parts, read_all
 from narrows_collector.payloads.messages import BATCH_MESSAGES
 
-_KEEP_ALIVE_S = 2
+_KEEP_ALIVE_S = 1
 _HISTORY_PAGE = 1000
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -111,9 +111,8 @@ class Feed:
         """Acknowledges `stored`. Gives the next message, after any whose answer was lost."""
         acknowledged = [ua.SubscriptionAcknowledgement(standing.id, number) for number in stored]
         try:
-            async with asyncio.timeout(2 * standing.silence_s + REQUEST_S / 3):
-                result = (await self.client.uaclient.publish(acknowledged)).Parameters
-        except (TimeoutError, ua.uaerrors.BadNoSubscription, ua.uaerrors.BadTimeout):
+            result = await self._next_message(acknowledged, standing.silence_s + 1)
+        except (ua.uaerrors.BadNoSubscription, ua.uaerrors.BadTimeout):
             raise Silent from None
         except UaStructParsingError:
             return Published([], [], False)
@@ -163,6 +162,21 @@ class Feed:
         except UaStatusCodeError:
             return None
         return getattr(result.HistoryData, "DataValues", None) or [], result.ContinuationPoint
+
+    async def _next_message(
+        self, acknowledged: list[ua.SubscriptionAcknowledgement], patience_s: float
+    ) -> ua.PublishResult:
+        """A slow link or a stalled server is no silence: it must first answer something else."""
+        asking = asyncio.ensure_future(self.client.uaclient.publish(acknowledged))
+        try:
+            if not (await asyncio.wait([asking], timeout=patience_s))[0]:
+                await start_of(self.client)
+                if not (await asyncio.wait([asking], timeout=patience_s))[0]:
+                    raise Silent
+            answer: ua.PublishResponse = asking.result()
+            return answer.Parameters
+        finally:
+            asking.cancel()
 
     def _item(self, node: ua.NodeId, handle: int) -> ua.MonitoredItemCreateRequest:
         return ua.MonitoredItemCreateRequest(

@@ -7,7 +7,7 @@ from asyncua import ua
 from asyncua.client.client import Client
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
-from asyncua.ua.uaerrors._base import UaError
+from asyncua.ua.uaerrors import UaError
 
 from narrows.model.errors import BadInput
 
@@ -18,6 +18,8 @@ MAX_VARIABLES = 10_000
 _MAX_BROWSED = 5 * MAX_VARIABLES
 # Small controllers take no more in one request.
 _AT_ONCE = 100
+_HIERARCHY = ua.NodeId(ua.Int32(ObjectIds.HierarchicalReferences))
+_PROPERTY = ua.NodeId(ua.Int32(ObjectIds.HasProperty))
 _TOO_MANY = f"It has more than {MAX_VARIABLES} variables. Name smaller folders, or use several."
 
 
@@ -84,9 +86,9 @@ async def _browse(
     while level:
         below = []
         for part in in_parts(level):
-            results = await client.browse_nodes([client.get_node(node) for _, node in part])
-            for (path, _), (_, result) in zip(part, results, strict=True):
-                for child in filter(_is_content, result.References or ()):
+            results = await _children(client, [node for _, node in part])
+            for (path, _), children in zip(part, results, strict=True):
+                for child in filter(_is_content, children):
                     node = ua.NodeId(child.NodeId.Identifier, child.NodeId.NamespaceIndex)
                     if node in seen:
                         continue
@@ -101,10 +103,34 @@ async def _browse(
         level = below
 
 
+async def _children(client: Client, nodes: list[ua.NodeId]) -> list[list[ua.ReferenceDescription]]:
+    asking = ua.BrowseParameters()
+    asking.NodesToBrowse = [
+        ua.BrowseDescription(
+            NodeId=node,
+            BrowseDirection=ua.BrowseDirection.Forward,
+            ReferenceTypeId=_HIERARCHY,
+            IncludeSubtypes=True,
+            ResultMask=ua.BrowseResultMask.All,
+        )
+        for node in nodes
+    ]
+    found: list[tuple[ua.NodeId, list[ua.ReferenceDescription] | None]] = []
+    for node, result in zip(nodes, await client.uaclient.browse(asking), strict=True):
+        # A server keeps few continuation points, so the others wait until those are used up.
+        if result.StatusCode.name == "BadNoContinuationPoints" and len(nodes) > 1:
+            found.append((node, None))
+            continue
+        children = list(result.References or ())
+        while result.ContinuationPoint and len(children) <= _MAX_BROWSED:
+            onward = ua.BrowseNextParameters(False, [result.ContinuationPoint])
+            (result,) = await client.uaclient.browse_next(onward)
+            children += result.References or ()
+        found.append((node, children))
+    return [(await _children(client, [node]))[0] if each is None else each for node, each in found]
+
+
 def _is_content(reference: ua.ReferenceDescription) -> bool:
     """Properties describe a node, as its unit does, and are not readings."""
-    return (
-        bool(reference.IsForward)
-        and reference.NodeClass in (ua.NodeClass.Object, ua.NodeClass.Variable)
-        and reference.ReferenceTypeId != ua.NodeId(ua.Int32(ObjectIds.HasProperty))
-    )
+    is_instance = reference.NodeClass in (ua.NodeClass.Object, ua.NodeClass.Variable)
+    return is_instance and reference.ReferenceTypeId != _PROPERTY

@@ -1,5 +1,6 @@
 """An OPC UA server's variables. What an outage has cost comes from its queues, or its history."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -7,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from asyncua import ua
-from asyncua.ua.uaerrors._base import UaError
+from asyncua.ua.uaerrors import UaError
 from pydantic import BaseModel, ValidationError
 
 from narrows.backends.bus.kafka_loop import ClientLoop
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 # Each request has a timeout of its own, and browsing takes many.
 _DEADLINE_S = 600
-_SAVE_S, _LOOK_AGAIN_S, _STALL_S = 10, 10, 5
+_SAVE_S, _LOOK_AGAIN_S, _STALL_S, _ANEW_S = 10, 10, 5, 0.5
 _REFUSALS = ("Identity", "UserAccess", "Certificate", "Security")
 
 
@@ -59,6 +60,7 @@ class OpcUaSource:
                 # This raises if it is the connection that has died, and the subscription is kept.
                 await self._call(loop, lambda feed: start_of(feed.client))
                 standing = None
+                await asyncio.sleep(_ANEW_S)
         finally:
             loop.end("The subscription has stopped.")
 
@@ -86,16 +88,17 @@ class OpcUaSource:
         return state.standing if state.spec == self._spec else None
 
     async def _create(self, loop: ClientLoop) -> Standing:
-        """It is remembered only once the history is in, so that a crash before then loses none."""
+        """Until the history is in, it is remembered only so that it can be deleted."""
         state = self._state
         if old := state.standing:
             await self._call(loop, lambda feed: feed.delete(old))
         state.standing = None
         empty = await self._call(loop, Feed.create)
+        state.spec, state.standing = None, empty
         standing = await self._call(loop, lambda feed: feed.monitor(empty))
         self._report(standing)
         names = dict(standing.variables)
-        if state.spec and not standing.faults:
+        if not standing.faults:
             state.latest_us = {name: us for name, us in state.latest_us.items() if name in names}
         await self._back_fill(loop, standing.variables, "The server had lost the subscription")
         state.spec, state.standing = self._spec, standing

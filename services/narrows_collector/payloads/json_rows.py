@@ -24,15 +24,16 @@ from narrows_collector.payloads.messages import (
     times_of,
 )
 from narrows_collector.payloads.objects import Flat, as_text, objects_in, spelled
+from narrows_collector.payloads.overwrites import overwritten
 from narrows_collector.payloads.times import TimeReader
 
 _TIME_KEYS = ("time", "timestamp", "ts")
 # Objects with different keys make a sparse table, which is far larger than its text.
 _MAX_CELLS = 2**20
 _TOO_WIDE = f"It has more than {MAX_COLUMNS} values. Put what varies in a value, not in a key."
-_WOULD_MERGE = (
-    "Its objects have the same tags and no time, so each would overwrite the last. Give them "
-    "times, name their tags, or set `identity: append`."
+_OVERWRITTEN = (
+    "A later row with the same time and tags has overwritten its values. Name what tells them "
+    "apart in `tags`, or set `identity: append`."
 )
 
 
@@ -53,6 +54,9 @@ class JsonRows:
         for objects, origins in self._chunks(messages, decoded):
             chunk = _Chunk(objects, [messages[origin] for origin in origins])
             batch, kept = self._lay_out(chunk, stored)
+            if self._identity == "series" and len(batch.table) > 1:
+                lost = np.flatnonzero(kept)[overwritten(batch)]
+                chunk.faults |= dict.fromkeys(lost.tolist(), _OVERWRITTEN)
             for row, reason in sorted(chunk.faults.items()):
                 is_one_of_many = origins[max(row - 1, 0) : row + 2].count(origins[row]) > 1
                 part = as_text(objects[row]).encode() if is_one_of_many else None
@@ -108,8 +112,6 @@ class JsonRows:
                 tags[name] = text_column(values)
             else:
                 fields[name] = field_column(name, values, column or None, chunk.faults)
-        if self._identity == "series" and untimed.any():
-            chunk.refuse_merging(untimed, list(tags.values()))
 
         kept = ~(untimed & np.array([message.is_repeat for message in chunk.messages]))
         kept[list(chunk.faults)] = False
@@ -178,19 +180,6 @@ class _Chunk:
         for row, value in enumerate(values):
             if value is not None:
                 self.faults.setdefault(row, reason)
-
-    def refuse_merging(self, untimed: Mask, tags: list[pa.Array]) -> None:
-        """Objects of one message share its time."""
-        if len(set(map(id, self.messages))) == len(self.messages):
-            return
-        series = zip(map(id, self.messages), *(column.to_pylist() for column in tags), strict=True)
-        rows: dict[object, list[int]] = {}
-        for row, key in enumerate(series):
-            if untimed[row]:
-                rows.setdefault(key, []).append(row)
-        for alike in rows.values():
-            for row in alike if len(alike) > 1 else ():
-                self.faults.setdefault(row, _WOULD_MERGE)
 
 
 def _why_not(name: str, room: int) -> str | None:

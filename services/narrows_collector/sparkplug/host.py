@@ -25,6 +25,7 @@ class Host:
         self.nodes = nodes
         for node in nodes.by_id.values():
             node.is_restored = True
+        self._is_swept = False
         self._size = sum(node.size for node in nodes.by_id.values())
 
     def reconnected(self, *, resumed: bool) -> list[str]:
@@ -37,7 +38,7 @@ class Host:
 
     def take(self, deliveries: Iterable[Delivery]) -> Outcome:
         """It stops early at many readings, which a few small messages can give."""
-        outcome = Outcome()
+        outcome, self._is_swept = Outcome(), False
         for delivery in deliveries:
             try:
                 if delivery.refusal:
@@ -97,20 +98,21 @@ class Host:
         return self.nodes.by_id[node_id]
 
     def _make_room(self, metrics: int, keep: Node | None = None) -> None:
-        """Forgets the dead when it must."""
+        """Forgets the dead when it must, but looks for them in vain only once in a batch."""
         by_id = self.nodes.by_id
 
         def is_full() -> bool:
             return self._size + metrics > MAX_METRICS or len(by_id) + (keep is None) > MAX_NODES
 
-        if is_full():
+        if is_full() and not self._is_swept:
             for node_id, node in list(by_id.items()):
                 self._size -= node.size
                 node.devices = {name: each for name, each in node.devices.items() if each.is_alive}
                 self._size += node.size
                 if not node.devices and node is not keep:
                     del by_id[node_id]
-        if is_full():
+        self._is_swept = is_full()
+        if self._is_swept:
             raise ValueError(_FULL)
 
     def _born(self, node: Node, heard: Heard) -> Device:
