@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ class Memory:
 
     async def erase(self) -> None:
         for path in (self.token_path, self._path):
-            await asyncio.to_thread(path.unlink, missing_ok=True)
+            with suppress(OSError):  # The next start tries again.
+                await asyncio.to_thread(path.unlink)
 
     async def _update(self, changes: dict[str, Any]) -> None:
         async with self._writing:

@@ -48,7 +48,8 @@ class Progress:
     _quiet_until: float = 0
 
     def set(self, connection: Connection, reason: str | None = None) -> None:
-        self.connections += connection == "connected" != self.connection
+        if connection == "connected" and self.connection != "connected":
+            self.connections += 1
         self.connection, self.reason = connection, reason
         if connection != "connected":
             self.warning = None

@@ -58,12 +58,12 @@ async def keep_collecting(
     context: Context, spec: Subscription, key: str, progress: Progress
 ) -> None:
     progress.set("connecting")
-    source = await asyncio.to_thread(_open, context, spec, key, progress)
-    waits = pauses()
+    source, waits = None, pauses()
     try:
         while True:
             began, longest_s = time.monotonic(), LAST_PAUSE_S
             try:
+                source = source or await asyncio.to_thread(_open, context, spec, key, progress)
                 await source.collect()
             except NarrowsError as error:
                 longest_s = LAST_PAUSE_S if isinstance(error, BadInput) else _LONGEST_PAUSE_S
@@ -88,7 +88,7 @@ async def leave(context: Context, key: str, progress: Progress) -> None:
                 source = await asyncio.to_thread(_open, context, spec, key, progress)
                 await source.leave()
                 break
-            except (NarrowsError, ImportError) as error:
+            except Exception as error:  # Whatever it is, it must not stop the other subscriptions.
                 if not is_told:
                     log.warning(
                         "Cannot end a session at a source yet", extra={"reason": str(error)}

@@ -158,6 +158,15 @@ def test_a_reconnection_during_an_outage_doubles_no_row_without_a_time(plant, mo
     assert plant.rows(all_once("untimed")) == first(51)
 
 
+def test_messages_at_qos_0_outlast_an_outage_of_the_datastore(plant, mosquitto, publisher):
+    plant.subscribe("once", mqtt=mqtt(mosquitto, "plant/once"))
+    plant.site.kill("datastore")
+    publisher.send("plant/once", *({"n": n} for n in range(500)), qos=0)
+    plant.until("once", connection="held")
+    plant.site.restart()
+    plant.expect(all_once("once"), first(500))
+
+
 def test_a_full_buffer_stops_the_reading_and_loses_nothing(plant, mosquitto, publisher):
     plant.subscribe("large", mqtt=mqtt(mosquitto, "plant/large"))
     plant.site.kill("datastore")
@@ -245,10 +254,12 @@ def test_tls_client_certificates_and_wrong_logins(plant, mosquitto, publisher, l
 def test_a_stream_that_takes_no_rows_holds_its_messages(plant, mosquitto, publisher):
     plant.site.client.write("events", [{"n": 0}])
     plant.subscribe("events", mqtt=mqtt(mosquitto, "plant/events"))
-    publisher.send("plant/events", {"time": T0, "n": 1}, {"time": T0, "n": 2})
+    publisher.send("plant/events", {"n": 1000}, qos=0)
     plant.until("events", connection="held", saying="identity", dead_letters=0)
+    publisher.send("plant/events", {"time": T0, "n": 1}, {"time": T0, "n": 2})
     plant.subscribe("events", mqtt=mqtt(mosquitto, "plant/events"), identity="append")
     plant.expect(all_once("events"), first(3))
+    assert "QoS 0 are lost" in plant.status("events")["last_gap"]
 
 
 def test_dead_letters_keep_a_private_streams_secrets(plant, mosquitto, publisher):

@@ -44,6 +44,7 @@ class Inbox:
     def __init__(self, wake_reader: Callable[[], None], on_full: Callable[[], None]) -> None:
         """`on_full` is called on the event loop, and not again until it has been emptied."""
         self.received = 0
+        self.has_had_qos_0 = False
         self._wake_reader, self._on_full = wake_reader, on_full
         self._loop = asyncio.get_running_loop()
         self._deliveries: deque[Delivery] = deque()
@@ -68,6 +69,7 @@ class Inbox:
         self._bytes_in += delivery.size
         self._deliveries.append(delivery)
         self.received += 1
+        self.has_had_qos_0 |= packet is None
         with suppress(RuntimeError):  # The loop has closed.
             if self._bytes_in - self._bytes_out >= MAX_BYTES and not self._was_full:
                 self._was_full = True

@@ -17,6 +17,7 @@ from narrows_collector.mqtt.inbox import MAX_BYTES, Delivery
 from narrows_collector.source import Job
 
 _DRAIN_S = 3
+_CUT_SHORT = "It was stopped or changed while it could not store. Messages at QoS 0 are lost."
 _WAS_FULL = (
     f"{MAX_BYTES // 2**20} MiB of messages were waiting to be stored, so it stopped reading. The "
     "broker may have dropped some."
@@ -113,6 +114,8 @@ class MqttSession(ABC):
             finally:
                 connection.inbox.close()
                 await race(pump, asyncio.create_task(asyncio.sleep(_DRAIN_S)))
+                if pump.cancelled() and (connection.inbox.has_had_qos_0 or not self._persistent):
+                    self._job.progress.gap(_CUT_SHORT)
         raise connection.fault or Unavailable("The connection has ended.")
 
     async def _note_filters(self) -> None:

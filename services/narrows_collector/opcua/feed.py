@@ -173,8 +173,8 @@ class Feed:
                 await start_of(self.client)
                 if not (await asyncio.wait([asking], timeout=patience_s))[0]:
                     raise Silent
-            answer: ua.PublishResponse = asking.result()
-            return answer.Parameters
+            result: ua.PublishResult = asking.result().Parameters
+            return result
         finally:
             asking.cancel()
 

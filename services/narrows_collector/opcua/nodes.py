@@ -32,7 +32,7 @@ class Found(NamedTuple):
 def node_id(text: str) -> ua.NodeId:
     try:
         return ua.NodeId.from_string(text.strip())
-    except UaError:
+    except (UaError, ValueError):
         raise BadInput(
             f"{text[:100]!r} is not a node id. Write it as ns=2;s=Press.Speed, ns=2;i=7 or "
             "nsu=URI;s=Press.Speed."

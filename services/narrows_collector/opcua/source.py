@@ -100,7 +100,7 @@ class OpcUaSource:
         names = dict(standing.variables)
         if not standing.faults:
             state.latest_us = {name: us for name, us in state.latest_us.items() if name in names}
-        await self._back_fill(loop, standing.variables, "The server had lost the subscription")
+        await self._back_fill(loop, standing.variables, "It has subscribed anew")
         state.spec, state.standing = self._spec, standing
         await self._save()
         return standing
@@ -115,9 +115,9 @@ class OpcUaSource:
             variables = standing.variables
             values = [(at, value) for at, value in values if 0 <= at < len(variables)]
             if has_gap:
-                await self._back_fill(loop, variables, "The server has dropped a message")
+                await self._back_fill(loop, variables, "A message is missing")
             elif overflowed := {at for at, value in values if has_overflowed(value)}:
-                why = "A queue at the server has overflowed"
+                why = "A queue has overflowed"
                 await self._back_fill(loop, [variables[at] for at in sorted(overflowed)], why)
             began = time.monotonic()
             await self._store([(variables[at][0], value) for at, value in values])
@@ -131,7 +131,7 @@ class OpcUaSource:
                 standing = await self._call(loop, partial(Feed.monitor, standing=standing))
                 self._report(standing)
                 if added := standing.variables[len(variables) :]:
-                    await self._back_fill(loop, added, "The server lacked some variables")
+                    await self._back_fill(loop, added, "Some variables were missing")
                 self._state.standing = standing
                 await self._save()
 
@@ -148,7 +148,7 @@ class OpcUaSource:
         ]
         if lacking and why:
             more = f" and {len(lacking) - 1} more" if lacking[1:] else ""
-            self._job.progress.gap(f"{why}, and it gives no history of {lacking[0]}{more}.")
+            self._job.progress.gap(f"{why}, and the server gives no history of {lacking[0]}{more}.")
 
     async def _read_history(self, loop: ClientLoop, name: str, node: str) -> bool:
         since_us, continuation = self._state.latest_us[name], None
