@@ -58,7 +58,8 @@ async def keep_collecting(
     context: Context, spec: Subscription, key: str, progress: Progress
 ) -> None:
     progress.set("connecting")
-    source, waits = None, pauses()
+    source: Source | None = None
+    waits = pauses()
     try:
         while True:
             began, longest_s = time.monotonic(), LAST_PAUSE_S

@@ -63,10 +63,6 @@ def over_mqtt(plant, broker):
         spec |= {"stream": None} if form == "lines" else {}
         measure(plant, f"mqtt_{form}", COUNT, fill, **spec)
 
-    fill = partial(publish, broker, "plant/press", formats["json"][:10_000])
-    source = {"url": url, "topics": "plant/{machine}", "version": 3}
-    measure(plant, "mqtt_3_json", 10_000, fill, mqtt=source)
-
     def fill_sparkplug():
         born = [sp.metric(f"m{n}", alias=n, type=sp.DOUBLE, double=0.0) for n in range(10)]
         publish(broker, "spBv1.0/g/NBIRTH/n", [sp.payload(T0 * 1000, 0, *born)])
