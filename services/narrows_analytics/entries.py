@@ -18,7 +18,6 @@ LETTERS = "(dead letters)"
 """Stands where an output's name does."""
 
 _ENTRY_BYTES = 2 * 2**20
-_WITHHELD = "It reads a private stream, so the cause and the row are not kept."
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -30,11 +29,9 @@ def entries_of(output: str, rows: pa.Table) -> Iterator[Entry]:
 
 
 def addressed(letters: pa.Table, design: Design) -> list[Entry]:
-    """`letters` has `place`, `reason`, `rows` and `row`. A parent can read where they go."""
+    """`letters` has `place`, `reason`, `rows` and `row`."""
     about = {TIME: pa.scalar(time.time_ns() // 1000, TIME_TYPE), "kind": "pipeline"}
     about["name"] = design.name
-    if design.is_private:
-        letters, about["reason"] = letters.select(["place", "rows"]), _WITHHELD
     for name, value in about.items():
         letters = letters.append_column(name, pa.repeat(value, len(letters)))
     return list(entries_of(LETTERS, letters))

@@ -24,7 +24,6 @@ class Feed:
     schema: pa.Schema
     series: tuple[str, ...] | None = None
     """If a row can be overwritten, the columns that name it beside `time`."""
-    private: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,6 @@ class Design:
     """By source."""
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
     """By folded name."""
-
-    @property
-    def is_private(self) -> bool:
-        return any(feed.private for feed in self.feeds.values())
 
 
 class SavedTask(BaseModel):

@@ -163,4 +163,4 @@ def _feed(name: str, source: Source, reached: Reached) -> Feed:
     fields = [(TIME, TIME_TYPE), *([(NANOS, NANOS_TYPE)] if stream and stream.nanos else [])]
     fields += [(spelt, ARROW_TYPES[kind]) for key, (spelt, kind) in columns.items() if key != TIME]
     series = tuple(stream.tags) if stream and stream.identity == "series" else None
-    return Feed(pa.schema(fields), series, reached.private)
+    return Feed(pa.schema(fields), series)

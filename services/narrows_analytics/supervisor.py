@@ -201,5 +201,5 @@ class Supervisor:
         run = one.run if (one := self.running.get(fold(name))) else None
         if not (run and run.layout and run.design and output in run.layout.outputs):
             raise Unavailable(f"The pipeline {name!r} is not running yet. Try again shortly.")
-        feed = Feed(run.layout.outputs[output], private=run.design.is_private)
+        feed = Feed(run.layout.outputs[output])
         return Point(run.journal, output, keep_s, feed)

@@ -33,9 +33,6 @@ class Datastore:
         """As of the last `look_up`."""
         return self._known.get(fold(stream), Reached()).stream
 
-    def is_private(self, stream: str) -> bool:
-        return self._known.get(fold(stream), Reached()).private
-
     async def look_up(self, streams: Iterable[str]) -> bool:
         """Whether any of their schemas has changed."""
         keys = list(set(map(fold, streams)))

@@ -24,7 +24,6 @@ from narrows_collector.threads import off_loop
 
 _RETRY_S = 1
 _KEPT_OF_TOO_LARGE = 4096
-_WITHHELD = f"Its stream is private and {DEAD_LETTERS} is not, so the cause and data are not kept."
 _REFUSED = "Its stream takes no rows as it is set up. Change its `stream` or `identity`."
 _ROW_NUMBER = re.compile(r"^Row \d+[:,] ")
 
@@ -50,7 +49,7 @@ class Sink:
         decoded = await off_loop(decode, known)
         # A fault may be due to a schema that is out of date, and a new column may not be new.
         is_unsure = decoded.letters or (asked and any(map(self._has_new_column, decoded.tables)))
-        if is_unsure and await self._datastore.look_up([DEAD_LETTERS, *asked]):
+        if is_unsure and await self._datastore.look_up(asked):
             decoded = await off_loop(decode, known)
         letters = list(decoded.letters)
         for rows in decoded.tables:
@@ -59,7 +58,8 @@ class Sink:
             else:
                 letters += await self._write(rows)
         if letters:
-            await self._post(letters, {*asked, *self._streams})
+            await self._append(letters)
+            self._progress.lettered(len(letters), f"{letters[-1].place}: {letters[-1].reason}")
         self._progress.hold(None)
         self._progress.took(messages)
 
@@ -120,14 +120,6 @@ class Sink:
                 self._progress.rows += count
                 waiting.pop()
         return letters
-
-    async def _post(self, letters: Sequence[Letter], streams: set[str]) -> None:
-        datastore, kept = self._datastore, letters
-        await datastore.look_up([DEAD_LETTERS, *streams])
-        if any(map(datastore.is_private, streams)) and not datastore.is_private(DEAD_LETTERS):
-            kept = [Letter("", _WITHHELD, "{}")] * len(letters)
-        await self._append(kept)
-        self._progress.lettered(len(letters), f"{letters[-1].place}: {letters[-1].reason}")
 
     async def _append(self, letters: Sequence[Letter]) -> None:
         try:

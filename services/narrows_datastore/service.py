@@ -173,7 +173,7 @@ def create(context: Context) -> Service:
     metrics.tables_behind.set_function(giver.count_behind)
     metrics.query_workers.set_function(lambda: workers.count)
 
-    router, letters = APIRouter(), DeadLetters(holdings, ingest, metrics)
+    router, letters = APIRouter(), DeadLetters(ingest, metrics)
     mount(
         router,
         influx.router(store, ingest, letters),

@@ -205,13 +205,6 @@ def test_a_connection_point_may_have_rows_from_before_an_update():
         assert "before the output changed" in run.letters[0]["reason"]
 
 
-def test_a_private_streams_values_stay_out_of_dead_letters():
-    with engine("x: {filter: 'text::INT > 0'}", Feed(ROWS.schema, private=True)) as run:
-        run.step(a=rows(range(50), text="secret"))
-    assert sum(one["rows"] for one in run.letters) == 50
-    assert "secret" not in str(run.letters)
-
-
 def test_the_optimiser_projects_fuses_and_puts_cheap_selective_filters_first():
     boxes = (
         "model: {python: score, params: {work: 200}}, guard: {filter: text <> 'n/a'}, "

@@ -260,16 +260,3 @@ def test_a_stream_that_takes_no_rows_holds_its_messages(plant, mosquitto, publis
     plant.subscribe("events", mqtt=mqtt(mosquitto, "plant/events"), identity="append")
     plant.expect(all_once("events"), first(3))
     assert "QoS 0 are lost" in plant.status("events")["last_gap"]
-
-
-def test_dead_letters_keep_a_private_streams_secrets(plant, mosquitto, publisher):
-    plant.put_resource("privacy", "recipes", stream="recipes", granularity="1h")
-    plant.subscribe("recipes", mqtt=mqtt(mosquitto, "plant/recipes"))
-    publisher.send("plant/recipes", "sugar")
-    plant.until("recipes", dead_letters=1)
-    assert "sugar" not in str(plant.letters("recipes"))
-    plant.put_resource("privacy", "letters", stream="narrows_dead_letters", granularity="1h")
-    publisher.send("plant/recipes", "salt")
-    plant.until("recipes", dead_letters=2)
-    assert "salt" in str(plant.letters("recipes"))
-    plant.delete_resource("privacy", "letters")

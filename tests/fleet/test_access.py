@@ -59,6 +59,8 @@ ALLOWED = {
     "/metrics": {"read"},
     "/v1/resources/{kind}": {"admin"},
     "/v1/resources/{kind}/{name}": {"admin"},
+    "/v1/subscriptions": {"admin"},
+    "/v1/subscriptions/{name}": {"admin"},
     "/v1/actuators": {"admin"},
     "/v1/actuators/{name}": {"admin"},
     "/v1/rules": {"control"},

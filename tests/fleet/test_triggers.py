@@ -8,7 +8,7 @@ import pytest
 from narrows.model.firings import Firing
 from tests.support.alarms import dead_letters, firings, put_trigger, states, status_of, write
 from tests.support.hooks import Hook
-from tests.support.live import ask, eventually, metric, put
+from tests.support.live import ask, eventually, metric
 
 ROOT = "root"
 
@@ -106,15 +106,6 @@ def test_what_a_receiver_refuses_is_a_dead_letter_and_the_next_goes_on(site, hoo
     found = [(place, row["series"]["m"]) for place, _, _, row in letters]
     assert found == [("into", "a"), ("webhook", "a"), ("webhook", "b")]
     eventually(lambda: ask(site, "SELECT count(w) FROM log_out").json().get("rows") == [[1]])
-
-
-def test_a_private_streams_values_stay_out_of_dead_letters(site):
-    put(site, "privacy", "p", stream="secret", granularity="1h")
-    for stream in ("secret", "open"):
-        put_trigger(site, stream, stream=stream, when="CAST(v AS INT) > 0")
-        write(site, f'{stream} v="pin-1234" 1')
-    assert "pin-1234" in str(dead_letters(site, "open"))
-    assert "pin-1234" not in str(dead_letters(site, "secret"))
 
 
 def test_the_clock_fires_holds_windows_and_silences(site):

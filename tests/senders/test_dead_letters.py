@@ -5,7 +5,7 @@ import gzip
 import json
 
 from narrows_datastore.routes import dead_letters
-from tests.support.live import metric, put
+from tests.support.live import ask, metric, put
 from tests.support.manual import examples
 
 
@@ -104,12 +104,26 @@ def test_a_limited_token_names_no_other_stream_and_leaves_nothing_it_may_not_wri
     assert post("mine v=x\npayroll v=1") == (403, kept)
 
 
-def test_nothing_that_may_be_private_is_kept(fleet):
-    site = fleet.start("private")
-    site.client.write_lines("power w=1 1\nopen w=1 1")
-    put(site, "privacy", "power", stream="power", granularity="1h")
-    for body in ("POWER w=pin1234\nopen w=seen\npin1234,power w=x", "power w=\npin1234"):
-        assert site.http.post(f"{site.url}/write", content=body).status_code == 400
-    site.http.post(f"{site.url}/write?precision=x", content="power w=pin1234")
-    kept = str(site.client.query("FROM narrows_dead_letters")["rows"])
-    assert "w=seen" in kept and "pin1234" not in kept
+def test_a_site_with_a_privacy_rule_keeps_its_letters_and_its_childrens_from_its_parent(fleet):
+    cloud = fleet.start("cloud", replication="replicate-all")
+    plant = fleet.start("plant", parent=cloud)
+    line = fleet.start("line", parent=plant)
+    for site in (plant, line):
+        assert site.http.post(f"{site.url}/write", content="power w=pin1234").status_code == 400
+    letters = "SELECT row FROM narrows_dead_letters"
+    assert str(cloud.client.query(letters)["rows"]).count("pin1234") == 2
+    put(plant, "privacy", "power", stream="power", granularity="1h")
+    assert str(plant.client.query(letters)["rows"]).count("pin1234") == 2
+    for sql in (letters, "SELECT name, count(*) FROM narrows_dead_letters GROUP BY 1"):
+        assert ask(cloud, sql).status_code == 403
+    assert ask(cloud, "SELECT kind, sum(rows) FROM narrows_dead_letters GROUP BY 1").is_success
+
+
+def test_no_write_can_spoil_the_letters_columns(fleet):
+    site = fleet.start("new")
+    rows = f"{site.url}/v1/streams/narrows_dead_letters/rows"
+    assert site.http.post(rows, json=[{"reason": 1}]).status_code == 409
+    assert site.http.post(f"{site.url}/write", content="narrows_dead_letters rows=1i").is_error
+    assert site.client.query("SELECT name FROM narrows_dead_letters")["rows"] == [
+        ["narrows_dead_letters"]
+    ]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
+from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import fold
 from narrows.model.retention import PRIVACY, RETENTION, Privacy, Retention
 from narrows.model.summaries import AGGREGATOR, ROLLUP, Installed, Sketch
@@ -35,7 +36,7 @@ class Rules:
 
     def _apply(self) -> None:
         self.retention = {fold(one.stream): one for one in self._retention.specs.values()}
-        self.privacy = {fold(one.stream): one for one in self._privacy.specs.values()}
+        self.privacy = _with_dead_letters({fold(p.stream): p for p in self._privacy.specs.values()})
         self._store.max_ages_s = {k: one.after for k, one in self.retention.items() if one.after}
         installed = defaultdict(list)
         for _, one in sorted(self._aggregators.specs.items()):
@@ -43,6 +44,14 @@ class Rules:
         self._store.rollups.recipes = {
             key: _recipe(some, self.retention.get(key)) for key, some in installed.items()
         }
+
+
+def _with_dead_letters(rules: dict[str, Privacy]) -> dict[str, Privacy]:
+    """A letter may quote any stream's row, and which is not always known."""
+    if not rules:
+        return rules
+    widest = max(rule.granularity for rule in rules.values())
+    return {DEAD_LETTERS: Privacy(stream=DEAD_LETTERS, granularity=widest, by=("kind",))} | rules
 
 
 def _recipe(installed: list[Installed], retention: Retention | None) -> Recipe:

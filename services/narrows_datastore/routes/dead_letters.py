@@ -16,11 +16,10 @@ from fastapi import Request
 from narrows.model.batch import TIME_TYPE, Batch
 from narrows.model.errors import BadInput, NarrowsError, UnsupportedFormat
 from narrows.model.firings import DEAD_LETTERS
-from narrows.model.names import MAX_NAME_BYTES, TIME, fold
+from narrows.model.names import MAX_NAME_BYTES, TIME
 from narrows.runtime.auth import grant_of
 from narrows.runtime.http import DamagedBody
 from narrows.runtime.keyring import Grant
-from narrows_datastore.holdings import Holdings
 from narrows_datastore.ingest import Ingest
 from narrows_datastore.metrics import Metrics
 from narrows_datastore.storage.commit import Write
@@ -39,7 +38,6 @@ BYTES_PER_S = 1024
 _LETTER_BYTES = 100
 _MAX_REASON = 1000
 _WARN_EVERY_S = 60
-_WITHHELD = "It may be of a private stream, so the cause and the content are not kept."
 _TEXTS = ("kind", "name", "place", "reason", "row")
 _SCHEMA = pa.schema(
     [(TIME, TIME_TYPE), *((name, pa.string()) for name in _TEXTS), ("rows", pa.int64())]
@@ -81,8 +79,8 @@ class Allowance:
 
 
 class DeadLetters:
-    def __init__(self, holdings: Holdings, ingest: Ingest, metrics: Metrics) -> None:
-        self._holdings, self._ingest, self._metrics = holdings, ingest, metrics
+    def __init__(self, ingest: Ingest, metrics: Metrics) -> None:
+        self._ingest, self._metrics = ingest, metrics
         self._allowances = defaultdict[str, Allowance](Allowance)
         """By token, so that one noisy sender leaves room for the others."""
         self._warned_at = -float(_WARN_EVERY_S)
@@ -132,9 +130,6 @@ class DeadLetters:
         # A token that is limited to some streams must not speak of the others.
         name = stream[:MAX_NAME_BYTES] if stream and grant.covers(stream) else None
         row = {"name": name, "rows": letter.rows}
-        if self._may_be_private(stream):
-            known = name and self._holdings.store.schema(name)
-            return row | {"name": name if known else None, "reason": _WITHHELD, "row": "{}"}, False
         is_whole = bool(content) and len(content) == len(letter.content) and not letter.is_cut
         kept = {
             **letter.facts,
@@ -143,12 +138,6 @@ class DeadLetters:
         }
         row |= {"reason": letter.reason[:_MAX_REASON], "row": orjson.dumps(kept).decode()}
         return row, is_whole
-
-    def _may_be_private(self, stream: str | None) -> bool:
-        """A parent can read the letters. What names no stream here may be a mangled private row."""
-        if not (private := self._holdings.rules.privacy):
-            return False
-        return not (stream and self._holdings.store.schema(stream)) or fold(stream) in private
 
     async def _store(self, rows: list[dict[str, Any]]) -> bool:
         batch = Batch(DEAD_LETTERS, pa.Table.from_pylist(rows, _SCHEMA), ("kind", "name"))

@@ -26,7 +26,7 @@ def router(holdings: Holdings) -> APIRouter:
         return reading.rows and stream is not None and str(stream.position) != reading.after
 
     def page(reading: Reading) -> tuple[Reached, bytes]:
-        reached = Reached(private=(key := fold(reading.stream)) in holdings.rules.privacy)
+        reached, key = Reached(), fold(reading.stream)
         with store.files.pinned():
             if (stream := store.streams.get(key)) is None:
                 return reached, b""

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from narrows.model.coverage import Position
 from narrows.model.errors import Conflict, TooLarge
-from narrows.model.firings import DEAD_LETTERS
+from narrows.model.firings import DEAD_LETTERS, LETTER_COLUMNS
 from narrows.model.names import check_name, fold
 from narrows.model.schema import StreamSchema
 from narrows.runtime.settings import Settings
@@ -74,6 +74,8 @@ class Group:
             return Ack(earlier.rows, stream.position_of(earlier.seq), duplicate=True)
         self._check_source(key, write)
         schema, inexact, table = fit(stream.schema, stream.inexact, batch.table, batch.tags)
+        if key == DEAD_LETTERS:
+            _check_letters(schema)
         if not write.any_age:
             age_s = self._max_ages_s.get(key)
             check_age(stream, table, age_s and int((self._now - age_s) * 10**6))
@@ -151,3 +153,10 @@ class Group:
             )
         self._issued.update({(stream, r.kind, r.name): r for r in issued})
         return tuple(issued)
+
+
+def _check_letters(schema: StreamSchema) -> None:
+    """Every service writes these, so a stray write must not change what the stream can take."""
+    kinds = ((LETTER_COLUMNS.get(one.name), one.type) for one in schema.columns)
+    if schema.identity != "append" or any(wanted != found for wanted, found in kinds):
+        raise Conflict(f"{DEAD_LETTERS} is the site's own. Write to another stream.")

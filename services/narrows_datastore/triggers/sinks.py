@@ -23,7 +23,6 @@ from narrows_datastore.triggers.roster import Roster
 
 _CONTROLLER_WITHIN_S = 10
 _OWN_COLUMNS = ("time", "id", "trigger", "state", "site")
-_WITHHELD = "The stream is private, so the reason and the row are left out."
 
 
 class Gone(Refused):
@@ -96,11 +95,7 @@ class Sinks:
         receipt = store.receipts.find(fold(lane.target), "source", source)
         found = [orjson.loads(message.content) for message in messages]
         if lane == DEAD:
-            private, tags = self._holdings.rules.privacy, {"kind", "name"}
-            rows = [
-                letter | {"reason": _WITHHELD, "row": "{}"} if m.stream in private else letter
-                for m, letter in zip(messages, found, strict=True)
-            ]
+            tags, rows = {"kind", "name"}, found
         else:
             tags = {"trigger", "site", *(_column(name) for one in found for name in one["series"])}
             rows = list(map(_row, found))

@@ -29,7 +29,7 @@ _PERMITS: dict[Permit, str] = {
     "settings": "change some settings, and restart it for them",
     "rotate": "have it replace its link secret",
     "retention": "set how long rows are kept here, and delete them",
-    "react": "set triggers, rules and pipelines, which can copy any row and move actuators",
+    "react": "set triggers, rules, pipelines and subscriptions, to copy any row or move actuators",
     "below": "do likewise at the sites below, as far as each permits",
 }
 

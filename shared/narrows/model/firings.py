@@ -10,7 +10,9 @@ FIRINGS_PATH = "/internal/firings"
 MAX_FIRINGS = 1000
 
 DEAD_LETTERS = "narrows_dead_letters"
-"""An `append` stream of `time`, the tags `kind` and `name`, `place`, `reason`, `rows` and `row`."""
+"""An `append` stream of `time`, the tags `kind` and `name`, and the other LETTER_COLUMNS."""
+LETTER_COLUMNS = dict.fromkeys(("kind", "name", "place", "reason", "row"), "VARCHAR")
+LETTER_COLUMNS["rows"] = "BIGINT"
 
 
 class Firing(BaseModel, frozen=True):

@@ -28,7 +28,6 @@ class Reached(BaseModel):
     stream: StreamSchema | None = None
     position: str | None = None
     more: bool = False
-    private: bool = False
     rewound: bool = False
     """The stream never had the position asked for, so the rows are those of this run."""
 
