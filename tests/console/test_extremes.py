@@ -11,7 +11,7 @@ from tests.console.tab import PAGES, Tab
 TREE = "Sites and their links"
 EMPTY = {
     "Sites": "No site has connected to this one",
-    "SQL": "There are none yet",
+    "SQL": "There are no streams yet",
     "Partitions": "There are no streams yet",
     "Pipelines": "This site has no pipelines",
     "Triggers": "Nothing has fired",

@@ -2,15 +2,17 @@
 
 import re
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
+from narrows.model.system_tables import SCHEMA, SYSTEM_TABLES
 from narrows_loadgen.wire import Wire
 from tests.console.tab import PAGES, html
 from tests.support.live import ask, eventually
 
-PLANT, STREAM, FIELD, TAG = map(html, ["plant", "stream", "field", "tag"])
+PLANT, STREAM, TABLE, FIELD, TAG = map(html, ["plant", "stream", "table", "field", "tag"])
 MEANS = f'SELECT time, _site, pump, avg("{FIELD}") AS "{FIELD}" FROM "{STREAM}" GROUP BY ALL'
 ODD_VALUES = """
     SELECT * FROM (VALUES
@@ -36,6 +38,8 @@ def fleet(browser, shared_fleet):
             for n in range(minutes)
         ]
         site.client.write(STREAM, rows)
+    table = f"{cloud.url}/v1/tables/{quote(TABLE, safe='')}"
+    cloud.http.put(table, json=[{"pump": TAG, "rated_kw": 15}]).raise_for_status()
     return SimpleNamespace(cloud=cloud, plant=plant, other=other, wire=wire)
 
 
@@ -161,7 +165,7 @@ def test_a_link_fills_the_editor_and_runs_nothing(tab):
     editor = tab.open("SQL", sql=MEANS).page.get_by_label("SQL", exact=True)
     tab.page.reload()
     expect(editor).to_have_value(MEANS)
-    tab.card("Streams").get_by_role("link", name=FIELD).click()
+    tab.card("Streams and tables").get_by_role("link", name=FIELD).click()
     expect(editor).to_have_value(re.compile("time_bucket"))
     tab.visit("Sites")
     tab.visit("SQL")
@@ -169,6 +173,27 @@ def test_a_link_fills_the_editor_and_runs_nothing(tab):
     assert tab.calls("query") == []
     tab.press("Explain")
     expect(tab.card("Answer")).to_contain_text("The query has not been run")
+
+
+def test_the_list_has_reference_and_system_tables(tab):
+    system = tab.page.get_by_role("list", name="System tables").get_by_role("link")
+    expect(system).to_have_text([f"{SCHEMA}.{name}" for name in SYSTEM_TABLES])
+    editor = tab.page.get_by_label("SQL", exact=True)
+    system.first.click()
+    expect(editor).to_have_value("SELECT * FROM system.sites")
+    tab.press("Run")
+    expect(tab.row("Answer", PLANT)).to_contain_text("cloud")
+
+    finder = tab.page.get_by_label("Find a stream or table")
+    finder.fill("<b>table")
+    expect(system).to_have_count(0)
+    tab.press(f"{TABLE} 1 row")
+    tab.page.get_by_role("link", name="Query its rows").click()
+    expect(editor).to_have_value(f'SELECT * FROM "{TABLE}"')
+    expect(finder).to_have_value("<b>table")
+    tab.press("Run")
+    expect(tab.card("Answer").locator("td")).to_have_text([TAG, "15"])
+    tab.look("sql-tables")
 
 
 def test_no_page_puts_a_byte_on_a_link(tab, fleet):

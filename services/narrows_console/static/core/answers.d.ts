@@ -92,6 +92,12 @@ export interface Holding {
   replicas: { count: number; bytes: number };
 }
 
+export interface ReferenceTable {
+  table: string;
+  rows: number;
+  columns: Column[];
+}
+
 export interface Partition {
   site: string;
   file: string;

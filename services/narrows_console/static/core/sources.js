@@ -37,6 +37,9 @@ export const USAGE = source("the cost of results", "manager", "usage", 10);
 /** @type {Source<{ streams: Api.Holding[] }>} */
 export const HOLDINGS = source("the streams", "datastore", "replication/holdings", 10);
 
+/** @type {Source<{ tables: Api.ReferenceTable[] }>} */
+export const TABLES = source("the reference tables", "datastore", "tables", 10);
+
 /** @type {(stream: string) => Source<Api.Partitions>} */
 export const partitionsOf = (stream) =>
   source("the partitions", "datastore", "partitions", 10, { stream });
