@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from narrows.model.system_tables import SCHEMA, SYSTEM_TABLES
 from narrows_loadgen.wire import Wire
-from tests.console.tab import PAGES, html
+from tests.console.tab import NARROW, PAGES, WIDE, html
 from tests.support.live import ask, eventually
 
 PLANT, STREAM, TABLE, FIELD, TAG = map(html, ["plant", "stream", "table", "field", "tag"])
@@ -89,6 +89,25 @@ def test_bars_and_dots(tab):
     tab.look("sql-dots")
     expect(tab.run("SELECT 'text'")).to_contain_text("No column has numbers")
     expect(tab.run("SELECT 1 WHERE false")).to_contain_text("no rows")
+
+
+def test_each_series_of_dots_has_a_shape_that_is_not_stretched(tab):
+    tab.run("SELECT range AS x, range AS y, 's' || range AS name FROM range(8)")
+    chart = tab.show("Chart")
+    keys = chart.locator(".legend .dots").evaluate_all(
+        "all => all.map(one => one.getAttribute('d'))"
+    )
+    assert len(set(keys)) == 8
+
+    def is_like_its_key():
+        dot, key = (chart.locator(f"{part} .series-1 .dots") for part in (".area", ".legend"))
+        sizes = "one => (({width, height}) => [width, height])(one.getBoundingClientRect())"
+        return dot.evaluate(sizes) == pytest.approx(key.evaluate(sizes), abs=0.3)
+
+    for size in (NARROW, WIDE):
+        tab.page.set_viewport_size(size)
+        eventually(is_like_its_key)
+    tab.look("sql-shapes")
 
 
 def test_any_values_can_be_charted(tab):

@@ -71,4 +71,5 @@ function drawn(page, view) {
 }
 
 addEventListener("hashchange", redraw);
+addEventListener("resize", redraw);
 draw();

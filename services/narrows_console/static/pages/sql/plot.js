@@ -11,8 +11,8 @@ import { axis, numberScale, placed, rules, timeScale } from "../../parts/axis.js
 import { empty } from "../../parts/pieces.js";
 import { leftOut } from "../../parts/table.js";
 import { EXTENT, dots, line, nearest, seriesOf } from "./series.js";
+import { MAX_SERIES, shape } from "./shapes.js";
 
-const MAX_SERIES = 8;
 const MAX_DOTTED_POINTS = 40;
 /** A series has a value in the legend if it has a point within this share of the axis. */
 const NEAR = 0.01;
@@ -37,11 +37,22 @@ export function plot(answer, x, y, redraw) {
   const up = numberScale(least(ys), greatest(ys));
   const paths = series.map(({ points }) => ({
     line: overTime && line(points, across, up),
-    dots: (!overTime || points.length <= MAX_DOTTED_POINTS) && dots(points, across, up),
+    dots: !overTime || points.length <= MAX_DOTTED_POINTS ? dots(points, across, up) : [],
   }));
   const widest = greatest(up.ticks.map((tick) => tick.label.length));
   /** @type {number | undefined} */
   let pointer;
+  let pixel = { x: 1, y: 1 };
+
+  /** The drawing is stretched to fill its area, and the shapes of its dots must not be. */
+  function measure() {
+    const area = document.querySelector(".plot .area");
+    if (!area?.clientWidth || !area.clientHeight) return;
+    const now = { x: EXTENT / area.clientWidth, y: EXTENT / area.clientHeight };
+    if (now.x === pixel.x && now.y === pixel.y) return;
+    pixel = now;
+    redraw();
+  }
 
   /** @param {number} [place] */
   function point(place) {
@@ -56,6 +67,7 @@ export function plot(answer, x, y, redraw) {
   }
 
   return () => {
+    requestAnimationFrame(measure);
     const read = series.map((one) => nearest(one.points, across, pointer ?? 1));
     const at = nearest(
       read.toSorted((a, b) => a.x - b.x),
@@ -66,7 +78,12 @@ export function plot(answer, x, y, redraw) {
       const isNear = Math.abs(across.at(read[n].x) - across.at(at.x)) < NEAR;
       return h(
         `li.series-${n}`,
-        h("svg.stroke", { viewBox: "0 0 28 8" }, h("path.line", { d: "M1 4H27" })),
+        h(
+          "svg.stroke",
+          { viewBox: "0 0 28 12" },
+          overTime && h("path.line", { d: "M1 6H27" }),
+          paths[n].dots.length > 0 && dotted(["M14 6"], shape(n)),
+        ),
         name || yName,
         h("strong", isNear ? brief(asText(read[n].row[y] ?? "NULL")) : NONE),
       );
@@ -92,7 +109,7 @@ export function plot(answer, x, y, redraw) {
               h(
                 `g.series-${n}`,
                 line && h("path.line", { d: line }),
-                dots && h("path.dots", { d: dots }),
+                dots.length > 0 && dotted(dots, shape(n, pixel)),
               ),
             ),
           ),
@@ -105,3 +122,9 @@ export function plot(answer, x, y, redraw) {
     );
   };
 }
+
+/**
+ * @param {string[]} moves
+ * @param {string} dot
+ */
+const dotted = (moves, dot) => h("path.dots", { d: moves.join(dot) + dot });

@@ -71,18 +71,19 @@ export function line(points, across, up) {
 }
 
 /**
- * A path of dots, without those that others would hide.
+ * A path's move to each dot, without those that others would hide.
  * @param {Point[]} points
  * @param {Scale} across
  * @param {Scale} up
  */
 export function dots(points, across, up) {
-  const grain = points.length > EXTENT ? 5 : 1;
-  const snap = (/** @type {number} */ place) => Math.round(place / grain) * grain;
+  const [wide, high] = points.length > EXTENT ? [5, 10] : [1, 1];
+  /** @type {(place: number, grain: number) => number} */
+  const snap = (place, grain) => Math.round(place / grain) * grain;
   const marks = points
     .filter((point) => !isNaN(point.y))
-    .map((point) => `M${snap(across.at(point.x) * EXTENT)} ${snap(height(up, point))}h0`);
-  return [...new Set(marks)].join("");
+    .map((point) => `M${snap(across.at(point.x) * EXTENT, wide)} ${snap(height(up, point), high)}`);
+  return [...new Set(marks)];
 }
 
 /**
