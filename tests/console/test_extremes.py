@@ -91,6 +91,12 @@ def test_hundreds_of_sites(tab):
     tab.look("many-sites")
 
 
+def test_a_report_that_has_not_loaded_is_not_called_missing(tab):
+    tab.page.route("**/v1/reports", lambda call: call.abort())
+    expect(tab.open("Sites").row(TREE, "alone").locator("td").last).to_have_text("\N{EN DASH}")
+    expect(tab.card("Site alone")).to_contain_text("The reports have not loaded")
+
+
 def test_thousands_of_partitions(tab):
     def partition(n, minutes=5):
         start = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=5 * n)

@@ -5,7 +5,7 @@
 import { h } from "../../core/dom.js";
 import { bytes, count, span, time } from "../../core/format.js";
 import { least } from "../../core/lists.js";
-import { card, empty, facts } from "../../parts/pieces.js";
+import { card, empty, facts, notice, prose } from "../../parts/pieces.js";
 import { table } from "../../parts/table.js";
 import { PURPOSE_NAMES, budgetUse } from "./cells.js";
 import { PURPOSES, figure } from "./tree.js";
@@ -25,6 +25,7 @@ function linkCard({ name, parent, link, depth }) {
     depth > 1 ? `As ${parent} last reported it, to two digits` : "Since it first connected";
   return card(
     { title, note },
+    link.stopped.includes("query") && spent(name, parent),
     table(PURPOSES, [
       ["Purpose", (purpose) => PURPOSE_NAMES[purpose]],
       [`Up to ${parent ?? "its parent"}`, (purpose) => bytes(meter.up[purpose] ?? 0), "number"],
@@ -32,10 +33,23 @@ function linkCard({ name, parent, link, depth }) {
     ]),
     periods.length > 0 &&
       table(periods, [
-        ["Budget", budgetUse],
-        ["Used", (period) => bytes(period.used_bytes), "number"],
+        ["Budget", (period) => budgetUse(period, link)],
+        ["Used, with packet overhead", (period) => bytes(period.used_bytes), "number"],
         ["Resets (UTC)", (period) => time(period.resets_at).slice(0, -3), "number"],
       ]),
+  );
+}
+
+/**
+ * @param {string} name
+ * @param {string | null} parent
+ */
+function spent(name, parent) {
+  const command = `narrows allow ${name} SIZE --for SPAN`;
+  return notice(
+    "bad",
+    "No query crosses this link until its budget resets.",
+    prose(`To go on sooner, an admin of ${parent ?? "its parent"} can run \`${command}\`.`),
   );
 }
 
@@ -43,6 +57,7 @@ function linkCard({ name, parent, link, depth }) {
 function siteCard(branch) {
   const { name, report, link, depth } = branch;
   const title = `Site ${name}`;
+  if (report === undefined) return card({ title }, empty("The reports have not loaded."));
   if (!report) return card({ title }, empty("There is no report from this site."));
   const disks = Object.values(report.metrics.disk_free_bytes ?? {});
   const [lag, skew] = [figure(branch, "replication_lag_seconds"), link?.clock_skew_s];

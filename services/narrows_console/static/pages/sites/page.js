@@ -43,6 +43,12 @@ function totals(branches) {
   const links = below.length ? directChildren(branches) : here.link ? [here] : [];
   if (!links.length) return null;
   const down = below.filter((one) => !one.reachable).map((one) => one.name);
+  const stopped = (below.length ? below : links)
+    .filter((one) => one.link?.stopped.includes("query"))
+    .map((one) => one.name);
+  const alarm = down.length
+    ? `Out of reach: ${some(down, 3)}`
+    : stopped.length > 0 && `Queries stopped: ${some(stopped, 3)}`;
   const known = links.filter((one) => savedBy(one) !== undefined);
   const forwarding = sum(known.map((one) => one.forwarding));
   const carried = sum(known.map((one) => one.carried));
@@ -54,14 +60,12 @@ function totals(branches) {
       ? tile(
           "Sites in reach",
           `${count(below.length - down.length)} of ${count(below.length)}`,
-          down.length
-            ? h("span.alarm", `Out of reach: ${some(down, 3)}`)
-            : `All below ${here.name}`,
+          alarm ? h("span.alarm", alarm) : `All below ${here.name}`,
         )
       : tile(
           "Uplink",
           here.link?.connected ? "Connected" : "Down",
-          `To ${here.parent ?? "its parent"}`,
+          alarm ? h("span.alarm", "Its budget stops queries") : `To ${here.parent ?? "its parent"}`,
         ),
     tile(
       "Carried",

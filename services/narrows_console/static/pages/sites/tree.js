@@ -17,7 +17,7 @@ export const PURPOSES = ["control", "query", "replication"];
  * @property {string | null} parent
  * @property {boolean} reachable
  * @property {Link} [link] Past a direct child, it is rounded and as old as its parent's report.
- * @property {Report} [report]
+ * @property {Report | null} [report] Null if it has sent none, and absent while that is not known
  * @property {number} [carried]
  * @property {number} [forwarding] What the link would have carried, with every row forwarded
  */
@@ -37,7 +37,7 @@ export function branchesOf(sites, reports) {
   /** @param {Branch} branch */
   function add(branch) {
     branches.push(branch);
-    branch.report = reportOf.get(branch.name);
+    branch.report = reports && (reportOf.get(branch.name) ?? null);
     branch.carried = branch.link?.link_bytes ? carriedBy(branch.link) : undefined;
     const children = below.get(branch.name) ?? [];
     below.delete(branch.name);

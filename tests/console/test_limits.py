@@ -1,0 +1,55 @@
+"""What a site's rules and budgets look like when they bite."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.live import eventually, put
+
+TREE = "Sites and their links"
+
+
+@pytest.fixture(scope="module")
+def fleet(browser, shared_fleet):
+    cloud = shared_fleet.start("cloud", wait=False)
+    north = shared_fleet.start("north", parent=cloud, wait=False)
+    shared_fleet.wait()
+    return SimpleNamespace(cloud=cloud, north=north)
+
+
+@pytest.fixture
+def tab(open_tab, fleet):
+    return open_tab(fleet.cloud.url)
+
+
+def test_a_budget_that_stops_queries_and_then_the_link(tab, fleet):
+    cloud = fleet.cloud
+
+    def link():
+        return cloud.http.get(f"{cloud.url}/v1/sites").json()["sites"][0]
+
+    def set_budget(times_used):
+        used = link()["budget"]["periods"][0]["used_bytes"]
+        put(cloud, "link-policy", "north", monthly_budget=int(used * times_used))
+
+    put(cloud, "link-policy", "north", monthly_budget="1GB")
+    noise = random.Random(0)
+    fleet.north.client.write("noise", [{"v": noise.randbytes(500).hex()} for _ in range(220)])
+    cloud.client.query("FROM noise")
+
+    set_budget(1.5)
+    row = tab.open("Sites").row(TREE, "north")
+    expect(row).to_contain_text("Queries stopped")
+    expect(row).to_contain_text("The rest is kept for control")
+    expect(tab.card("Sites in reach")).to_contain_text("Queries stopped: north")
+    expect(tab.card("Link of north")).to_contain_text("narrows allow north")
+    tab.look("budget-reserve")
+
+    set_budget(0.95)
+    eventually(lambda: not link()["connected"])
+    tab.refresh()
+    expect(tab.card("Sites in reach")).to_contain_text("0 of 1")
+    expect(row).to_contain_text("Hung upIts budget is spent")
+    tab.look("budget-spent")
