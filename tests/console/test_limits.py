@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.live import eventually, put
+from tests.support.live import ask, eventually, put
 
 TREE = "Sites and their links"
 
@@ -24,6 +24,28 @@ def tab(open_tab, fleet):
     return open_tab(fleet.cloud.url)
 
 
+def test_a_privacy_rule_is_named_as_the_cause(tab, fleet):
+    fleet.north.client.write("power", [{"time": "2100-01-01T00:00:00Z", "watts": 5.5}])
+    put(fleet.north, "privacy", "power", stream="power", granularity="1h")
+    expect(tab.open("SQL").run("FROM power")).to_contain_text("A privacy rule at north forbids")
+    answer = tab.run("SELECT count(*) FROM power")
+    expect(answer).to_contain_text("are shared only in whole buckets of 1 h")
+
+    tab.open("Partitions", stream="power").press("Show the rows at each site")
+    expect(tab.card("Map of power")).to_contain_text("This stream is private at north")
+    tab.look("private")
+
+
+def test_an_answer_from_replicas_says_how_old_it_is(tab, fleet):
+    fleet.north.client.write("pumps", [{"v": 1}])
+    fleet.north.client.flush()
+    put(fleet.cloud, "pin", "pumps", stream="pumps")
+    eventually(lambda: "as_of" in ask(fleet.cloud, "FROM pumps", max_staleness=3600).json())
+    tab.open("SQL").page.get_by_label("Data age").select_option("Up to 1 h")
+    expect(tab.run("FROM pumps")).to_contain_text("It has every write up to 20")
+
+
+# The link stays down after it.
 def test_a_budget_that_stops_queries_and_then_the_link(tab, fleet):
     cloud = fleet.cloud
 

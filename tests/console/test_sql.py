@@ -84,11 +84,16 @@ def test_bars_and_dots(tab):
     tab.run(f"""SELECT _site, count(*) - 20 AS n FROM "{STREAM}" GROUP BY 1 ORDER BY n""")
     expect(tab.show("Chart").locator(".bars li")).to_have_text(["constructor-10", f"{PLANT}30"])
     tab.look("sql-bars")
+    tab.run("SELECT DATE '2025-01-01' + range::INT AS day, 7 AS n FROM range(2)")
+    tab.page.get_by_label("Over", exact=True).select_option("Each row, as a bar")
+    expect(tab.page.locator(".bars li > :first-child")).to_have_text(["2025-01-01", "2025-01-02"])
     tab.run("SELECT range AS x, range ^ 2 AS y FROM range(30)")
     assert tab.page.locator(".area .dots").get_attribute("d").count("M") == 30
     tab.look("sql-dots")
     expect(tab.run("SELECT 'text'")).to_contain_text("No column has numbers")
     expect(tab.run("SELECT 1 WHERE false")).to_contain_text("no rows")
+    recent = f'FROM "{STREAM}" WHERE time > now() - INTERVAL 1 HOUR'
+    expect(tab.run(recent)).to_contain_text("the rows may be older")
 
 
 def test_each_series_of_dots_has_a_shape_that_is_not_stretched(tab):
@@ -192,6 +197,7 @@ def test_a_link_fills_the_editor_and_runs_nothing(tab):
     assert tab.calls("query") == []
     tab.press("Explain")
     expect(tab.card("Answer")).to_contain_text("The query has not been run")
+    expect(tab.run("-- why\n/* so */ EXPLAIN SELECT 42").locator(".plan")).to_contain_text("42")
 
 
 def test_the_list_has_reference_and_system_tables(tab):

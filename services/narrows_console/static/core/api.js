@@ -21,12 +21,17 @@ export class Problem extends Error {
   /**
    * @param {number} status 0 if there was no answer
    * @param {string} detail The cause and the remedy
-   * @param {{ missing_sites?: string[] }} facts
+   * @param {{ missing_sites?: string[], site?: string, rule?: unknown }} facts
    */
   constructor(status, detail, facts = {}) {
     super(detail);
     this.status = status;
     this.facts = facts;
+  }
+
+  /** The site whose privacy rule has refused the query. */
+  get privateAt() {
+    return this.status === 403 && this.facts.rule ? this.facts.site : undefined;
   }
 }
 

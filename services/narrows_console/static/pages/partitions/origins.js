@@ -2,6 +2,7 @@
 // A site knows nothing of the rows that it has not copied. On request, a query finds their extent.
 
 /** @import { Holding } from "../../core/answers.js" */
+/** @import { Problem } from "../../core/api.js" */
 /** @import { View } from "../../core/view.js" */
 import { Asking } from "../../core/asking.js";
 import { h } from "../../core/dom.js";
@@ -39,7 +40,7 @@ export function origins(view, stream) {
     bySite: new Map(extents.map((one) => [one.site, one])),
     control: h(
       "div",
-      problem && notice("bad", "The sites could not be asked.", prose(problem.message)),
+      problem && failure(problem),
       answer && caveats(answer),
       h(
         "div.toolbar",
@@ -48,4 +49,15 @@ export function origins(view, stream) {
       ),
     ),
   };
+}
+
+/** @param {Problem} problem */
+function failure({ privateAt, message }) {
+  return privateAt
+    ? notice(
+        "info",
+        `This stream is private at ${privateAt}.`,
+        "Its rows are never copied from there, and their range of time is not given out.",
+      )
+    : notice("bad", "The sites could not be asked.", prose(message));
 }

@@ -82,12 +82,17 @@ function columnsThat(test, answer) {
  */
 function bars(answer, y) {
   const [rows, label] = [answer.rows.slice(0, MAX_BARS), labeller(answer)];
+  const when = answer.columns.findIndex(isTime);
+  /** @type {(row: unknown[], n: number) => string} */
+  const name = (row, n) =>
+    [when >= 0 && asText(row[when] ?? "NULL"), label(row)].filter(Boolean).join(" · ") ||
+    `Row ${n + 1}`;
   const values = rows.map((row) => finite(row[y]) || 0);
   const [low, high] = [Math.min(0, least(values)), Math.max(0, greatest(values))];
   const items = rows.map((row, n) =>
     h(
       "li",
-      h("span", label(row) || `Row ${n + 1}`),
+      h("span", name(row, n)),
       bar(
         ["gap", (Math.min(0, values[n]) - low) / (high - low)],
         ["query", Math.abs(values[n]) / (high - low)],

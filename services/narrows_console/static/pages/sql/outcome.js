@@ -14,7 +14,8 @@ import { download } from "./csv.js";
 import { Grid } from "./grid.js";
 
 const TABS = ["Table", "Chart", "Plan", "Bytes by site"];
-const EXPLAIN = /^\s*explain\b/i;
+const EXPLAIN = /^(\s|--.*\n|\/\*([^*]|\*(?!\/))*\*\/)*explain\b/i;
+const RECENT = /\b(now\(\)|today\(\)|current_(date|timestamp)\b)/i;
 
 export class Outcome {
   /** @type {Asking | undefined} Absent if only the plan was asked for */
@@ -89,7 +90,13 @@ export class Outcome {
   #panel(answer) {
     if (this.tab === "Plan") return awaited(this.#explain(), planSteps);
     if (this.tab === "Bytes by site") return bytesBySite(answer);
-    if (!answer.rows.length) return empty("The query gave no rows.");
+    if (!answer.rows.length) {
+      const isRecent = RECENT.test(this.#rows?.sql ?? "");
+      return empty(
+        "The query gave no rows.",
+        isRecent ? "It counts time from now, and the rows may be older." : "",
+      );
+    }
     return this.tab === "Chart"
       ? (this.#chart ??= new Chart(answer, this.#redraw)).draw()
       : (this.#grid ??= new Grid(answer, this.#redraw)).draw();
@@ -125,12 +132,15 @@ function awaited({ answer, problem, wasCancelled }, draw, runPartial) {
   if (!problem) return h("p.empty", { role: "status", "aria-busy": "true" }, "Running…");
   if (wasCancelled) return empty("The query was cancelled.");
   const lacksSites = Boolean(problem.facts.missing_sites?.length);
+  const lead = problem.privateAt
+    ? `A privacy rule at ${problem.privateAt} forbids this query.`
+    : "The query failed.";
   return h(
     "div",
     { role: "alert" },
     notice(
       "bad",
-      lacksSites ? "Some sites cannot answer." : "The query failed.",
+      lacksSites ? "Some sites cannot answer." : lead,
       h("p.cause", prose(problem.message)),
       lacksSites && runPartial && h("button", { onclick: runPartial }, "Run without them"),
     ),

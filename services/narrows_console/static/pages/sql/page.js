@@ -21,9 +21,9 @@ const LINK_LIMITS = [
 /** @type {[number, string][]} */
 const STALENESS = [
   [0, "Fresh only"],
-  [600, "10 min old"],
-  [3600, "1 h old"],
-  [86_400, "1 d old"],
+  [600, "Up to 10 min"],
+  [3600, "Up to 1 h"],
+  [86_400, "Up to 1 day"],
 ];
 
 const draft = { sql: "", allowPartial: false, maxLinkBytes: 0, maxStalenessS: 0 };
@@ -91,7 +91,7 @@ function editor(view) {
         select("Link limit", LINK_LIMITS, draft.maxLinkBytes, (maxLinkBytes) =>
           change(view, { maxLinkBytes }),
         ),
-        select("Accept", STALENESS, draft.maxStalenessS, (maxStalenessS) =>
+        select("Data age", STALENESS, draft.maxStalenessS, (maxStalenessS) =>
           change(view, { maxStalenessS }),
         ),
       ),
