@@ -134,6 +134,29 @@ def test_thousands_of_partitions(tab):
     expect(marks).to_have_count(13)
 
 
+def test_an_archive_stands_out_in_each_of_its_states(tab):
+    states = {
+        "archived": "answers",
+        "returning": "way back",
+        "retired": "retired",
+        "orphaned": "not read",
+    }
+    files = [
+        {"site": "north", "file": state, "replica": True, "state": state, "rows": 1, "bytes": 9}
+        | {"min_time": f"2025-01-0{day}T00:00:00Z", "max_time": f"2025-01-0{day}T23:00:00Z"}
+        for day, state in enumerate([*states, "live"], 1)
+    ]
+    totals = {"partitions": {"count": 0, "bytes": 0}, "replicas": {"count": 5, "bytes": 45}}
+    stream = {"name": "m", "key": "m", "columns": [], "sites": ["north"]} | totals
+    answer(tab, "replication/holdings", streams=[stream])
+    answer(tab, "partitions", partitions=files, open=[], set_aside=[])
+    marks = tab.open("Partitions").card("Map of m").locator("a.archive")
+    expect(marks).to_have_count(len(states))
+    for n, words in enumerate(states.values()):
+        marks.nth(n).click()
+        expect(tab.card("Replica from north").locator(".notice")).to_contain_text(words)
+
+
 def test_an_answer_that_cannot_be_drawn_leaves_the_other_pages_working(tab):
     answer(tab, "sites", sites=None)
     expect(tab.open("Sites").page.locator("main")).to_contain_text("cannot draw this page")

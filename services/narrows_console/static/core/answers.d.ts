@@ -107,7 +107,7 @@ export interface Partition {
   min_time: string | null;
   max_time: string | null;
   shipped_bytes?: number;
-  state?: "live" | "archived" | "orphaned";
+  state?: "live" | "archived" | "returning" | "retired" | "orphaned";
   lacks?: string[];
   rollup?: boolean;
   resolution_s?: number;

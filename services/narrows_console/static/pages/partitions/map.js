@@ -14,8 +14,8 @@ import { CELLS, heatLevel } from "./marks.js";
 const HEAT = ["Cold", "Mild", "Warm", "Hot"];
 
 const HEAT_MEANS =
-  "Heat is the results that a file has sent over a link, or spared one. " +
-  "From half its size it is warm, and from twice its size hot.";
+  "Heat is the bytes of results that a file has sent up a link or, as a replica, kept off one. " +
+  "A file is warm once they reach half its size, and hot at twice its size.";
 
 /**
  * @typedef {object} Lane
@@ -39,6 +39,7 @@ export function map(lanes, shown, chosen) {
   const others = [
     ["mark summary", "Summary", files.some(isSummary)],
     ["mark at-parent", "Also at the parent", files.some((one) => one.atParent)],
+    ["mark archive", "Archive: its site no longer has the rows", files.some(isArchive)],
     ["origin", "Rows at the site", lanes.some((one) => one.origin)],
   ];
   /** @type {[string, string][]} */
@@ -96,9 +97,10 @@ function lane({ site, isOwn, files, marks, origin }, scale, chosen) {
 function mark({ files, track, start, end }, scale, isChosen, isStop) {
   const level = heatLevel(files);
   const what = plural(files.length, files[0].replica ? "replica" : "partition");
-  const label = `${what}, ${time(start)} to ${time(end)}. ${HEAT[level]}.`;
+  const label = `${what}, ${time(start)} to ${time(end)}. ${HEAT[level]}.${files.some(isArchive) ? " Archive." : ""}`;
   const kinds = [
     files.every(isSummary) && "summary",
+    files.some(isArchive) && "archive",
     files.every((one) => one.atParent) && "at-parent",
     scale.at(end) - scale.at(start) < 1 / CELLS && "slim",
   ];
@@ -124,6 +126,9 @@ function extent({ start, end }, scale) {
 
 /** @param {File} file */
 const isSummary = (file) => file.resolution_s !== undefined;
+
+/** @param {File} file */
+const isArchive = (file) => (file.state ?? "live") !== "live";
 
 /** @param {KeyboardEvent & { target: Element }} event */
 function moveFocus(event) {

@@ -19,12 +19,14 @@ import {
 import { greatest } from "../../core/lists.js";
 import { LATEST, decisionsOn } from "../../core/sources.js";
 import { hrefWith } from "../../core/view.js";
-import { badge, card, empty, facts } from "../../parts/pieces.js";
+import { badge, card, empty, facts, notice } from "../../parts/pieces.js";
 import { shown } from "../../parts/reading.js";
 import { table } from "../../parts/table.js";
 
 const LOST = {
   archived: "Its site has lost these rows, so this archive answers for them.",
+  returning: "Its site has lost these rows, and they are on their way back to it.",
+  retired: "Its site is retired, so this archive answers for its rows.",
   orphaned: "Its site has lost these rows. This copy is kept, and not read.",
 };
 
@@ -46,10 +48,13 @@ export function chosenCard(view, stream, { files }, file) {
         h("a", { href: hrefWith({ file: null }) }, "Close"),
       ],
     },
+    file.state &&
+      file.state !== "live" &&
+      notice("warn", `${capitalised(file.state)}.`, LOST[file.state]),
     facts([
       ["Rows", count(file.rows)],
       ["On disk", bytes(file.bytes)],
-      [file.replica ? "Read of late" : "Shipped up as results", bytes(file.read)],
+      [file.replica ? "Recently read from it" : "Shipped up as results", bytes(file.read)],
       [
         "Form",
         file.resolution_s
@@ -58,7 +63,6 @@ export function chosenCard(view, stream, { files }, file) {
       ],
       ["Fields", file.replica && (file.lacks?.length ? `All but ${some(file.lacks)}` : "All")],
       ["Full copy at the parent", !file.replica && (file.atParent ? "Yes" : "No")],
-      ["Origin", file.state && file.state !== "live" && LOST[file.state]],
     ]),
     file.replica &&
       shown(view.live.read(decisionsOn({ stream: stream.key, file: file.file })), ({ copies }) =>
@@ -105,7 +109,9 @@ export function policyCards(view, stream, usage) {
 
 /** @param {Stance} stance */
 function rule({ strategy, threshold, pins, notes }) {
-  const pinned = pins ? [`${plural(pins, "pin")} as well`] : [];
+  const pinned = pins
+    ? [`also as ${plural(pins, "pin")} ${pins === 1 ? "asks" : "ask"}, whether read or not`]
+    : [];
   const when =
     strategy === "replicate-all"
       ? "As soon as they are sealed"
@@ -113,7 +119,7 @@ function rule({ strategy, threshold, pins, notes }) {
         ? "Never for being read"
         : threshold === 0
           ? "At their first read"
-          : `Once their results cost ${rough(threshold)} × a copy`;
+          : `Once their results have cost ${threshold === 1 ? "" : `${rough(threshold)} times `}as much as a copy`;
   return [when, h("p.note", capitalised([...pinned, ...notes].join("; ")))];
 }
 
