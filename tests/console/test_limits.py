@@ -45,6 +45,21 @@ def test_an_answer_from_replicas_says_how_old_it_is(tab, fleet):
     expect(tab.run("FROM pumps")).to_contain_text("It has every write up to 20")
 
 
+def test_a_pipeline_leads_to_the_rows_that_its_output_has_refused(tab, fleet):
+    cloud = fleet.cloud
+    spec = {
+        "boxes": {"scans": {"source": "scans", "start": "earliest", "columns": {"v": "varchar"}}},
+        "outputs": {"out": {"stream": "numbers"}},
+    }
+    cloud.http.put(f"{cloud.url}/v1/pipelines/it's", json=spec).raise_for_status()
+    cloud.client.write("numbers", [{"v": 1.5}])
+    cloud.client.write("scans", [{"v": "text"}])
+    eventually(lambda: ask(cloud, "FROM narrows_dead_letters").json().get("rows"))
+    tab.open("Pipelines").page.get_by_role("link", name="dead letters").click()
+    tab.press("Run")
+    expect(tab.card("Answer")).to_contain_text("'text' does not fit")
+
+
 # The link stays down after it.
 def test_a_budget_that_stops_queries_and_then_the_link(tab, fleet):
     cloud = fleet.cloud

@@ -122,10 +122,10 @@ def test_a_pipeline_that_sheds_shows_where_and_a_view_how_it_is_written(tab, fle
     def is_dropping():
         cloud.client.write("flood", [{"v": 1.5}] * 300)
         tab.refresh()
-        return graph.locator(".stage.dropping").count()
+        says_so = "It drops rows to stay fresh" in graph.inner_text()
+        return says_so and graph.locator(".stage.dropping").count()
 
     eventually(is_dropping)
-    expect(graph).to_contain_text("It drops rows to stay fresh")
     expect(tab.row("Pipelines", "slow").locator("td").last).to_have_text(re.compile("^[1-9]"))
     tab.look("pipelines-shedding")
 

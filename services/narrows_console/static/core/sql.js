@@ -15,6 +15,9 @@ export const isTime = (column) => TIME.test(column.type);
 /** @param {Column} column */
 export const typeOf = (column) => column.type.replace(" WITH TIME ZONE", "TZ").toLowerCase();
 
+/** @param {string} text */
+export const literal = (text) => `'${text.replaceAll("'", "''")}'`;
+
 /**
  * Always in quotes, since a plain word may be a keyword.
  * @param {string} name

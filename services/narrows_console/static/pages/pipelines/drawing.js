@@ -87,7 +87,9 @@ function arrow({ rowsPerS }, route) {
     const middle = (from.x + WIDTH + to) / 2;
     path += `H${from.x + WIDTH}C${middle} ${from.y} ${middle} ${slot.y} ${to} ${slot.y}`;
   });
-  const label = { x: (last.x + WIDTH + end.x) / 2, y: (last.y + end.y) / 2 - 8 };
+  // Halfway along, the rate of a steep arrow would stand beside some other stage.
+  const y = end.before.length > 1 ? (last.y + end.y) / 2 - 8 : end.y + (end.y > last.y ? 18 : -8);
+  const label = { x: (last.x + WIDTH + end.x) / 2, y };
   return h(
     "g.arrow",
     { class: rowsPerS ? "flowing" : null },

@@ -9,8 +9,9 @@ import { h } from "../../core/dom.js";
 import { NONE, bytes, capitalised, count, span, time } from "../../core/format.js";
 import { member } from "../../core/json.js";
 import { sum } from "../../core/lists.js";
-import { PIPELINES } from "../../core/sources.js";
-import { hrefWith } from "../../core/view.js";
+import { HOLDINGS, PIPELINES, STATUS } from "../../core/sources.js";
+import { literal } from "../../core/sql.js";
+import { href, hrefWith } from "../../core/view.js";
 import { finder } from "../../parts/controls.js";
 import { badge, card, empty, notice, prose, state } from "../../parts/pieces.js";
 import { shown } from "../../parts/reading.js";
@@ -20,6 +21,7 @@ import { destinations, graphOf } from "./stages.js";
 
 // Older samples are from before the tab was hidden, or the service was down.
 const RATES_OVER_MS = 15_000;
+const DEAD_LETTERS = "narrows_dead_letters";
 const HINT =
   "A pipeline is a standing computation on a site's own streams. Submit one with " +
   "`PUT /v1/pipelines/NAME`. Those of other sites are in their own consoles.";
@@ -34,7 +36,7 @@ export function pipelinesPage(view) {
     return [
       listCard(view, pipelines, chosen),
       graphCard(chosen, graph),
-      outputCard(chosen),
+      outputCard(view, chosen),
       stageCard(graph),
     ];
   });
@@ -113,7 +115,7 @@ function pipelineState({ spec, status }) {
  */
 function graphCard({ name, status }, graph) {
   const note = status.tasks?.length
-    ? "Rows a second, load and drops over about the last 10 s. Boxes that run fused share a stage."
+    ? "Rows a second, load and drops over about the last 10 s. Boxes that run as one share a stage."
     : "As it is written";
   return card(
     { title: `Graph of ${name}`, note },
@@ -124,8 +126,11 @@ function graphCard({ name, status }, graph) {
   );
 }
 
-/** @param {Pipeline} pipeline */
-function outputCard({ spec, status }) {
+/**
+ * @param {View} view
+ * @param {Pipeline} pipeline
+ */
+function outputCard(view, { name, spec, status }) {
   const sinks = (/** @type {[string, Output]} */ [name]) =>
     Object.entries(member(status.outputs, name)?.sinks ?? {});
   /** @param {[string, Output]} output */
@@ -136,7 +141,7 @@ function outputCard({ spec, status }) {
         : h("p", count(rows), h("span.note", ` to the ${kind}`)),
     );
   return card(
-    { title: "Outputs" },
+    { title: "Outputs", note: deadLetters(view, name) },
     table(Object.entries(spec.outputs), [
       ["Output", ([name]) => h("strong", name)],
       ["Goes to", ([, output]) => capitalised(destinations(output) || "whoever follows it")],
@@ -144,6 +149,28 @@ function outputCard({ spec, status }) {
       ["Waiting", (one) => bytes(sum(sinks(one).map(([, sink]) => sink.backlog_bytes))), "number"],
     ]),
   );
+}
+
+/**
+ * No figure of a pipeline counts the rows that a box has failed on, or that a sink has refused.
+ * @param {View} view
+ * @param {string} pipeline
+ */
+function deadLetters({ live }, pipeline) {
+  const here = live.read(STATUS).value?.site;
+  const stream = live.read(HOLDINGS).value?.streams.find((one) => one.key === DEAD_LETTERS);
+  if (!here || !stream?.sites.includes(here)) return null;
+  const sql = [
+    "SELECT time, place, rows, reason, row",
+    `FROM ${DEAD_LETTERS}`,
+    `WHERE _site = ${literal(here)} AND kind = 'pipeline' AND name = ${literal(pipeline)}`,
+    "ORDER BY time DESC",
+    "LIMIT 100",
+  ].join("\n");
+  return [
+    "Rows that fail or are refused do not count as dropped. ",
+    h("a", { href: href("sql", { sql }) }, "Look for any in the dead letters"),
+  ];
 }
 
 /** @param {Graph} graph */
@@ -162,8 +189,8 @@ function stageCard({ stages, arrows }) {
         ["Rows in", (one) => count(one.rowsIn), "number"],
         ["Rows out", (one) => count(one.rowsOut), "number"],
         ["Dropped", (one) => count(one.dropped), "number"],
-        ["State", (one) => bytes(one.stateBytes), "number"],
-        ["Watermark (UTC)", (one) => time(one.watermark), "number"],
+        ["Memory", (one) => bytes(one.stateBytes), "number"],
+        ["Has rows up to (UTC)", (one) => time(one.watermark), "number"],
       ]),
     )
   );
