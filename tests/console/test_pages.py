@@ -1,5 +1,6 @@
 """Each page on a fleet at work, in which every name that can be is HTML."""
 
+import random
 import re
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from tests.analytics import live as pipelines
 from tests.console.tab import PAGES, html
 from tests.fleet.copying import decisions, until_copied
 from tests.support.hooks import Hook
-from tests.support.live import eventually, put, replicas, write_table
+from tests.support.live import ask, eventually, put, replicas, write_table
 
 PLANT, LINE, STREAM, FIELD, TAG = map(html, ["plant", "line", "stream", "field", "tag"])
 TRIGGER, RULE, ACTUATOR, PIPELINE = map(html, ["trigger", "rule", "actuator", "pipeline"])
@@ -225,6 +226,21 @@ def test_the_tree_has_each_links_bytes_budget_and_saving(tab, fleet):
     tab.look("sites")
 
 
+def test_a_pipeline_leads_to_the_rows_that_its_output_has_refused(tab, fleet):
+    cloud = fleet.cloud
+    spec = {
+        "boxes": {"scans": {"source": "scans", "start": "earliest", "columns": {"v": "varchar"}}},
+        "outputs": {"out": {"stream": "numbers"}},
+    }
+    cloud.http.put(f"{cloud.url}/v1/pipelines/it's", json=spec).raise_for_status()
+    cloud.client.write("numbers", [{"v": 1.5}])
+    cloud.client.write("scans", [{"v": "text"}])
+    eventually(lambda: ask(cloud, "FROM narrows_dead_letters").json().get("rows"))
+    tab.open("Pipelines").page.get_by_role("link", name="dead letters").click()
+    tab.press("Run")
+    expect(tab.card("Answer")).to_contain_text("'text' does not fit")
+
+
 def test_every_page_with_a_site_down(tab, fleet):
     fleet.plant.kill()
     try:
@@ -243,3 +259,32 @@ def test_every_page_with_a_site_down(tab, fleet):
         fleet.plant.restart()
     tab.visit("Sites")
     expect(tab.card("Sites in reach")).to_contain_text("2 of 2")
+
+
+# The link stays down after it.
+def test_a_budget_that_stops_queries_and_then_the_link(open_tab, fleet):
+    plant, noise = fleet.plant, random.Random(0)
+
+    def set_budget(times_used):
+        (link,) = plant.http.get(f"{plant.url}/v1/sites").json()["sites"]
+        used = link["budget"]["periods"][0]["used_bytes"]
+        put(plant, "link-policy", "line", monthly_budget=int(used * times_used))
+
+    # The least budget is 100 kB.
+    put(plant, "link-policy", "line", monthly_budget="1GB")
+    fleet.line.client.write("noise", [{"v": noise.randbytes(500).hex()} for _ in range(220)])
+    plant.client.query("FROM noise")
+
+    set_budget(1.5)
+    tab = open_tab(plant.url).open("Sites", site=LINE)
+    row = tab.row(TREE, LINE)
+    expect(row).to_contain_text(re.compile("Queries stopped.*The rest is kept for control"))
+    expect(tab.card("Sites in reach")).to_contain_text(f"Queries stopped: {LINE}")
+    expect(tab.card(f"Link of {LINE}")).to_contain_text("narrows allow SITE SIZE")
+    tab.look("budget-reserve")
+
+    set_budget(0.95)
+    eventually(lambda: not plant.links().sites[0].connected)
+    tab.refresh()
+    expect(tab.card("Sites in reach")).to_contain_text("0 of 1")
+    expect(row).to_contain_text("Hung upIts budget is spent")

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from narrows.model.system_tables import SCHEMA, SYSTEM_TABLES
 from narrows_loadgen.wire import Wire
 from tests.console.tab import NARROW, PAGES, WIDE, html
-from tests.support.live import ask, eventually
+from tests.support.live import ask, eventually, put
 
 PLANT, STREAM, TABLE, FIELD, TAG = map(html, ["plant", "stream", "table", "field", "tag"])
 MEANS = f'SELECT time, _site, pump, avg("{FIELD}") AS "{FIELD}" FROM "{STREAM}" GROUP BY ALL'
@@ -99,6 +99,7 @@ def test_bars_and_dots(tab):
 def test_each_series_of_dots_has_a_shape_that_is_not_stretched(tab):
     tab.run("SELECT range AS x, range AS y, 's' || range AS name FROM range(8)")
     chart = tab.show("Chart")
+    chart.get_by_label("Over", exact=True).select_option("y")
     keys = chart.locator(".legend .dots").evaluate_all(
         "all => all.map(one => one.getAttribute('d'))"
     )
@@ -236,6 +237,28 @@ def test_no_page_puts_a_byte_on_a_link(tab, fleet):
     # What the sites have left to say of earlier tests may fall into one tour, but not into all.
     assert any(cost_of(tour) == 0 for _ in range(4))
     assert tab.refusals == []
+
+
+def test_a_privacy_rule_is_named_as_the_cause(tab, fleet):
+    fleet.other.client.write("power", [{"time": "2100-01-01T00:00:00Z", "watts": 5.5}])
+    put(fleet.other, "privacy", "power", stream="power", granularity="1h")
+    expect(tab.run("FROM power")).to_contain_text("A privacy rule at constructor forbids")
+    answer = tab.run("SELECT count(*) FROM power")
+    expect(answer).to_contain_text("are shared only in whole buckets of 1 h")
+
+    tab.open("Partitions", stream="power").press("Show the rows at each site")
+    expect(tab.card("Map of power")).to_contain_text("This stream is private at constructor")
+    tab.look("private")
+
+
+def test_an_answer_from_replicas_says_how_old_it_is(tab, fleet):
+    fleet.other.client.write("pumps", [{"v": 1}])
+    fleet.other.client.flush()
+    put(fleet.cloud, "pin", "pumps", stream="pumps")
+    sql = "FROM pumps WHERE _site = 'constructor'"
+    eventually(lambda: "as_of" in ask(fleet.cloud, sql, max_staleness=3600).json())
+    tab.page.get_by_label("Data age").select_option("Up to 1 h")
+    expect(tab.run(sql)).to_contain_text("It has every write up to 20")
 
 
 def test_a_site_that_is_down_fails_a_query_or_marks_it_partial(tab, fleet):

@@ -45,11 +45,12 @@ function linkCard({ name, parent, link, depth }) {
  * @param {string | null} parent
  */
 function spent(name, parent) {
-  const command = `narrows allow ${name} SIZE --for SPAN`;
+  // A site chooses its own name, and an admin may paste this into a shell.
+  const command = `narrows allow ${/^\w[\w.-]*$/.test(name) ? name : "SITE"} SIZE --for SPAN`;
   return notice(
     "bad",
-    "No query crosses this link until its budget resets.",
-    prose(`To go on sooner, an admin of ${parent ?? "its parent"} can run \`${command}\`.`),
+    "Its budget has no room for queries.",
+    prose(`Until it resets, an admin of ${parent ?? "its parent"} can run \`${command}\`.`),
   );
 }
 
