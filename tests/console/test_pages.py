@@ -236,7 +236,7 @@ def test_a_pipeline_leads_to_the_rows_that_its_output_has_refused(tab, fleet):
     cloud.client.write("numbers", [{"v": 1.5}])
     cloud.client.write("scans", [{"v": "text"}])
     eventually(lambda: ask(cloud, "FROM narrows_dead_letters").json().get("rows"))
-    tab.open("Pipelines").page.get_by_role("link", name="dead letters").click()
+    tab.open("Pipelines", name="it's").page.get_by_role("link", name="dead letters").click()
     tab.press("Run")
     expect(tab.card("Answer")).to_contain_text("'text' does not fit")
 

@@ -113,7 +113,6 @@ def test_each_series_of_dots_has_a_shape_that_is_not_stretched(tab):
     for size in (NARROW, WIDE):
         tab.page.set_viewport_size(size)
         eventually(is_like_its_key)
-    tab.look("sql-shapes")
 
 
 def test_any_values_can_be_charted(tab):
@@ -205,6 +204,7 @@ def test_the_list_has_reference_and_system_tables(tab):
     system = tab.page.get_by_role("list", name="System tables").get_by_role("link")
     expect(system).to_have_text([f"{SCHEMA}.{name}" for name in SYSTEM_TABLES])
     editor = tab.page.get_by_label("SQL", exact=True)
+    tab.settle()
     system.first.click()
     expect(editor).to_have_value("SELECT * FROM system.sites")
     tab.press("Run")
@@ -248,7 +248,8 @@ def test_a_privacy_rule_is_named_as_the_cause(tab, fleet):
 
     tab.open("Partitions", stream="power").press("Show the rows at each site")
     expect(tab.card("Map of power")).to_contain_text("This stream is private at constructor")
-    tab.look("private")
+    tab.open("Partitions", stream="absent")
+    expect(tab.page.locator("main")).to_contain_text("No stream absent is known here")
 
 
 def test_an_answer_from_replicas_says_how_old_it_is(tab, fleet):

@@ -51,9 +51,11 @@ function draw() {
   const main = h("main", h("h1.unseen", page.title), banner(status), h("div.page", content));
   if (shownPage !== page.name) document.querySelector("main")?.replaceChildren();
   morph(document.body, h("body", header(PAGES, page, status), main));
-  shownPage = page.name;
   document.title = [page.title, status.value?.site, "narrows"].filter(Boolean).join(" · ");
   live.dropUnread();
+  // What the last page has read too may be 10 s old.
+  if (shownPage !== page.name) live.refresh();
+  shownPage = page.name;
 }
 
 /**

@@ -88,7 +88,12 @@ export class Live {
   /** @param {() => void} changed Called when a reading is new */
   constructor(changed) {
     this.#changed = changed;
-    document.addEventListener("visibilitychange", () => this.#feeds.forEach((one) => one.poll()));
+    document.addEventListener("visibilitychange", () => this.refresh());
+  }
+
+  /** Poll everything now. */
+  refresh() {
+    this.#feeds.forEach((one) => one.poll());
   }
 
   /**

@@ -31,8 +31,9 @@ export function partitionsPage(view) {
     (a, b) => cost(b) - cost(a) || b.partitions.bytes - a.partitions.bytes,
   );
   const named = (/** @type {string | null} */ key) => streams.find((one) => one.key === key);
-  const chosen = named(view.choices.get("stream")) ?? named(lastChosen) ?? streams[0];
-  if (usage.value || usage.problem) lastChosen = chosen.key;
+  const wanted = view.choices.get("stream");
+  const chosen = wanted ? named(wanted) : (named(lastChosen) ?? streams[0]);
+  if (chosen && (usage.value || usage.problem)) lastChosen = chosen.key;
   const here = view.live.read(STATUS).value?.site;
   return [
     trouble(usage),
@@ -40,8 +41,13 @@ export function partitionsPage(view) {
       "div.workbench.list-first",
       h(
         "div.page",
-        streamCards(view, chosen),
-        chosen.sites.some((site) => site !== here) &&
+        chosen
+          ? streamCards(view, chosen)
+          : h(
+              "section.card",
+              empty(`No stream ${wanted} is known here.`, "Choose one in the list."),
+            ),
+        chosen?.sites.some((site) => site !== here) &&
           policyCards(view, chosen, usage.value && (used.get(chosen.key) ?? [])),
       ),
       card(
@@ -55,7 +61,7 @@ export function partitionsPage(view) {
 /**
  * @param {View} view
  * @param {Holding[]} streams
- * @param {Holding} chosen
+ * @param {Holding | undefined} chosen
  * @param {Map<string, Usage[]>} used
  */
 function list(view, streams, chosen, used) {
