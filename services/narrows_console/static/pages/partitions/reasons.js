@@ -85,18 +85,24 @@ export function policyCards(view, stream, usage) {
     card(
       { title: "When rows are copied", note: "The rule for this stream at each direct child" },
       shown(decisions, ({ streams }) =>
-        table(
-          streams,
-          [
-            ["Child", (one) => h("strong", one.site)],
-            ["Strategy", (one) => one.strategy, "time"],
-            ["Fields are copied", rule, "wide"],
-            ["Results cost", (one) => (usage ? bytes(shipped.get(one.site) ?? 0) : NONE), "number"],
-            ["Copies cost", (one) => bytes(one.copy_bytes), "number"],
-            ["Copies saved", (one) => bytes(one.saved_bytes), "number"],
-          ],
-          { short: true },
-        ),
+        !streams.length
+          ? empty("No child has this stream now.")
+          : table(
+              streams,
+              [
+                ["Child", (one) => h("strong", one.site)],
+                ["Strategy", (one) => one.strategy, "time"],
+                ["Fields are copied", rule, "wide"],
+                [
+                  "Results cost",
+                  (one) => (usage ? bytes(shipped.get(one.site) ?? 0) : NONE),
+                  "number",
+                ],
+                ["Copies cost", (one) => bytes(one.copy_bytes), "number"],
+                ["Copies saved", (one) => bytes(one.saved_bytes), "number"],
+              ],
+              { short: true },
+            ),
       ),
     ),
     copies.length > 0 &&

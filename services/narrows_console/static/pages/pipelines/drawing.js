@@ -28,7 +28,9 @@ export function drawing(graph) {
       h(
         "svg",
         { width, height, "aria-hidden": "true" },
-        [...routes].map(([one, route]) => arrow(one, route)),
+        [...routes]
+          .sort((a, b) => rise(b[1]) - rise(a[1]))
+          .map(([one, route]) => arrow(one, route)),
       ),
       graph.stages.map((one) => {
         const { x, y } = /** @type {Slot} */ (slots.get(one.id));
@@ -98,6 +100,12 @@ function arrow({ rowsPerS }, route) {
     rowsPerS !== undefined && h("text", label, `${RATE.format(rowsPerS)}/s`),
   );
 }
+
+/**
+ * The steepest arrows are drawn first, since they pass through the rates of others.
+ * @param {Slot[]} route
+ */
+const rise = (route) => Math.abs(route[route.length - 1].y - route[0].y);
 
 /** @param {Record<string, number>} lengths */
 function inPixels(lengths) {

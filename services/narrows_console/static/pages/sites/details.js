@@ -5,7 +5,7 @@
 import { h } from "../../core/dom.js";
 import { bytes, count, span, time } from "../../core/format.js";
 import { least } from "../../core/lists.js";
-import { card, empty, facts, notice, prose } from "../../parts/pieces.js";
+import { card, empty, facts, notice } from "../../parts/pieces.js";
 import { table } from "../../parts/table.js";
 import { PURPOSE_NAMES, budgetUse } from "./cells.js";
 import { PURPOSES, figure } from "./tree.js";
@@ -50,7 +50,9 @@ function spent(name, parent) {
   return notice(
     "bad",
     "Its budget has no room for queries.",
-    prose(`Until it resets, an admin of ${parent ?? "its parent"} can run \`${command}\`.`),
+    `Until it resets, an admin of ${parent ?? "its parent"} can run `,
+    h("code", command),
+    ".",
   );
 }
 

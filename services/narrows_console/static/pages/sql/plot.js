@@ -117,7 +117,11 @@ export function plot(answer, x, y, redraw) {
         ),
         axis(across, "across"),
       ),
-      h("ul.legend", h("li", `Near ${overTime ? `${time(at.x)} UTC` : asText(at.row[x])}:`), keys),
+      h(
+        "ul.legend",
+        h("li", `Near ${overTime ? `${time(at.x)} UTC` : brief(asText(at.row[x]))}:`),
+        keys,
+      ),
       leftOut(MAX_SERIES, all.length, "series"),
     );
   };
