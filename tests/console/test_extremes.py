@@ -11,7 +11,7 @@ from tests.console.tab import PAGES, Tab
 TREE = "Sites and their links"
 EMPTY = {
     "Sites": "No site has connected to this one",
-    "SQL": "There are none yet",
+    "SQL": "There are no streams yet",
     "Partitions": "There are no streams yet",
     "Pipelines": "This site has no pipelines",
     "Triggers": "Nothing has fired",
@@ -91,6 +91,12 @@ def test_hundreds_of_sites(tab):
     tab.look("many-sites")
 
 
+def test_a_report_that_has_not_loaded_is_not_called_missing(tab):
+    tab.page.route("**/v1/reports", lambda call: call.abort())
+    expect(tab.open("Sites").row(TREE, "alone").locator("td").last).to_have_text("\N{EN DASH}")
+    expect(tab.card("Site alone")).to_contain_text("The reports have not loaded")
+
+
 def test_thousands_of_partitions(tab):
     def partition(n, minutes=5):
         start = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=5 * n)
@@ -126,6 +132,29 @@ def test_thousands_of_partitions(tab):
     expect(marks.first).to_have_attribute("aria-label", re.compile("^1 partition,"))
     tab.page.get_by_role("link", name="Hour").click()
     expect(marks).to_have_count(13)
+
+
+def test_an_archive_stands_out_in_each_of_its_states(tab):
+    states = {
+        "archived": "answers",
+        "returning": "way back",
+        "retired": "retired",
+        "orphaned": "not read",
+    }
+    files = [
+        {"site": "north", "file": state, "replica": True, "state": state, "rows": 1, "bytes": 9}
+        | {"min_time": f"2025-01-0{day}T00:00:00Z", "max_time": f"2025-01-0{day}T23:00:00Z"}
+        for day, state in enumerate([*states, "live"], 1)
+    ]
+    totals = {"partitions": {"count": 0, "bytes": 0}, "replicas": {"count": 5, "bytes": 45}}
+    stream = {"name": "m", "key": "m", "columns": [], "sites": ["north"]} | totals
+    answer(tab, "replication/holdings", streams=[stream])
+    answer(tab, "partitions", partitions=files, open=[], set_aside=[])
+    marks = tab.open("Partitions").card("Map of m").locator("a.archive")
+    expect(marks).to_have_count(len(states))
+    for n, words in enumerate(states.values()):
+        marks.nth(n).click()
+        expect(tab.card("Replica from north").locator(".notice")).to_contain_text(words)
 
 
 def test_an_answer_that_cannot_be_drawn_leaves_the_other_pages_working(tab):

@@ -2,15 +2,17 @@
 
 import re
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
+from narrows.model.system_tables import SCHEMA, SYSTEM_TABLES
 from narrows_loadgen.wire import Wire
-from tests.console.tab import PAGES, html
-from tests.support.live import ask, eventually
+from tests.console.tab import NARROW, PAGES, WIDE, html
+from tests.support.live import ask, eventually, put
 
-PLANT, STREAM, FIELD, TAG = map(html, ["plant", "stream", "field", "tag"])
+PLANT, STREAM, TABLE, FIELD, TAG = map(html, ["plant", "stream", "table", "field", "tag"])
 MEANS = f'SELECT time, _site, pump, avg("{FIELD}") AS "{FIELD}" FROM "{STREAM}" GROUP BY ALL'
 ODD_VALUES = """
     SELECT * FROM (VALUES
@@ -36,6 +38,8 @@ def fleet(browser, shared_fleet):
             for n in range(minutes)
         ]
         site.client.write(STREAM, rows)
+    table = f"{cloud.url}/v1/tables/{quote(TABLE, safe='')}"
+    cloud.http.put(table, json=[{"pump": TAG, "rated_kw": 15}]).raise_for_status()
     return SimpleNamespace(cloud=cloud, plant=plant, other=other, wire=wire)
 
 
@@ -80,11 +84,35 @@ def test_bars_and_dots(tab):
     tab.run(f"""SELECT _site, count(*) - 20 AS n FROM "{STREAM}" GROUP BY 1 ORDER BY n""")
     expect(tab.show("Chart").locator(".bars li")).to_have_text(["constructor-10", f"{PLANT}30"])
     tab.look("sql-bars")
+    tab.run("SELECT DATE '2025-01-01' + range::INT AS day, 7 AS n FROM range(2)")
+    tab.page.get_by_label("Over", exact=True).select_option("Each row, as a bar")
+    expect(tab.page.locator(".bars li > :first-child")).to_have_text(["2025-01-01", "2025-01-02"])
     tab.run("SELECT range AS x, range ^ 2 AS y FROM range(30)")
     assert tab.page.locator(".area .dots").get_attribute("d").count("M") == 30
     tab.look("sql-dots")
     expect(tab.run("SELECT 'text'")).to_contain_text("No column has numbers")
     expect(tab.run("SELECT 1 WHERE false")).to_contain_text("no rows")
+    recent = f'FROM "{STREAM}" WHERE time > now() - INTERVAL 1 HOUR'
+    expect(tab.run(recent)).to_contain_text("the rows may be older")
+
+
+def test_each_series_of_dots_has_a_shape_that_is_not_stretched(tab):
+    tab.run("SELECT range AS x, range AS y, 's' || range AS name FROM range(8)")
+    chart = tab.show("Chart")
+    chart.get_by_label("Over", exact=True).select_option("y")
+    keys = chart.locator(".legend .dots").evaluate_all(
+        "all => all.map(one => one.getAttribute('d'))"
+    )
+    assert len(set(keys)) == 8
+
+    def is_like_its_key():
+        dot, key = (chart.locator(f"{part} .series-1 .dots") for part in (".area", ".legend"))
+        sizes = "one => (({width, height}) => [width, height])(one.getBoundingClientRect())"
+        return dot.evaluate(sizes) == pytest.approx(key.evaluate(sizes), abs=0.3)
+
+    for size in (NARROW, WIDE):
+        tab.page.set_viewport_size(size)
+        eventually(is_like_its_key)
 
 
 def test_any_values_can_be_charted(tab):
@@ -161,7 +189,7 @@ def test_a_link_fills_the_editor_and_runs_nothing(tab):
     editor = tab.open("SQL", sql=MEANS).page.get_by_label("SQL", exact=True)
     tab.page.reload()
     expect(editor).to_have_value(MEANS)
-    tab.card("Streams").get_by_role("link", name=FIELD).click()
+    tab.card("Streams and tables").get_by_role("link", name=FIELD).click()
     expect(editor).to_have_value(re.compile("time_bucket"))
     tab.visit("Sites")
     tab.visit("SQL")
@@ -169,6 +197,29 @@ def test_a_link_fills_the_editor_and_runs_nothing(tab):
     assert tab.calls("query") == []
     tab.press("Explain")
     expect(tab.card("Answer")).to_contain_text("The query has not been run")
+    expect(tab.run("-- why\n/* so */ EXPLAIN SELECT 42").locator(".plan")).to_contain_text("42")
+
+
+def test_the_list_has_reference_and_system_tables(tab):
+    system = tab.page.get_by_role("list", name="System tables").get_by_role("link")
+    expect(system).to_have_text([f"{SCHEMA}.{name}" for name in SYSTEM_TABLES])
+    editor = tab.page.get_by_label("SQL", exact=True)
+    tab.settle()
+    system.first.click()
+    expect(editor).to_have_value("SELECT * FROM system.sites")
+    tab.press("Run")
+    expect(tab.row("Answer", PLANT)).to_contain_text("cloud")
+
+    finder = tab.page.get_by_label("Find a stream or table")
+    finder.fill("<b>table")
+    expect(system).to_have_count(0)
+    tab.press(f"{TABLE} 1 row")
+    tab.page.get_by_role("link", name="Query its rows").click()
+    expect(editor).to_have_value(f'SELECT * FROM "{TABLE}"')
+    expect(finder).to_have_value("<b>table")
+    tab.press("Run")
+    expect(tab.card("Answer").locator("td")).to_have_text([TAG, "15"])
+    tab.look("sql-tables")
 
 
 def test_no_page_puts_a_byte_on_a_link(tab, fleet):
@@ -186,6 +237,29 @@ def test_no_page_puts_a_byte_on_a_link(tab, fleet):
     # What the sites have left to say of earlier tests may fall into one tour, but not into all.
     assert any(cost_of(tour) == 0 for _ in range(4))
     assert tab.refusals == []
+
+
+def test_a_privacy_rule_is_named_as_the_cause(tab, fleet):
+    fleet.other.client.write("power", [{"time": "2100-01-01T00:00:00Z", "watts": 5.5}])
+    put(fleet.other, "privacy", "power", stream="power", granularity="1h")
+    expect(tab.run("FROM power")).to_contain_text("A privacy rule at constructor forbids")
+    answer = tab.run("SELECT count(*) FROM power")
+    expect(answer).to_contain_text("are shared only in whole buckets of 1 h")
+
+    tab.open("Partitions", stream="power").press("Show the rows at each site")
+    expect(tab.card("Map of power")).to_contain_text("This stream is private at constructor")
+    tab.open("Partitions", stream="absent")
+    expect(tab.page.locator("main")).to_contain_text("No stream absent is known here")
+
+
+def test_an_answer_from_replicas_says_how_old_it_is(tab, fleet):
+    fleet.other.client.write("pumps", [{"v": 1}])
+    fleet.other.client.flush()
+    put(fleet.cloud, "pin", "pumps", stream="pumps")
+    sql = "FROM pumps WHERE _site = 'constructor'"
+    eventually(lambda: "as_of" in ask(fleet.cloud, sql, max_staleness=3600).json())
+    tab.page.get_by_label("Data age").select_option("Up to 1 h")
+    expect(tab.run(sql)).to_contain_text("It has every write up to 20")
 
 
 def test_a_site_that_is_down_fails_a_query_or_marks_it_partial(tab, fleet):

@@ -92,6 +92,12 @@ export interface Holding {
   replicas: { count: number; bytes: number };
 }
 
+export interface ReferenceTable {
+  table: string;
+  rows: number;
+  columns: Column[];
+}
+
 export interface Partition {
   site: string;
   file: string;
@@ -101,7 +107,7 @@ export interface Partition {
   min_time: string | null;
   max_time: string | null;
   shipped_bytes?: number;
-  state?: "live" | "archived" | "orphaned";
+  state?: "live" | "archived" | "returning" | "retired" | "orphaned";
   lacks?: string[];
   rollup?: boolean;
   resolution_s?: number;

@@ -28,7 +28,9 @@ export function drawing(graph) {
       h(
         "svg",
         { width, height, "aria-hidden": "true" },
-        [...routes].map(([one, route]) => arrow(one, route)),
+        [...routes]
+          .sort((a, b) => rise(b[1]) - rise(a[1]))
+          .map(([one, route]) => arrow(one, route)),
       ),
       graph.stages.map((one) => {
         const { x, y } = /** @type {Slot} */ (slots.get(one.id));
@@ -87,7 +89,9 @@ function arrow({ rowsPerS }, route) {
     const middle = (from.x + WIDTH + to) / 2;
     path += `H${from.x + WIDTH}C${middle} ${from.y} ${middle} ${slot.y} ${to} ${slot.y}`;
   });
-  const label = { x: (last.x + WIDTH + end.x) / 2, y: (last.y + end.y) / 2 - 8 };
+  // Halfway along, the rate of a steep arrow would stand beside some other stage.
+  const y = end.before.length > 1 ? (last.y + end.y) / 2 - 8 : end.y + (end.y > last.y ? 18 : -8);
+  const label = { x: (last.x + WIDTH + end.x) / 2, y };
   return h(
     "g.arrow",
     { class: rowsPerS ? "flowing" : null },
@@ -96,6 +100,12 @@ function arrow({ rowsPerS }, route) {
     rowsPerS !== undefined && h("text", label, `${RATE.format(rowsPerS)}/s`),
   );
 }
+
+/**
+ * The steepest arrows are drawn first, since they pass through the rates of others.
+ * @param {Slot[]} route
+ */
+const rise = (route) => Math.abs(route[route.length - 1].y - route[0].y);
 
 /** @param {Record<string, number>} lengths */
 function inPixels(lengths) {
