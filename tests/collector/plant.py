@@ -93,9 +93,9 @@ class Plant:
 class Publisher:
     """An MQTT client that connects again by itself, and sends again what was not acknowledged."""
 
-    def __init__(self, broker, will=None):
+    def __init__(self, broker, will=None, protocol=paho.MQTTv311):
         self.heard = []
-        self._client = client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+        self._client = client = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=protocol)
         client.username_pw_set(broker.USER, broker.PASSWORD)
         client.reconnect_delay_set(0.1, 0.2)
         client.max_inflight_messages_set(0)
@@ -109,11 +109,11 @@ class Publisher:
         client.loop_start()
         eventually(client.is_connected)
 
-    def send(self, topic, *payloads, qos=1, retain=False):
+    def send(self, topic, *payloads, qos=1, **options):
         """Returns once the broker has them all."""
         eventually(self._client.is_connected)
         sent = [
-            self._client.publish(topic, json.dumps(p) if isinstance(p, dict) else p, qos, retain)
+            self._client.publish(topic, json.dumps(p) if isinstance(p, dict) else p, qos, **options)
             for p in payloads
         ]
         eventually(lambda: all(each._published for each in sent))

@@ -3,12 +3,16 @@
 import base64
 import re
 import threading
+from contextlib import closing
 
 import pytest
+from paho.mqtt.client import MQTTv5
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from narrows_collector.mqtt.inbox import MAX_BYTES
 from narrows_collector.payloads.messages import MAX_PAYLOAD_BYTES
-from tests.collector.plant import APART, T0, Plant, all_once, first, numbered
+from tests.collector.plant import APART, T0, Plant, Publisher, all_once, first, numbered
 from tests.support.live import degraded, eventually, metric
 
 
@@ -70,6 +74,17 @@ def test_what_cannot_be_read_or_stored_is_kept_and_blocks_nothing(plant, mosquit
     assert len({each["row"]["time"] for each in by_words("older than")}) == 300
     assert by_words("past the limit")[0]["payload"].startswith("xxx")
     assert metric(plant.site, "narrows_writes_refused_total") < 10
+
+
+def test_a_messages_properties_block_nothing(plant, mosquitto):
+    plant.subscribe("properties", mqtt=mqtt(mosquitto.start(), "plant/properties"))
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = ("note", "\ufeff" + "x" * 200)
+    with closing(Publisher(mosquitto, protocol=MQTTv5)) as publisher:
+        for qos in (0, 1):
+            publisher.send("plant/properties", {"n": qos}, qos=qos, properties=properties)
+        publisher.send("plant/properties", {"n": 2})
+    plant.expect(all_once("properties"), first(3))
 
 
 def test_a_line_cannot_choose_just_any_stream(plant, mosquitto, publisher):

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
@@ -55,6 +55,21 @@ class Dial:
     will: Publication | None = None
 
 
+class _Client(paho.Client):
+    def _handle_publish(self) -> MQTTErrorCode:
+        """Drops a message's properties unread.
+
+        paho hangs up on some that brokers pass on, and the message would then come for ever.
+        """
+        if self.protocol == paho.MQTTv5:
+            packet, has_id = self._in_packet["packet"], bool(self._in_packet["command"] & 0b110)
+            at = 2 + int.from_bytes(packet[:2]) + 2 * has_id
+            if (start := packet[at : at + 4]) and start[0]:
+                length, width = VariableByteIntegers.decode(start)  # type: ignore[no-untyped-call]
+                packet[at : at + width + length] = b"\0"
+        return super()._handle_publish()
+
+
 class Connection:
     """Never dials twice. Its methods return at once, and are carried out in order."""
 
@@ -69,7 +84,7 @@ class Connection:
         self._closing_at: float | None = None
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
-        self._client = paho.Client(
+        self._client = _Client(
             CallbackAPIVersion.VERSION2,
             dial.client_id,
             clean_session=None if dial.version == 5 else not dial.persistent,
