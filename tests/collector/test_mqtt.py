@@ -160,6 +160,22 @@ def test_a_full_disk_a_small_limit_on_bodies_and_numbers_that_do_not_fit(
     assert metric(plant.site, "narrows_writes_refused_total") < 100
 
 
+def test_at_the_limit_of_streams(fleet, mosquitto, publisher, logins):
+    plant = Plant(fleet.start("few", collector_logins=logins.path, max_streams=1))
+    plant.site.client.write("only", [{"n": 0}])
+    plant.subscribe("named", mqtt=mqtt(mosquitto, "plant/few/named"))
+    plant.subscribe("free", mqtt=mqtt(mosquitto, "plant/few/free"), format="lines", stream=None)
+    publisher.send("plant/few/named", *numbered(range(20)))
+    publisher.send("plant/few/free", "\n".join(f"other n={n} {n}" for n in range(200)))
+
+    plant.until("named", connection="held", saying="max_streams", dead_letters=0)
+    plant.until("free", connection="connected", dead_letters=200)
+    assert len(plant.letters("free")) == 200
+    plant.site.stop()
+    plant.site.restart(max_streams=10)
+    plant.expect(all_once("named"), first(20))
+
+
 def test_a_reconnection_during_an_outage_doubles_no_row_without_a_time(plant, mosquitto, publisher):
     plant.subscribe("untimed", mqtt=mqtt(mosquitto, "plant/untimed"))
     plant.site.kill("datastore")
@@ -171,6 +187,23 @@ def test_a_reconnection_during_an_outage_doubles_no_row_without_a_time(plant, mo
     publisher.send("plant/untimed", {"n": 50})
     plant.expect("SELECT max(n) FROM untimed", [[50]])
     assert plant.rows(all_once("untimed")) == first(51)
+
+
+def test_an_equal_message_under_a_reused_id_is_no_repeat(plant, mosquitto, publisher):
+    plant.subscribe("reused", mqtt=mqtt(mosquitto, "plant/reused"), format="value")
+    mosquitto.stop()
+    mosquitto.start()
+    plant.until("reused", connections=2)
+    plant.site.kill("datastore")
+    publisher.send("plant/reused", "ON")
+    plant.until("reused", connection="held")
+    # It goes back to the session that it saved at its stop, and so to the first id.
+    mosquitto.kill()
+    mosquitto.start()
+    plant.site.restart()
+    plant.until("reused", connections=3)
+    publisher.send("plant/reused", "ON", "OFF")
+    plant.expect("SELECT text FROM reused ORDER BY time", [["ON"], ["ON"], ["OFF"]])
 
 
 def test_messages_at_qos_0_outlast_an_outage_of_the_datastore(plant, mosquitto, publisher):

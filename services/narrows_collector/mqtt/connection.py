@@ -207,7 +207,9 @@ class Connection:
             topic = "\ufffd"
         packet = message.mid if message.qos else None
         is_old = message.retain and not message.dup
-        self.inbox.put(topic, bytes(message.payload), packet, retained=is_old)
+        self.inbox.put(
+            topic, bytes(message.payload), packet, retained=is_old, is_resent=message.dup
+        )
 
     def _connected(
         self, _: object, __: object, flags: paho.ConnectFlags, code: ReasonCode, ___: object

@@ -31,6 +31,7 @@ class Delivery(NamedTuple):
     retained: bool
     refusal: Letter | None = None
     """In place of the payload."""
+    is_resent: bool = False
 
     @property
     def size(self) -> int:
@@ -56,16 +57,17 @@ class Inbox:
     def has_room(self) -> bool:
         return self._bytes_in - self._bytes_out < MAX_BYTES and not self._is_closed
 
-    def put(self, topic: str, payload: bytes, packet: int | None, *, retained: bool) -> None:
+    def put(
+        self, topic: str, payload: bytes, packet: int | None, *, retained: bool, is_resent: bool
+    ) -> None:
         now_us = time.time_ns() // 1000
         # A clock that is set back by more than a second is believed.
         self._last_us = now_us = (
             self._last_us + 1 if 0 <= self._last_us - now_us < 10**6 else now_us
         )
-        if len(payload) > MAX_PAYLOAD_BYTES:
-            delivery = Delivery(topic, b"", now_us, packet, retained, oversize(topic, payload))
-        else:
-            delivery = Delivery(topic, payload, now_us, packet, retained)
+        refusal = oversize(topic, payload) if len(payload) > MAX_PAYLOAD_BYTES else None
+        kept = b"" if refusal else payload
+        delivery = Delivery(topic, kept, now_us, packet, retained, refusal, is_resent)
         self._bytes_in += delivery.size
         self._deliveries.append(delivery)
         self.received += 1

@@ -34,7 +34,7 @@ class PlainSource(MqttSession):
     def _arrived(self, deliveries: Sequence[Delivery]) -> list[Message | Letter]:
         matches = {topic: self._match(topic) for topic in {each.topic for each in deliveries}}
         arrived: list[Message | Letter] = []
-        for topic, payload, arrival_us, _, retained, refusal in deliveries:
+        for topic, payload, arrival_us, _, retained, refusal, _ in deliveries:
             tags, was_served = matches[topic]
             is_repeat = retained and was_served
             if not is_repeat or (self._takes_repeats and not refusal):

@@ -124,17 +124,18 @@ class MqttSession(ABC):
             await self._job.memory.update(filters=sorted(self._filters), served=self._filters)
 
     async def _pump(self, connection: Connection) -> None:
-        stored, self._unacknowledged = self._unacknowledged, {}
+        stored = self._unacknowledged
         while batch := await connection.inbox.take():
-            fresh = batch
-            if stored:
-                fresh = [
-                    each for each in batch if stored.pop(each.packet or 0, None) != _mark(each)
-                ]
+            fresh = [each for each in batch if not _is_repeat(each, stored)] if stored else batch
             await self._store(connection, fresh)
             connection.acknowledge([each.packet for each in batch if each.packet])
             if connection.has_ended:
-                self._unacknowledged |= {each.packet: _mark(each) for each in batch if each.packet}
+                stored |= {each.packet: _mark(each) for each in batch if each.packet}
+
+
+def _is_repeat(delivery: Delivery, stored: dict[int, int]) -> bool:
+    """A broker that has crashed may give the same id to a new message that is equal."""
+    return stored.pop(delivery.packet or 0, None) == _mark(delivery) and delivery.is_resent
 
 
 def _mark(delivery: Delivery) -> int:
