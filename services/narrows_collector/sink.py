@@ -15,7 +15,7 @@ from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import NANOS, TIME, fold
 from narrows.model.schema import StreamSchema
 from narrows.model.subscriptions import MAX_MEASUREMENTS, Subscription, is_own_stream
-from narrows_collector import refusals
+from narrows_collector import overwrites, refusals
 from narrows_collector.datastore import Datastore
 from narrows_collector.memory import Memory
 from narrows_collector.payloads.messages import Decode, Decoded, Letter, Rows, letter_of
@@ -56,6 +56,8 @@ class Sink:
             if reason := await self._why_not(rows.batch.stream):
                 letters += await off_loop(refusals.letters_of, rows, reason)
             else:
+                if len(rows.origins) > 1:
+                    letters += await off_loop(overwrites.letters_for, self._spec, rows)
                 letters += await self._write(rows)
         if letters:
             await self._append(letters)

@@ -143,6 +143,13 @@ def test_after_a_rebirth_the_latest_row_is_not_the_stale_mark(edge):
     assert [each.time_us for each in born.readings] == [MS * 1000, mark.time_us + 1]
 
 
+def test_only_the_last_of_several_early_values_follows_the_stale_mark(edge):
+    edge.raw("NDEATH", payload(MS, None, bd_seq(1)))
+    edge.send("NBIRTH", bd_seq(2), HEAT)
+    outcome = edge.send("NDATA", *(metric(alias=1, ms=MS + n, int=n) for n in range(3)))
+    assert [each.value for each in sorted(outcome.readings)] == [0, 1, 2, 2]
+
+
 def test_a_devices_death_a_missed_death_and_a_metric_that_is_gone(edge):
     for device in ("d", "e"):
         edge.send("DBIRTH", HEAT, device=device)

@@ -87,6 +87,14 @@ def test_a_messages_properties_block_nothing(plant, mosquitto):
     plant.expect(all_once("properties"), first(3))
 
 
+def test_lines_that_overwrite_each_other_are_kept(plant, mosquitto, publisher):
+    plant.subscribe("twins", mqtt=mqtt(mosquitto, "plant/twins"), format="lines", stream=None)
+    publisher.send("plant/twins", "twins v=1\ntwins v=2")
+    assert "overwritten" in plant.until("twins", dead_letters=1)["last_dead_letter"]
+    assert [row["row"]["v"] for _, _, row in plant.letters("twins")] == [1]
+    assert plant.rows("SELECT v FROM twins") == [[2]]
+
+
 def test_a_line_cannot_choose_just_any_stream(plant, mosquitto, publisher):
     spec = {"format": "lines", "stream": None}
     plant.subscribe("any", mqtt=mqtt(mosquitto, "plant/any"), **spec)

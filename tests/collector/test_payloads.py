@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from narrows.model.schema import Column, StreamSchema
 from narrows.model.subscriptions import Subscription
 from narrows.model.topics import Pattern
+from narrows_collector import overwrites
 from narrows_collector.payloads.formats import Payloads
 from narrows_collector.payloads.json_rows import JsonRows
 from narrows_collector.payloads.lines import Lines
@@ -118,11 +119,17 @@ def test_the_stream_decides_a_columns_kind_and_else_a_number_does():
 
 
 def test_a_row_that_its_batch_overwrites_is_kept_as_a_dead_letter():
+    def lost(*payloads, **options):
+        spec = spec_of(**options)
+        (rows,) = Payloads(spec).decode(messages_of(payloads), lambda _: None).tables
+        kept = [json.loads(each.content)["row"] for each in overwrites.letters_for(spec, rows)]
+        return fields(kept)
+
     payloads = [f'{{"ts": 1738324800, "machine": "{name}", "v": NaN}}' for name in "abb"]
-    (reason,) = read(*payloads)[1]
-    assert "`tags`" in reason
-    assert read('[{"v": 1}, {"w": 1}, {"v": 2}]')[1] == [reason]
-    assert read(*payloads, tags="machine")[1] == read(*payloads, identity="append")[1] == []
+    assert lost(*payloads) == [{"machine": "a", "v": "nan"}]
+    assert lost('[{"v": 1}, {"w": 1}, {"v": 2}]') == [{"v": 1}]
+    assert lost("s v=1\ns v=2\ns v=3", format="lines") == [{"v": 1}, {"v": 2}]
+    assert lost(*payloads, tags="machine") == lost(*payloads, identity="append") == []
 
 
 def test_keys_that_are_ids_stop_at_the_limit_of_columns():

@@ -24,23 +24,18 @@ from narrows_collector.payloads.messages import (
     times_of,
 )
 from narrows_collector.payloads.objects import Flat, as_text, objects_in, spelled
-from narrows_collector.payloads.overwrites import overwritten
 from narrows_collector.payloads.times import TimeReader
 
 _TIME_KEYS = ("time", "timestamp", "ts")
 # Objects with different keys make a sparse table, which is far larger than its text.
 _MAX_CELLS = 2**20
 _TOO_WIDE = f"It has more than {MAX_COLUMNS} values. Put what varies in a value, not in a key."
-_OVERWRITTEN = (
-    "A later row with the same time and tags has overwritten its values. Name what tells them "
-    "apart in `tags`, or set `identity: append`."
-)
 
 
 class JsonRows:
     def __init__(self, spec: Subscription) -> None:
         assert spec.stream
-        self._stream, self._identity = spec.stream, spec.identity
+        self._stream = spec.stream
         self._tags = set(map(fold, spec.tags))
         self._times = TimeReader(spec)
         named = spec.time and fold(spec.time)
@@ -54,9 +49,6 @@ class JsonRows:
         for objects, origins in self._chunks(messages, decoded):
             chunk = _Chunk(objects, [messages[origin] for origin in origins])
             batch, kept = self._lay_out(chunk, stored)
-            if self._identity == "series" and len(batch.table) > 1:
-                lost = np.flatnonzero(kept)[overwritten(batch)]
-                chunk.faults |= dict.fromkeys(lost.tolist(), _OVERWRITTEN)
             for row, reason in sorted(chunk.faults.items()):
                 is_one_of_many = origins[max(row - 1, 0) : row + 2].count(origins[row]) > 1
                 part = as_text(objects[row]).encode() if is_one_of_many else None

@@ -26,6 +26,13 @@ class Outcome:
     gaps: list[str] = field(default_factory=list)
     changed: bool = False
     """The nodes must be saved before the messages are acknowledged."""
+    echoes: dict[tuple[object, int], int] = field(default_factory=dict)
+    """By series and time, the number of the reading that follows a stale mark."""
+
+    def echo(self, reading: Reading) -> None:
+        """In place of any earlier one, which is no loss: that has its own time too."""
+        at = self.echoes.setdefault((reading.series, reading.time_us), len(self.readings))
+        self.readings[at : at + 1] = [reading]
 
 
 @dataclass
@@ -81,7 +88,7 @@ class Heard:
             readings.append(reading)
             # A birth may give a value its old time, and the mark must not stay the latest row.
             if time_us <= device.stale_us and not is_past:
-                readings.append(reading._replace(time_us=device.stale_us + 1))
+                self.outcome.echo(reading._replace(time_us=device.stale_us + 1))
         return faults
 
     def stale(self, device: str, names: Iterable[str], time_us: int) -> None:
