@@ -25,7 +25,6 @@ from narrows_collector.payloads.formats import Payloads
 from narrows_collector.payloads.messages import (
     BATCH_BYTES,
     BATCH_MESSAGES,
-    MAX_PAYLOAD_BYTES,
     Decoded,
     Known,
     Letter,
@@ -166,8 +165,8 @@ class KafkaSource:
         untimed = {n: {PARTITION: str(n)} for n in {record.partition for record in records}}
         for record in records:
             place, payload = f"{record.topic}/{record.partition}@{record.offset}", record.value
-            if len(payload or b"") > MAX_PAYLOAD_BYTES:
-                arrived.append(oversize(place, payload))
+            if refusal := oversize(place, payload or b"", (key_tag and record.key) or b""):
+                arrived.append(refusal)
                 continue
             tags = {TOPIC: record.topic} if len(self._spec.topics) > 1 else {}
             if key_tag and record.key is not None:

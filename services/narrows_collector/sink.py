@@ -135,7 +135,7 @@ class Sink:
             elif _is_of_body(error) and len(first.content) > 8 * _KEPT_OF_TOO_LARGE:
                 reason = f"{first.reason} Only its start fits max_body_bytes."
                 start = first.content.encode()[:_KEPT_OF_TOO_LARGE]
-                await self._append([letter_of(first.place[:1024], reason, start)])
+                await self._append([letter_of(first.place, reason, start)])
             else:
                 self._progress.gap(f"Dead letters could not be kept. {error.detail}")
 

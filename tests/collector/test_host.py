@@ -175,6 +175,17 @@ def test_a_compressed_payload(edge, pack):
     assert "unpacks past" in edge.raw("NDATA", packed(bytes(2**23))).letters[0].reason
 
 
+def test_small_messages_cannot_fill_the_memory(edge):
+    inner = b"".join(metric(f"m{n}", type=sp.INT8, int=1) for n in range(100))
+    outcome = edge.send("NDATA", metric("x" * 2000, type=sp.TEMPLATE, template=inner))
+    assert not outcome.readings
+    assert "longer than" in outcome.letters[0].reason
+
+    body = zlib.compress(payload(MS, 1, metric("note", type=sp.STRING, string="x" * 3 * 2**20)))
+    packed = field(4, "SPBV1.0_COMPRESSED") + field(5, body)
+    assert edge.host.take([Delivery("spBv1.0/g/NDATA/n", packed, 1, None, False)] * 5).messages == 2
+
+
 def test_past_the_limits_the_dead_make_room(edge, monkeypatch):
     monkeypatch.setattr(host_module, "MAX_NODES", 2)
     monkeypatch.setattr(host_module, "MAX_METRICS", 7)

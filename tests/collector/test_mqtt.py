@@ -95,6 +95,13 @@ def test_lines_that_overwrite_each_other_are_kept(plant, mosquitto, publisher):
     assert plant.rows("SELECT v FROM twins") == [[2]]
 
 
+def test_a_topic_too_long_to_repeat_in_every_row(plant, mosquitto, publisher):
+    plant.subscribe("long", mqtt=mqtt(mosquitto, "plant/long/#"))
+    publisher.send("plant/long/" + "x" * 2000, "{}")
+    assert "Shorten it" in plant.until("long", dead_letters=1)["last_dead_letter"]
+    assert plant.letters("long")[0][2] == {"payload": "{}"}
+
+
 def test_a_line_cannot_choose_just_any_stream(plant, mosquitto, publisher):
     spec = {"format": "lines", "stream": None}
     plant.subscribe("any", mqtt=mqtt(mosquitto, "plant/any"), **spec)

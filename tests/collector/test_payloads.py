@@ -15,6 +15,7 @@ from narrows_collector.payloads.formats import Payloads
 from narrows_collector.payloads.json_rows import JsonRows
 from narrows_collector.payloads.lines import Lines
 from narrows_collector.payloads.messages import Message
+from narrows_collector.payloads.objects import objects_in
 from narrows_collector.payloads.values import Values
 
 ARRIVAL_US = 1_761_442_260 * 10**6  # 2025-10-26T01:31:00Z
@@ -130,6 +131,13 @@ def test_a_row_that_its_batch_overwrites_is_kept_as_a_dead_letter():
     assert lost('[{"v": 1}, {"w": 1}, {"v": 2}]') == [{"v": 1}]
     assert lost("s v=1\ns v=2\ns v=3", format="lines") == [{"v": 1}, {"v": 2}]
     assert lost(*payloads, tags="machine") == lost(*payloads, identity="append") == []
+
+
+def test_a_long_key_is_not_copied_for_each_value_below_it():
+    payload = json.dumps({"k" * 1000: {f"{n}": n for n in range(100)}}).encode()
+    (flat,) = objects_in(payload)
+    assert sum(map(len, flat)) < len(payload)
+    assert "longer than" in read(payload)[1][0]
 
 
 def test_keys_that_are_ids_stop_at_the_limit_of_columns():

@@ -7,13 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from narrows_collector.payloads.messages import (
-    BATCH_BYTES,
-    BATCH_MESSAGES,
-    MAX_PAYLOAD_BYTES,
-    Letter,
-    oversize,
-)
+from narrows_collector.payloads.messages import BATCH_BYTES, BATCH_MESSAGES, Letter, oversize
 
 MAX_BYTES = 32 * 2**20
 
@@ -65,7 +59,7 @@ class Inbox:
         self._last_us = now_us = (
             self._last_us + 1 if 0 <= self._last_us - now_us < 10**6 else now_us
         )
-        refusal = oversize(topic, payload) if len(payload) > MAX_PAYLOAD_BYTES else None
+        refusal = oversize(topic, payload, topic)
         kept = b"" if refusal else payload
         delivery = Delivery(topic, kept, now_us, packet, retained, refusal, is_resent)
         self._bytes_in += delivery.size

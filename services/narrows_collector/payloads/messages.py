@@ -17,6 +17,9 @@ from narrows.model.schema import StreamSchema
 MAX_PAYLOAD_BYTES = 4 * 2**20
 BATCH_MESSAGES, BATCH_BYTES = 5000, 4 * 2**20
 
+MAX_LABEL = 1024
+"""Of a topic, a key or a metric's name, which each of a payload's rows repeats."""
+
 _KEPT_OF_OVERSIZE = 16 * 2**10
 
 
@@ -77,12 +80,18 @@ def letter_of(place: str, reason: str, payload: bytes) -> Letter:
     return Letter(place, reason, orjson.dumps(content).decode())
 
 
-def oversize(place: str, payload: bytes) -> Letter:
-    reason = (
-        f"The payload has {len(payload)} bytes, past the limit of {MAX_PAYLOAD_BYTES}, so only its "
-        "start is kept. Send smaller messages."
-    )
-    return letter_of(place, reason, payload[:_KEPT_OF_OVERSIZE])
+def oversize(place: str, payload: bytes, label: str | bytes) -> Letter | None:
+    """For a message that is past a limit. `label` is its topic, or a key that becomes a tag."""
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        reason = (
+            f"The payload has {len(payload)} bytes, past the limit of {MAX_PAYLOAD_BYTES}, so only "
+            "its start is kept. Send smaller messages."
+        )
+        return letter_of(place[:MAX_LABEL], reason, payload[:_KEPT_OF_OVERSIZE])
+    if len(label) > MAX_LABEL:
+        reason = f"Its topic or key is longer than {MAX_LABEL} characters. Shorten it."
+        return letter_of(place[:MAX_LABEL], reason, payload)
+    return None
 
 
 def time_columns(micros: Ints, nanos: Ints) -> dict[str, pa.Array]:

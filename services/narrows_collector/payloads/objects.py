@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from narrows.formats.rows.cells import show
+from narrows.model.names import MAX_NAME_BYTES
 
 Flat = dict[str, Any]
 
@@ -82,7 +83,8 @@ def _leniently(payload: bytes) -> Any:
 def _flat(members: Flat, prefix: str = "", depth: int = 0) -> Flat:
     flat: Flat = {}
     for key, value in members.items():
-        if type(value) is dict and depth < _MAX_DEPTH:
+        # Too long a name is refused later, and must not first be copied for each member.
+        if type(value) is dict and depth < _MAX_DEPTH and len(prefix + key) <= MAX_NAME_BYTES:
             inner = _flat(value, f"{prefix}{key}_", depth + 1)
         else:
             inner = {prefix + key: as_text(value) if type(value) in _NESTED else value}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from narrows.model.batch import MAX_TIME_US
-from narrows_collector.payloads.messages import Letter
+from narrows_collector.payloads.messages import MAX_LABEL, Letter
 from narrows_collector.payloads.readings import Reading
 from narrows_collector.sparkplug.metrics import quality_of, text, value_of
 from narrows_collector.sparkplug.nodes import Device
@@ -13,12 +13,12 @@ from narrows_collector.sparkplug.nodes import Device
 TAGS = ("group_id", "node", "device", "metric")
 
 _CONTROLS = ("Node Control/", "Device Control/")
-_MAX_NAME = 1024
 
 
 @dataclass
 class Outcome:
     messages: int = 0
+    unpacked_bytes: int = 0
     readings: list[Reading] = field(default_factory=list)
     letters: list[Letter] = field(default_factory=list)
     rebirths: list[str] = field(default_factory=list)
@@ -49,7 +49,7 @@ class Heard:
     def as_birth(self) -> Device:
         device = Device(is_alive=True)
         for name, metric, _ in _members(self.payload.metrics, {}):
-            if 0 < len(name) <= _MAX_NAME:
+            if 0 < len(name) <= MAX_LABEL:
                 device.types[name] = metric.datatype
                 if metric.is_transient or _is_control(name) or metric.HasField("template_value"):
                     device.unstored.add(name)
@@ -69,6 +69,9 @@ class Heard:
                 faults.append(
                     f"No birth that was heard gives the alias {metric.alias} to one metric"
                 )
+                continue
+            if len(name) > MAX_LABEL:
+                faults.append(f"The name {name[:100]!r}... is longer than {MAX_LABEL} characters")
                 continue
             holds = metric.WhichOneof("value")
             if name in device.unstored or metric.is_transient or holds == "template_value":
@@ -121,6 +124,6 @@ def _members(
             yield name, metric, outer or metric
         elif not metric.template_value.is_definition:
             yield name, metric, outer or metric
-            if name:
+            if 0 < len(name) <= MAX_LABEL:
                 inner = metric.template_value.metrics
                 yield from _members(inner, aliases, f"{name}/", outer or metric)

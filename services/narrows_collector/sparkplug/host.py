@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from narrows_collector.mqtt.inbox import Delivery
-from narrows_collector.payloads.messages import letter_of
+from narrows_collector.payloads.messages import BATCH_BYTES, letter_of
 from narrows_collector.sparkplug import wire
 from narrows_collector.sparkplug.heard import Heard, Outcome, microseconds
 from narrows_collector.sparkplug.nodes import Device, Node, Nodes
@@ -37,7 +37,7 @@ class Host:
         return [node_id for node_id, node in self.nodes.by_id.items() if node.is_alive]
 
     def take(self, deliveries: Iterable[Delivery]) -> Outcome:
-        """It stops early at many readings, which a few small messages can give."""
+        """It stops early at many readings or bytes, which a few small messages can give."""
         outcome, self._is_swept = Outcome(), False
         for delivery in deliveries:
             try:
@@ -49,7 +49,7 @@ class Host:
             except ValueError as error:
                 outcome.letters.append(letter_of(delivery.topic, str(error), delivery.payload))
             outcome.messages += 1
-            if len(outcome.readings) >= _ENOUGH_READINGS:
+            if len(outcome.readings) >= _ENOUGH_READINGS or outcome.unpacked_bytes > BATCH_BYTES:
                 break
         return outcome
 
@@ -59,7 +59,8 @@ class Host:
             return
         if len(levels) < 4 or _LEVELS.get(kind := levels[2]) != len(levels) or "" in levels:
             raise ValueError("The topic is not spBv1.0/GROUP/TYPE/NODE[/DEVICE]. Correct it.")
-        payload, node_id = wire.parse(delivery.payload), f"{levels[1]}/{levels[3]}"
+        (payload, size), node_id = wire.parse(delivery.payload), f"{levels[1]}/{levels[3]}"
+        outcome.unpacked_bytes += size
         if len(payload.metrics) > MAX_METRICS:
             raise ValueError(
                 f"The payload has more than {MAX_METRICS} metrics. Send fewer at once."

@@ -85,18 +85,21 @@ def _payload_class() -> Any:
 Payload = _payload_class()
 
 
-def parse(content: bytes) -> Any:
-    """Also of the DEFLATE or gzip envelope that Eclipse Tahu can send. Raises ValueError."""
+def parse(content: bytes) -> tuple[Any, int]:
+    """With its size, once out of any DEFLATE or gzip envelope of Eclipse Tahu's.
+
+    Raises ValueError.
+    """
     try:
         if (payload := Payload.FromString(content)).uuid != b"SPBV1.0_COMPRESSED":
-            return payload
+            return payload, len(content)
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
         content = inflater.decompress(payload.body, MAX_PAYLOAD_BYTES)
         if not inflater.eof:
             raise ValueError(
                 f"The payload is cut short, or unpacks past {MAX_PAYLOAD_BYTES} bytes."
             )
-        return Payload.FromString(content)
+        return Payload.FromString(content), len(content)
     except (DecodeError, zlib.error):
         raise ValueError("The payload is not Sparkplug B. Check what publishes there.") from None
 
