@@ -30,7 +30,7 @@ def text_column(values: list[Any]) -> pa.Array:
 def field_column(name: str, values: list[Any], stored: Column | None, faults: Faults) -> pa.Array:
     """The stream decides its kind. For a new column, any number or boolean outranks text.
 
-    A column of text takes anything, as it was written.
+    A column of text takes anything.
     """
     types = set(map(type, values)) - {type(None)}
     if not (kinds := {_KINDS[each] for each in types}):

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 from typing import Any
 
@@ -26,6 +27,8 @@ class Written(float):
 
     def __new__(cls, text: str) -> "Written":
         number = super().__new__(cls, text)
+        if math.isinf(number):
+            raise ValueError
         number.text = text
         return number
 
@@ -76,7 +79,7 @@ def _leniently(payload: bytes) -> Any:
             f"{error.lineno}, column {error.colno}. Correct it, or set another format."
         ) from None
     except (RecursionError, ValueError):
-        raise ValueError("The payload nests too deep, or has too long a number.") from None
+        raise ValueError("The payload nests too deep, or has too large a number.") from None
     return documents[0] if len(documents) == 1 else documents
 
 

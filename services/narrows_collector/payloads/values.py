@@ -1,5 +1,6 @@
 """Payloads that are one bare value: a number, true or false, or text."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -22,7 +23,8 @@ from narrows_collector.payloads.readings import Value, value_columns
 
 _WORDS: dict[str, Value] = {"true": (1.0, None), "false": (0.0, None), "null": (None, None)}
 _PLAIN = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.I)
-_CODE = re.compile(r"[-+]?(0\d+|\d{16,})", re.ASCII)
+_CODE = re.compile(r"[-+]?(0\d+(e\d+)?|\d{16,})", re.ASCII | re.I)
+_NOT_ZERO = re.compile(r"[-+0.]*[1-9]")
 _GROUPED = {
     mark: re.compile(
         rf"[-+]?([1-9]\d{{0,2}}([{other} '\u00a0\u202f]\d{{3}})+|\d+)([{mark}]\d+(e[-+]?\d+)?)?",
@@ -59,20 +61,28 @@ class Values:
 
     def _value(self, given: str) -> Value:
         text = given.strip("\0 \t\r\n")
-        if self._decimal == "," and (number := _with_mark(text, ",")) is not None:
-            return number, text if _CODE.fullmatch(text) else None
+        if self._decimal == "," and (plain := _with_mark(text, ",")):
+            return _number(plain, text)
         if _PLAIN.fullmatch(text):
-            return float(text), text if _CODE.fullmatch(text) else None
-        numbers = {_with_mark(text, mark) for mark in self._decimal or ".,"} - {None}
-        if len(numbers) > 1:
+            return _number(text, text)
+        plains = {_with_mark(text, mark) for mark in self._decimal or ".,"} - {""}
+        if len(plains) > 1:
             raise ValueError(
                 f"{show(text)} may have a decimal comma or a thousands mark. Set `decimal` to "
                 "',' or '.'."
             )
-        return (numbers.pop(), None) if numbers else _WORDS.get(text.lower(), (None, given))
+        return _number(plains.pop(), text) if plains else _WORDS.get(text.lower(), (None, given))
 
 
-def _with_mark(text: str, mark: str) -> float | None:
+def _number(plain: str, text: str) -> Value:
+    """With its text, where a float would lose what may be an id."""
+    number = float(plain)
+    is_past_floats = abs(number) in (0, math.inf) and _NOT_ZERO.match(plain)
+    return number, text if is_past_floats or _CODE.fullmatch(plain) else None
+
+
+def _with_mark(text: str, mark: str) -> str:
+    """As Python writes a number. Empty if it is none with that decimal mark."""
     if not _GROUPED[mark].fullmatch(text) or _ADDRESS.fullmatch(text):
-        return None
-    return float(re.sub(rf"[^-+0-9eE{mark}]", "", text).replace(",", "."))
+        return ""
+    return re.sub(rf"[^-+0-9eE{mark}]", "", text).replace(",", ".")
