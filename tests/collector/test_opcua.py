@@ -194,3 +194,17 @@ def test_a_security_policy_and_a_password(plant, server, logins):
     eventually(server.has_applied_all)
     plant.site.restart()
     expect(plant, "sealed", "Speed", seconds)
+
+
+@pytest.mark.parametrize(
+    ("url", "dialled"),
+    [
+        ("opc.tcp://127.0.0.1/Press/1", "opc.tcp://127.0.0.1:4840/Press/1"),
+        ("opc.tcp://[::1]:4841", "opc.tcp://[::1]:4841"),
+    ],
+)
+def test_the_port_has_a_default(url, dialled):
+    OpcUa.require()
+    from narrows_collector.opcua.client import _Client
+
+    assert _Client(url).server_url.geturl() == dialled

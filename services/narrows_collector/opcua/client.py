@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from asyncua import ua
 from asyncua.client.client import Client
@@ -13,6 +14,7 @@ from asyncua.ua.object_ids import ObjectIds
 from cryptography import x509
 
 from narrows.model.errors import BadInput
+from narrows.model.subscriptions import Address
 from narrows_collector.logins import Login, unusable_files
 from narrows_collector.opcua.values import time_of
 
@@ -27,6 +29,10 @@ logging.getLogger("asyncua").setLevel(logging.CRITICAL)
 
 
 class _Client(Client):
+    def __init__(self, url: str, **options: Any) -> None:
+        """It knows no default port, and must dial just what was checked."""
+        super().__init__(urlsplit(url)._replace(netloc=Address.of(url).place).geturl(), **options)
+
     async def send_hello(self) -> None:
         """It would wait out a whole request for a server that has hung up at once."""
         async with asyncio.timeout(_HELLO_S):
