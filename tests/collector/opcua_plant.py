@@ -62,6 +62,9 @@ async def write(server, variable, name, second, value):
     time = datetime.fromtimestamp(second, UTC)
     if isinstance(value, str) and value.startswith("Bad"):
         data = ua.DataValue(StatusCode=ua.StatusCode(value), SourceTimestamp=time)
+    elif isinstance(value, str) and value.startswith("Uncertain"):
+        last = (await variable.read_data_value()).Value
+        data = ua.DataValue(last, StatusCode=ua.StatusCode(value), SourceTimestamp=time)
     else:
         data = ua.DataValue(ua.Variant(value, TYPES[name]), SourceTimestamp=time)
     await server.write_attribute_value(variable.nodeid, data)

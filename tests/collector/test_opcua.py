@@ -73,6 +73,16 @@ def test_a_folder_with_source_times_types_and_quality(plant, server):
     assert plant.rows("SELECT count(DISTINCT node) FROM folder") == [[6]]
 
 
+def test_a_source_that_fails_and_keeps_its_time_spoils_no_good_row(plant, server):
+    plant.subscribe("failing", opcua=opcua(server.url, "Speed"))
+    (second,) = count_up(server, "Speed", 1)
+    server.change("Speed", [(second, "UncertainLastUsableValue")])
+    plant.expect(
+        f"SELECT epoch(time) = value, quality FROM failing WHERE value = {second} ORDER BY time",
+        [[True, "good"], [False, "uncertain"]],
+    )
+
+
 def test_the_servers_queue_bridges_a_cut_an_outage_and_a_kill(plant, server):
     with Wire(f"http://{server.address}") as wire:
         plant.subscribe("queued", opcua=opcua(wire.url.replace("http", "opc.tcp"), "Speed"))

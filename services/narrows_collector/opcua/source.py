@@ -45,6 +45,7 @@ class OpcUaSource:
         self._job, self._spec = job, job.spec.opcua
         self._where = job.spec.addresses[0].place
         self._state = _State()
+        self._good_us: dict[str, int] = {}
         with suppress(ValidationError):
             self._state = _State.model_validate(job.memory.held.state)
 
@@ -183,11 +184,13 @@ class OpcUaSource:
         for name, value in values:
             try:
                 last_us = latest_us.get(name, before.get(name))
-                readings.append(reading_of(name, value, now_us, last_us))
+                readings.append(reading_of(name, value, now_us, last_us, self._good_us.get(name)))
             except (TypeError, ValueError):
                 reason = "Its value cannot be written as JSON."
                 letters.append(letter_of(name, reason, ascii(value).encode()))
                 continue
+            if readings[-1].quality == "good":
+                self._good_us[name] = readings[-1].time_us
             # A value with no time of its source says nothing of where the history has got to.
             if source_us := time_of(value.SourceTimestamp):
                 latest_us[name] = source_us

@@ -18,13 +18,16 @@ _OVERFLOW = 0x0480
 _CODE = 0xFFFF0000
 
 
-def reading_of(name: str, data: ua.DataValue, now_us: int, last_us: int | None) -> Reading:
-    """`last_us` is the time of the variable's reading before it."""
+def reading_of(
+    name: str, data: ua.DataValue, now_us: int, last_us: int | None, good_us: int | None
+) -> Reading:
+    """`last_us` is the time of the variable's reading before it, and `good_us` of its last good."""
     code = data.StatusCode.value if data.StatusCode else 0
     quality, server_us = _QUALITIES[code >> 30], time_of(data.ServerTimestamp) or now_us
     time_us = time_of(data.SourceTimestamp) or server_us
     # A source that has failed may keep its last time, and must not spoil the row of that time.
-    if quality == "bad" and time_us == last_us and data.to_python() is None:
+    has_failed = quality == "bad" and time_us == last_us and data.to_python() is None
+    if has_failed or (quality != "good" and time_us == good_us):
         time_us = max(server_us, time_us + 1)
     return Reading(name, (name,), time_us, *_value(data.to_python()), quality, code & _CODE)
 
