@@ -54,6 +54,7 @@ class KafkaSource:
         self._group = ""
         # Ahead of Kafka's own after a commit has failed.
         self._stored: dict[TopicPartition, int] = {}
+        self._awaited: set[str] = set()
 
     async def collect(self) -> None:
         job, login = self._job, await self._job.login()
@@ -132,7 +133,9 @@ class KafkaSource:
         # Asking for a missing topic by name would have Kafka create it.
         cluster = await consumer._client.fetch_all_metadata()
         found = {topic: cluster.partitions_for_topic(topic) for topic in self._spec.topics}
-        missing = ", ".join(topic for topic, numbers in found.items() if not numbers)
+        absent = [topic for topic, numbers in found.items() if not numbers]
+        self._awaited.update(absent)
+        missing = ", ".join(absent)
         parts = {TopicPartition(t, n) for t, numbers in found.items() for n in numbers or ()}
         if not parts:
             raise Unavailable(f"Kafka shows this login no topic {missing}. It waits for one.")
@@ -148,8 +151,8 @@ class KafkaSource:
         first = await consumer.beginning_offsets(list(parts))
         last = await consumer.end_offsets(list(parts))
         for part in parts:
-            # A partition that is added to a topic has nothing old.
-            from_end = self._spec.start == "latest" and part.topic not in begun
+            # A partition that is added, or a topic that was waited for, has nothing old.
+            from_end = self._spec.start == "latest" and part.topic not in begun | self._awaited
             if offsets[part] is None:
                 offsets[part] = (last if from_end else first)[part]
             consumer.seek(part, offsets[part])

@@ -116,6 +116,13 @@ def test_the_latest_start_new_partitions_and_records_that_kafka_has_dropped(plan
     assert "no longer has offset 1 of late/0" in plant.until("late", gaps=1)["last_gap"]
 
 
+def test_the_latest_start_of_a_topic_that_it_has_waited_for(plant, kafka):
+    plant.put("awaited", stream="awaited", kafka=source(kafka, "awaited", start="latest"))
+    plant.until("awaited", connection="disconnected", saying="no topic awaited")
+    send(kafka, "awaited", numbered(range(3)))
+    plant.expect(all_once("awaited"), first(3))
+
+
 def test_sasl_over_tls(plant, kafka, logins):
     create(kafka, "sasl")
     send(kafka, "sasl", numbered(range(3)))
