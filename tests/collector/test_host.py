@@ -143,6 +143,13 @@ def test_after_a_rebirth_the_latest_row_is_not_the_stale_mark(edge):
     assert [each.time_us for each in born.readings] == [MS * 1000, mark.time_us + 1]
 
 
+def test_only_the_last_of_several_early_values_follows_the_stale_mark(edge):
+    edge.raw("NDEATH", payload(MS, None, bd_seq(1)))
+    edge.send("NBIRTH", bd_seq(2), HEAT)
+    outcome = edge.send("NDATA", *(metric(alias=1, ms=MS + n, int=n) for n in range(3)))
+    assert [each.value for each in sorted(outcome.readings)] == [0, 1, 2, 2]
+
+
 def test_a_devices_death_a_missed_death_and_a_metric_that_is_gone(edge):
     for device in ("d", "e"):
         edge.send("DBIRTH", HEAT, device=device)
@@ -166,6 +173,17 @@ def test_a_compressed_payload(edge, pack):
 
     assert edge.raw("NDATA", packed(payload(MS, 1, metric(alias=1, int=9)))).readings[0].value == 9
     assert "unpacks past" in edge.raw("NDATA", packed(bytes(2**23))).letters[0].reason
+
+
+def test_small_messages_cannot_fill_the_memory(edge):
+    inner = b"".join(metric(f"m{n}", type=sp.INT8, int=1) for n in range(100))
+    outcome = edge.send("NDATA", metric("x" * 2000, type=sp.TEMPLATE, template=inner))
+    assert not outcome.readings
+    assert "longer than" in outcome.letters[0].reason
+
+    body = zlib.compress(payload(MS, 1, metric("note", type=sp.STRING, string="x" * 3 * 2**20)))
+    packed = field(4, "SPBV1.0_COMPRESSED") + field(5, body)
+    assert edge.host.take([Delivery("spBv1.0/g/NDATA/n", packed, 1, None, False)] * 5).messages == 2
 
 
 def test_past_the_limits_the_dead_make_room(edge, monkeypatch):

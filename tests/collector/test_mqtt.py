@@ -3,12 +3,16 @@
 import base64
 import re
 import threading
+from contextlib import closing
 
 import pytest
+from paho.mqtt.client import MQTTv5
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from narrows_collector.mqtt.inbox import MAX_BYTES
 from narrows_collector.payloads.messages import MAX_PAYLOAD_BYTES
-from tests.collector.plant import APART, T0, Plant, all_once, first, numbered
+from tests.collector.plant import APART, T0, Plant, Publisher, all_once, first, numbered
 from tests.support.live import degraded, eventually, metric
 
 
@@ -70,6 +74,32 @@ def test_what_cannot_be_read_or_stored_is_kept_and_blocks_nothing(plant, mosquit
     assert len({each["row"]["time"] for each in by_words("older than")}) == 300
     assert by_words("past the limit")[0]["payload"].startswith("xxx")
     assert metric(plant.site, "narrows_writes_refused_total") < 10
+
+
+def test_a_messages_properties_block_nothing(plant, mosquitto):
+    plant.subscribe("properties", mqtt=mqtt(mosquitto.start(), "plant/properties"))
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = ("note", "\ufeff" + "x" * 200)
+    with closing(Publisher(mosquitto, protocol=MQTTv5)) as publisher:
+        for qos in (0, 1):
+            publisher.send("plant/properties", {"n": qos}, qos=qos, properties=properties)
+        publisher.send("plant/properties", {"n": 2})
+    plant.expect(all_once("properties"), first(3))
+
+
+def test_lines_that_overwrite_each_other_are_kept(plant, mosquitto, publisher):
+    plant.subscribe("twins", mqtt=mqtt(mosquitto, "plant/twins"), format="lines", stream=None)
+    publisher.send("plant/twins", "twins v=1\ntwins v=2")
+    assert "overwritten" in plant.until("twins", dead_letters=1)["last_dead_letter"]
+    assert [row["row"]["v"] for _, _, row in plant.letters("twins")] == [1]
+    assert plant.rows("SELECT v FROM twins") == [[2]]
+
+
+def test_a_topic_too_long_to_repeat_in_every_row(plant, mosquitto, publisher):
+    plant.subscribe("long", mqtt=mqtt(mosquitto, "plant/long/#"))
+    publisher.send("plant/long/" + "x" * 2000, "{}")
+    assert "Shorten it" in plant.until("long", dead_letters=1)["last_dead_letter"]
+    assert plant.letters("long")[0][2] == {"payload": "{}"}
 
 
 def test_a_line_cannot_choose_just_any_stream(plant, mosquitto, publisher):
@@ -145,6 +175,22 @@ def test_a_full_disk_a_small_limit_on_bodies_and_numbers_that_do_not_fit(
     assert metric(plant.site, "narrows_writes_refused_total") < 100
 
 
+def test_at_the_limit_of_streams(fleet, mosquitto, publisher, logins):
+    plant = Plant(fleet.start("few", collector_logins=logins.path, max_streams=1))
+    plant.site.client.write("only", [{"n": 0}])
+    plant.subscribe("named", mqtt=mqtt(mosquitto, "plant/few/named"))
+    plant.subscribe("free", mqtt=mqtt(mosquitto, "plant/few/free"), format="lines", stream=None)
+    publisher.send("plant/few/named", *numbered(range(20)))
+    publisher.send("plant/few/free", "\n".join(f"other n={n} {n}" for n in range(200)))
+
+    plant.until("named", connection="held", saying="max_streams", dead_letters=0)
+    plant.until("free", connection="connected", dead_letters=200)
+    assert len(plant.letters("free")) == 200
+    plant.site.stop()
+    plant.site.restart(max_streams=10)
+    plant.expect(all_once("named"), first(20))
+
+
 def test_a_reconnection_during_an_outage_doubles_no_row_without_a_time(plant, mosquitto, publisher):
     plant.subscribe("untimed", mqtt=mqtt(mosquitto, "plant/untimed"))
     plant.site.kill("datastore")
@@ -156,6 +202,23 @@ def test_a_reconnection_during_an_outage_doubles_no_row_without_a_time(plant, mo
     publisher.send("plant/untimed", {"n": 50})
     plant.expect("SELECT max(n) FROM untimed", [[50]])
     assert plant.rows(all_once("untimed")) == first(51)
+
+
+def test_an_equal_message_under_a_reused_id_is_no_repeat(plant, mosquitto, publisher):
+    plant.subscribe("reused", mqtt=mqtt(mosquitto, "plant/reused"), format="value")
+    mosquitto.stop()
+    mosquitto.start()
+    plant.until("reused", connections=2)
+    plant.site.kill("datastore")
+    publisher.send("plant/reused", "ON")
+    plant.until("reused", connection="held")
+    # It goes back to the session that it saved at its stop, and so to the first id.
+    mosquitto.kill()
+    mosquitto.start()
+    plant.site.restart()
+    plant.until("reused", connections=3)
+    publisher.send("plant/reused", "ON", "OFF")
+    plant.expect("SELECT text FROM reused ORDER BY time", [["ON"], ["ON"], ["OFF"]])
 
 
 def test_messages_at_qos_0_outlast_an_outage_of_the_datastore(plant, mosquitto, publisher):

@@ -73,6 +73,16 @@ def test_a_folder_with_source_times_types_and_quality(plant, server):
     assert plant.rows("SELECT count(DISTINCT node) FROM folder") == [[6]]
 
 
+def test_a_source_that_fails_and_keeps_its_time_spoils_no_good_row(plant, server):
+    plant.subscribe("failing", opcua=opcua(server.url, "Speed"))
+    (second,) = count_up(server, "Speed", 1)
+    server.change("Speed", [(second, "UncertainLastUsableValue")])
+    plant.expect(
+        f"SELECT epoch(time) = value, quality FROM failing WHERE value = {second} ORDER BY time",
+        [[True, "good"], [False, "uncertain"]],
+    )
+
+
 def test_the_servers_queue_bridges_a_cut_an_outage_and_a_kill(plant, server):
     with Wire(f"http://{server.address}") as wire:
         plant.subscribe("queued", opcua=opcua(wire.url.replace("http", "opc.tcp"), "Speed"))
@@ -194,3 +204,17 @@ def test_a_security_policy_and_a_password(plant, server, logins):
     eventually(server.has_applied_all)
     plant.site.restart()
     expect(plant, "sealed", "Speed", seconds)
+
+
+@pytest.mark.parametrize(
+    ("url", "dialled"),
+    [
+        ("opc.tcp://127.0.0.1/Press/1", "opc.tcp://127.0.0.1:4840/Press/1"),
+        ("opc.tcp://[::1]:4841", "opc.tcp://[::1]:4841"),
+    ],
+)
+def test_the_port_has_a_default(url, dialled):
+    OpcUa.require()
+    from narrows_collector.opcua.client import _Client
+
+    assert _Client(url).server_url.geturl() == dialled

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from narrows.model.schema import Column, StreamSchema
 from narrows.model.subscriptions import Subscription
 from narrows.model.topics import Pattern
+from narrows_collector import overwrites
 from narrows_collector.payloads.formats import Payloads
 from narrows_collector.payloads.json_rows import JsonRows
 from narrows_collector.payloads.lines import Lines
 from narrows_collector.payloads.messages import Message
+from narrows_collector.payloads.objects import objects_in
 from narrows_collector.payloads.values import Values
 
 ARRIVAL_US = 1_761_442_260 * 10**6  # 2025-10-26T01:31:00Z
@@ -96,6 +98,7 @@ def test_json_as_devices_write_it(payload, rows):
         ('{"a": {"b": 1}, "a_b": 2}', "Two values"),
         ('{"a": 9007199254740993}', "lose digits"),
         ('{"b": 123456789012345678901234}', "lose digits"),
+        ('{"a": 1e400}', "too large a number"),
         ('{"\\n": 1}', "empty"),
         ('{"a": 1, "time": "01/02/2025 10:00"}', "time_format"),
         ('{"a": 1, "ts": 86012}', "time: arrival"),
@@ -118,11 +121,24 @@ def test_the_stream_decides_a_columns_kind_and_else_a_number_does():
 
 
 def test_a_row_that_its_batch_overwrites_is_kept_as_a_dead_letter():
+    def lost(*payloads, **options):
+        spec = spec_of(**options)
+        (rows,) = Payloads(spec).decode(messages_of(payloads), lambda _: None).tables
+        kept = [json.loads(each.content)["row"] for each in overwrites.letters_for(spec, rows)]
+        return fields(kept)
+
     payloads = [f'{{"ts": 1738324800, "machine": "{name}", "v": NaN}}' for name in "abb"]
-    (reason,) = read(*payloads)[1]
-    assert "`tags`" in reason
-    assert read('[{"v": 1}, {"w": 1}, {"v": 2}]')[1] == [reason]
-    assert read(*payloads, tags="machine")[1] == read(*payloads, identity="append")[1] == []
+    assert lost(*payloads) == [{"machine": "a", "v": "nan"}]
+    assert lost('[{"v": 1}, {"w": 1}, {"v": 2}]') == [{"v": 1}]
+    assert lost("s v=1\ns v=2\ns v=3", format="lines") == [{"v": 1}, {"v": 2}]
+    assert lost(*payloads, tags="machine") == lost(*payloads, identity="append") == []
+
+
+def test_a_long_key_is_not_copied_for_each_value_below_it():
+    payload = json.dumps({"k" * 1000: {f"{n}": n for n in range(100)}}).encode()
+    (flat,) = objects_in(payload)
+    assert sum(map(len, flat)) < len(payload)
+    assert "longer than" in read(payload)[1][0]
 
 
 def test_keys_that_are_ids_stop_at_the_limit_of_columns():
@@ -186,6 +202,11 @@ def test_choosing_the_key_of_the_time():
         ("1E3\0", None, {"value": 1000}),
         ("007", None, {"value": 7, "text": "007"}),
         ("9007199254740993", None, {"value": 2.0**53, "text": "9007199254740993"}),
+        ("9,007,199,254,740,993", None, {"value": 2.0**53, "text": "9,007,199,254,740,993"}),
+        ("12E45678", None, {"value": math.inf, "text": "12E45678"}),
+        ("1e-400", None, {"value": 0, "text": "1e-400"}),
+        ("00e1", None, {"value": 0, "text": "00e1"}),
+        ("0.0", None, {"value": 0}),
         ("False", None, {"value": 0}),
         ("192.168.100.200", None, {"text": "192.168.100.200"}),
         ("1_000", None, {"text": "1_000"}),

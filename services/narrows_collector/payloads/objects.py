@@ -2,12 +2,14 @@
 
 import codecs
 import json
+import math
 import re
 from typing import Any
 
 import orjson
 
 from narrows.formats.rows.cells import show
+from narrows.model.names import MAX_NAME_BYTES
 
 Flat = dict[str, Any]
 
@@ -25,6 +27,8 @@ class Written(float):
 
     def __new__(cls, text: str) -> "Written":
         number = super().__new__(cls, text)
+        if math.isinf(number):
+            raise ValueError
         number.text = text
         return number
 
@@ -75,14 +79,15 @@ def _leniently(payload: bytes) -> Any:
             f"{error.lineno}, column {error.colno}. Correct it, or set another format."
         ) from None
     except (RecursionError, ValueError):
-        raise ValueError("The payload nests too deep, or has too long a number.") from None
+        raise ValueError("The payload nests too deep, or has too large a number.") from None
     return documents[0] if len(documents) == 1 else documents
 
 
 def _flat(members: Flat, prefix: str = "", depth: int = 0) -> Flat:
     flat: Flat = {}
     for key, value in members.items():
-        if type(value) is dict and depth < _MAX_DEPTH:
+        # Too long a name is refused later, and must not first be copied for each member.
+        if type(value) is dict and depth < _MAX_DEPTH and len(prefix + key) <= MAX_NAME_BYTES:
             inner = _flat(value, f"{prefix}{key}_", depth + 1)
         else:
             inner = {prefix + key: as_text(value) if type(value) in _NESTED else value}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from narrows.model.batch import MAX_TIME_US
-from narrows_collector.payloads.messages import Letter
+from narrows_collector.payloads.messages import MAX_LABEL, Letter
 from narrows_collector.payloads.readings import Reading
 from narrows_collector.sparkplug.metrics import quality_of, text, value_of
 from narrows_collector.sparkplug.nodes import Device
@@ -13,12 +13,12 @@ from narrows_collector.sparkplug.nodes import Device
 TAGS = ("group_id", "node", "device", "metric")
 
 _CONTROLS = ("Node Control/", "Device Control/")
-_MAX_NAME = 1024
 
 
 @dataclass
 class Outcome:
     messages: int = 0
+    unpacked_bytes: int = 0
     readings: list[Reading] = field(default_factory=list)
     letters: list[Letter] = field(default_factory=list)
     rebirths: list[str] = field(default_factory=list)
@@ -26,6 +26,13 @@ class Outcome:
     gaps: list[str] = field(default_factory=list)
     changed: bool = False
     """The nodes must be saved before the messages are acknowledged."""
+    echoes: dict[tuple[object, int], int] = field(default_factory=dict)
+    """By series and time, the number of the reading that follows a stale mark."""
+
+    def echo(self, reading: Reading) -> None:
+        """In place of any earlier one, which is no loss: that has its own time too."""
+        at = self.echoes.setdefault((reading.series, reading.time_us), len(self.readings))
+        self.readings[at : at + 1] = [reading]
 
 
 @dataclass
@@ -42,7 +49,7 @@ class Heard:
     def as_birth(self) -> Device:
         device = Device(is_alive=True)
         for name, metric, _ in _members(self.payload.metrics, {}):
-            if 0 < len(name) <= _MAX_NAME:
+            if 0 < len(name) <= MAX_LABEL:
                 device.types[name] = metric.datatype
                 if metric.is_transient or _is_control(name) or metric.HasField("template_value"):
                     device.unstored.add(name)
@@ -63,6 +70,9 @@ class Heard:
                     f"No birth that was heard gives the alias {metric.alias} to one metric"
                 )
                 continue
+            if len(name) > MAX_LABEL:
+                faults.append(f"The name {name[:100]!r}... is longer than {MAX_LABEL} characters")
+                continue
             holds = metric.WhichOneof("value")
             if name in device.unstored or metric.is_transient or holds == "template_value":
                 continue
@@ -81,7 +91,7 @@ class Heard:
             readings.append(reading)
             # A birth may give a value its old time, and the mark must not stay the latest row.
             if time_us <= device.stale_us and not is_past:
-                readings.append(reading._replace(time_us=device.stale_us + 1))
+                self.outcome.echo(reading._replace(time_us=device.stale_us + 1))
         return faults
 
     def stale(self, device: str, names: Iterable[str], time_us: int) -> None:
@@ -114,6 +124,6 @@ def _members(
             yield name, metric, outer or metric
         elif not metric.template_value.is_definition:
             yield name, metric, outer or metric
-            if name:
+            if 0 < len(name) <= MAX_LABEL:
                 inner = metric.template_value.metrics
                 yield from _members(inner, aliases, f"{name}/", outer or metric)
