@@ -141,7 +141,7 @@ class Sink:
 
 
 def _is_of_body(error: BadInput) -> bool:
-    return isinstance(error, TooLarge) and "max_streams" not in error.detail
+    return isinstance(error, TooLarge) and error.facts.get("limit") != "streams"
 
 
 def _is_of_rows(error: BadInput) -> bool:

@@ -12,6 +12,7 @@ from websockets.sync.client import connect
 
 from narrows.client import Client
 from narrows.model.errors import Forbidden, NarrowsError, Unauthorized
+from narrows.model.firings import DEAD_LETTERS
 from narrows.model.link import LINK_ROUTES
 from narrows.runtime.app import open_app
 from narrows.runtime.settings import Settings
@@ -229,7 +230,7 @@ def test_a_token_for_one_stream_learns_nothing_of_another(site, http):
             assert answer.status_code == 403
         client.flush()
         assert [stream["name"] for stream in client.streams()] == ["Pumps"]
-        assert [p["stream"] for p in site.client.partitions()] == ["Pumps"]
+        assert {p["stream"] for p in site.client.partitions()} - {DEAD_LETTERS} == {"Pumps"}
         site.client.flush()
         assert "payroll" not in http.get(f"{site.url}/v1/partitions", headers=bearer(token)).text
     counts = "SELECT (SELECT count(*) FROM pumps), (SELECT count(*) FROM payroll)"

@@ -114,9 +114,10 @@ def _reason(copy: Copy) -> str:
     if copy.pinned:
         return "Everything is copied." if copy.strategy == "replicate-all" else "It is pinned."
     if copy.threshold:
+        times = "" if copy.threshold == 1 else f"{copy.threshold:.3g} times "
         why = (
             f"It had shipped {copy.shipped:,} bytes, and the next result's {copy.result:,} would "
-            f"have passed {copy.threshold:.3g} times the {copy.cost:,} of a copy."
+            f"have passed {times}the {copy.cost:,} of a copy."
         )
     else:
         why = f"Under {copy.strategy}, it was due at its next read."

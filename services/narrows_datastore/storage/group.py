@@ -107,7 +107,8 @@ class Group:
         if is_full and fold(name) != DEAD_LETTERS:
             raise TooLarge(
                 f"Stream {name!r} would be past the limit of {self._settings.max_streams} streams. "
-                "Put what varies in a tag, or raise max_streams."
+                "Put what varies in a tag, or raise max_streams.",
+                limit="streams",
             )
         return StreamSchema(name=name, identity=write.identity or write.default_identity)
 

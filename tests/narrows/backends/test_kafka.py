@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 
 from narrows.backends.bus import Record
 from narrows.backends.bus.kafka import KafkaBus, Sasl, default_prefix
+from narrows.backends.bus.kafka_loop import ClientLoop
 from narrows.model.errors import Unavailable
 from narrows_loadgen.ports import HOST, Port
 from tests.narrows.backends.feeds import numbered, take
@@ -408,6 +409,15 @@ async def test_closing_ends_every_call_and_connection_while_kafka_is_frozen(
         await assert_all_fail(bus, subscription, "stopping")
     await threads_end()
     assert connections_to(address) == []
+
+
+async def test_a_cancel_that_is_overtaken_by_the_loops_end_is_quiet(tidy):
+    loop = ClientLoop(lambda _: asyncio.sleep(0))
+    await loop.call(lambda _: asyncio.sleep(0), 60)
+    loop.end("Closed.")
+    await threads_end()
+    assert loop.is_closed()
+    assert loop.call_soon_threadsafe(pytest.fail) is None
 
 
 async def test_a_call_may_be_cancelled_at_any_moment(kafka, tidy, kafka_bus):
