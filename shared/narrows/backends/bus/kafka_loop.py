@@ -64,10 +64,10 @@ class ClientLoop(asyncio.SelectorEventLoop):
             self.ended_by = reason
             self.call_soon_threadsafe(self.stop)
 
-    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> Any:
+    def call_soon_threadsafe(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         """A caller may cancel its call just as the loop closes, which leaves nothing to cancel."""
         with suppress(RuntimeError):
-            return super().call_soon_threadsafe(callback, *args, context=context)
+            return super().call_soon_threadsafe(*args, **options)
 
     async def create_connection(self, *args: Any, **options: Any) -> Any:
         self.dial_fault = None
