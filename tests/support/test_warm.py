@@ -45,6 +45,12 @@ def test_a_fork_ends_as_a_process_does_and_a_changed_environment_gets_none(fleet
     assert not is_fork(site)
 
 
+def test_no_import_of_any_test_has_made_the_sites_start_cold(tmp_path, request):
+    """That is no error in itself, and yet nearly doubles the time of the tests."""
+    with Fleet(tmp_path) as fleet:
+        assert is_fork(fleet.start("plant")) != request.config.getoption("--cold")
+
+
 OWNER = """
 import sys
 from narrows_loadgen import fleet, site

@@ -17,6 +17,8 @@ from tests.support import forking
 _TEMPLATES = 3
 # A test may change these and still get a fork: no import reads them.
 _READ_LATER = ("NARROWS_", "PYTEST_")
+# Polars and scikit-learn set these for themselves, when a test imports them.
+_READ_LATER += ("_RJEM_", "KMP_")
 
 
 class _Forked(Process):
