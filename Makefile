@@ -31,7 +31,7 @@ kafka: $(KAFKA_LIBS)/.fetched
 # Needs uv. Add ARGS=--upgrade to move to newer versions.
 pins:
 	uv pip compile -q --universal --no-header --no-annotate --python-version 3.11 $(ARGS) \
-		pyproject.toml --extra classifier --extra opcua -o requirements/run.txt
+		pyproject.toml --extra classifier --extra docker --extra opcua -o requirements/run.txt
 	uv pip compile -q --universal --no-header --no-annotate --python-version 3.11 $(ARGS) \
 		pyproject.toml --extra all --group dev -c requirements/run.txt -o requirements/dev.txt
 

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 import pyarrow as pa
 
 from narrows.model.batch import column_type
+from narrows.model.boxes import Python
 from narrows.model.errors import BadInput, Forbidden
 from narrows.model.following import Reading
 from narrows.model.names import RESERVED, fold
@@ -27,6 +28,13 @@ def may_read(grant: Grant, pipeline: Pipeline) -> None:
 
 def may_have(grant: Grant, pipeline: Pipeline) -> None:
     may_read(grant, pipeline)
+    for name, box in pipeline.boxes.items():
+        if box.on_failure and box.on_failure.notify:
+            require(grant, "admin", f"boxes.{name}: Naming an outside address")
+        if box.at or box.pool:
+            require(grant, "admin", f"boxes.{name}: Running at other sites")
+        if isinstance(box, Python) and box.image:
+            require(grant, "admin", f"boxes.{name}: Running a container image")
     for name, output in pipeline.outputs.items():
         if output.stream:
             grant.check(output.stream)
@@ -46,6 +54,8 @@ class Checker:
         for output, spec in pipeline.outputs.items():
             self._check_sinks(output, spec)
         design = await self._means.sources(name, pipeline).design()
+        for agency in self._means.agencies:
+            design = await agency.described(design)
         async with self._one_at_a_time:
             process = self._spares.take()
             try:

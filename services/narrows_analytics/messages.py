@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from narrows.algorithms.pipelines.progress import Progress
 from narrows.algorithms.shedding.inference import Role
+from narrows.model.errors import NarrowsError
 from narrows.model.names import INTERNAL_PREFIX
 from narrows.model.pipelines import Pipeline
 from narrows.model.shedding import Sheds
@@ -26,6 +27,13 @@ class Feed:
     """If a row can be overwritten, the columns that name it beside `time`."""
 
 
+class Signature(NamedTuple):
+    """Of a Python operator, as it was made with a box's `params`."""
+
+    reads: tuple[str, ...]
+    adds: pa.Schema
+
+
 @dataclass(frozen=True)
 class Design:
     """All that a graph is compiled from."""
@@ -36,6 +44,8 @@ class Design:
     """By source."""
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
     """By folded name."""
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
+    """By box, of the operators that are called by errands, and need not be installed here."""
 
 
 class SavedTask(BaseModel):
@@ -121,6 +131,21 @@ class Epoch:
     """Those that have changed."""
     pace: Pace | None = None
     """Without it, no row is dropped."""
+
+
+@dataclass(frozen=True)
+class Errand:
+    """From a task, at any time. It is answered with Returned."""
+
+    number: int
+    box: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Returned:
+    number: int
+    outcome: bytes | NarrowsError
 
 
 class Entry(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 
 from narrows.model.errors import NarrowsError, TooCostly, Unavailable
 from narrows.runtime.worker_process import WorkerProcess
-from narrows_analytics.messages import Check, Epoch, Layout, Start
+from narrows_analytics.messages import Check, Epoch, Layout, Returned, Start
 
 _COMPILE_WITHIN_S = 120
 _SPARE_S = 20
@@ -20,7 +20,8 @@ class Process:
             self._worker = WorkerProcess("narrows_analytics.engine", folder, memory_bytes)
         except OSError as error:
             raise Unavailable(f"Cannot start a pipeline's process: {error.strerror}.") from error
-        self._threads = ThreadPoolExecutor(3, "pipeline")
+        self._threads = ThreadPoolExecutor(2, "pipeline")
+        self._sending = ThreadPoolExecutor(1, "pipeline")
         self._has_ended = False
 
     @property
@@ -42,10 +43,10 @@ class Process:
             raise
         return layout
 
-    async def send(self, message: Check | Start | Epoch) -> None:
+    async def send(self, message: Check | Start | Epoch | Returned) -> None:
         """If the process has ended, `receive` says why."""
         try:
-            await asyncio.wrap_future(self._threads.submit(self._worker.channel.send, message))
+            await asyncio.wrap_future(self._sending.submit(self._worker.channel.send, message))
         except OSError:
             self._worker.process.kill()
 
@@ -66,6 +67,7 @@ class Process:
             self._worker.process.kill()
             self._threads.submit(self._worker.end)
             self._threads.shutdown(wait=False)
+            self._sending.shutdown(wait=False)
 
 
 class Spares:

@@ -1,7 +1,7 @@
 """A run together with its deliveries, as one thing to start and stop."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -13,8 +13,10 @@ from narrows.model.firings import DEAD_LETTERS
 from narrows.model.pipelines import KEPT, Output, Pipeline
 from narrows.runtime.outside import Outside
 from narrows.runtime.service import Context
+from narrows_analytics.agencies import Agency
 from narrows_analytics.datastore import Datastore
 from narrows_analytics.delivery import Delivery
+from narrows_analytics.embedded import EmbeddedRun
 from narrows_analytics.entries import LETTERS
 from narrows_analytics.journal import Journal
 from narrows_analytics.messages import ID
@@ -43,6 +45,7 @@ class Means:
     point: Callable[[Source], Point]
     spawn: Callable[[], Process]
     plans: Plans
+    agencies: Sequence[Agency] = ()
 
     @property
     def kafka(self) -> "KafkaBus | None":
@@ -61,16 +64,13 @@ class Running:
         journal: Journal,
         *,
         passing: bool = False,
+        sources: Sources | None = None,
     ) -> None:
         """One that is `passing` writes nothing, so its dead letters stay in its log."""
         self.name, self.journal, self._means = name, journal, means
-        self.run = Run(
-            pipeline,
-            journal,
-            means.sources(name, pipeline),
-            means.spawn,
-            means.context.drain.begun,
-            means.plans,
+        sources, stopping = sources or means.sources(name, pipeline), means.context.drain.begun
+        self.run: Run = EmbeddedRun(
+            pipeline, journal, sources, stopping, means.plans, means.spawn, means.agencies
         )
         self._max_bytes = int(means.context.settings.max_output_bytes)
         sinks = {

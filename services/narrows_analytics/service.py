@@ -6,8 +6,12 @@ from collections.abc import AsyncIterator, Generator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
+from fastapi import APIRouter
+
 from narrows.runtime.backup import Member, of_file, small_files
+from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
+from narrows_analytics.catalog import Catalog
 from narrows_analytics.metrics import Metrics
 from narrows_analytics.passing import Passing
 from narrows_analytics.routes import router
@@ -31,7 +35,8 @@ def create(context: Context) -> Service:
             await passing.close()
             await supervisor.close()
 
-    return Service(router(supervisor, passing), running, snapshot=_snapshot)
+    mount(routes := APIRouter(), Catalog(context).router(), router(supervisor, passing))
+    return Service(routes, running, snapshot=_snapshot)
 
 
 def _snapshot(folder: Path) -> Generator[Member, None, None]:

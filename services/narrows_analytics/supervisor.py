@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from narrows.model.resources import PIPELINE
 from narrows.runtime.outside import Outside
 from narrows.runtime.resources import ResourceCache
 from narrows.runtime.service import Context
+from narrows_analytics.agencies import Agency
 from narrows_analytics.checking import Checker, check_standing
 from narrows_analytics.datastore import Datastore
 from narrows_analytics.journal import Journal, delete_journal
@@ -40,7 +42,7 @@ class _Fault(NamedTuple):
 class Supervisor:
     """Pipelines are keyed by folded name throughout."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, agencies: Sequence[Agency] = ()) -> None:
         self.specs: dict[str, Pipeline] = {}
         """Those in force. One that fails its check leaves the version before it."""
         self.running: dict[str, Running] = {}
@@ -53,7 +55,7 @@ class Supervisor:
         self._spares = Spares(partial(Process, context.folder, memory_bytes))
         outside, datastore = Outside(context.settings), Datastore(context.peers)
         self.means = Means(
-            context, datastore, outside, self._point, self._spares.take, Plans(context)
+            context, datastore, outside, self._point, self._spares.take, Plans(context), agencies
         )
         self.checker = Checker(self.means, self._spares)
         self.cache = ResourceCache(context, PIPELINE, Pipeline, install=self._install)
@@ -78,6 +80,8 @@ class Supervisor:
 
     def status(self, name: str) -> dict[str, Any]:
         own = one.status() if (one := self.running.get(fold(name))) else {"running": False}
+        for agency in self.means.agencies:
+            own |= agency.status(name)
         return own | ({"state": "applied", "error": None} if fold(name) in self._mended else {})
 
     async def keep_retrying(self) -> None:

@@ -75,6 +75,7 @@ ALLOWED = {
     "/v1/pipelines": {"write"},
     "/v1/pipelines/{name}": {"write"},
     "/v1/tail": {"read"},
+    "/v1/operators": {"read"},
     "/v1/firings": {"read"},
     "/v1/backup": {"admin"},
     "/v1/archives": {"read"},

@@ -14,6 +14,7 @@ from narrows_analytics.engine.arrows import Arrow
 from narrows_analytics.engine.batch import joined
 from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.checkpoints import restore
+from narrows_analytics.engine.errands import Errands
 from narrows_analytics.engine.graph import compiled, operator_of
 from narrows_analytics.engine.identities import salt
 from narrows_analytics.engine.merging import Join
@@ -39,15 +40,16 @@ class Runner:
         start: Start,
         max_bytes: int,
         random: np.random.Generator,
+        errands: Errands | None = None,
     ) -> None:
         design, restarted = start.design, []
         self._design, self._saved, self._max_bytes = design, start.state, max_bytes
         self._digest = f"{salt(design.pipeline.model_dump_json()):x}"
         is_update = self._digest != start.state.digest
-        nodes, layout = compiled(design, Workbench(db, functions, design.tables))
+        nodes, layout = compiled(design, Workbench(db, functions, design))
         self._tasks: dict[str, list[Task]] = {}
         for node in nodes:
-            benches = (Workbench(db, functions, design.tables, n) for n in range(node.parallel))
+            benches = (Workbench(db, functions, design, n, errands) for n in range(node.parallel))
             operators = [operator_of(node, design, bench) for bench in benches]
             tasks = [Task(node, *pair, *random.spawn(1)) for pair in enumerate(operators)]
             self._tasks[node.place] = tasks

@@ -10,10 +10,9 @@ import pyarrow as pa
 from narrows.model import boxes
 from narrows.model.errors import BadInput
 from narrows.model.names import RESERVED, fold, sql_name
+from narrows.model.operators import ENTRY_POINTS
 from narrows.model.pipelines import CHANGE, KEPT
 from narrows_analytics.engine.workbench import Workbench, at, column_of
-
-ENTRY_POINTS = "narrows.operators"
 
 Stateless = boxes.Filter | boxes.Map | boxes.FlatMap | boxes.Lookup | boxes.Python
 

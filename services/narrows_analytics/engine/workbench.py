@@ -1,6 +1,6 @@
 """One task's DuckDB connection, and its dead letters."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,6 +12,8 @@ from narrows.backends.sql.functions import Functions
 from narrows.model.errors import BadInput, TooCostly
 from narrows.model.names import fold, sql_name
 from narrows_analytics.engine.batch import joined, visible
+from narrows_analytics.engine.errands import Errands
+from narrows_analytics.messages import Design
 
 _EXPLAINED_ROWS = 8
 _MAX_REASON = 500
@@ -42,13 +44,20 @@ def column_of(schema: pa.Schema, name: str) -> str:
 
 class Workbench:
     def __init__(
-        self, db: Connection, functions: Functions, tables: Mapping[str, pa.Table], number: int = 0
+        self,
+        db: Connection,
+        functions: Functions,
+        design: Design,
+        number: int = 0,
+        errands: Errands | None = None,
     ) -> None:
+        """One that only compiles has no `errands`."""
         self.db = db.cursor()
         self.number = number
         """Of its task, among those of its box."""
         self.functions = functions
-        self.tables = dict(tables)
+        self.tables, self.signatures = dict(design.tables), design.signatures
+        self.errands = errands
         self.now_s = 0.0
         self.digests = pa.array([], pa.string()), np.zeros(0, np.uint64)
         """Texts that have been hashed of late, and their hashes."""

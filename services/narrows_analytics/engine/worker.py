@@ -14,10 +14,11 @@ from narrows.backends.sql.confined import connect
 from narrows.backends.sql.functions import Functions
 from narrows.model.errors import BadInput, NarrowsError, TooCostly
 from narrows.runtime.worker_process import NICENESS, give_way, join_parent
+from narrows_analytics.engine.errands import Errands
 from narrows_analytics.engine.graph import compiled
 from narrows_analytics.engine.runner import Runner
 from narrows_analytics.engine.workbench import Workbench
-from narrows_analytics.messages import Start
+from narrows_analytics.messages import Commit, Errand, Returned, Start
 
 _STATE_SHARE = 3
 _RECURSION_LIMIT = 8000
@@ -51,22 +52,30 @@ def _serve(channel: Connection, sending: threading.Lock, memory_bytes: int) -> N
     give_way(memory_bytes, NICENESS - MOST_URGENT if sys.platform == "linux" else NICENESS)
     while not isinstance(job := channel.recv(), Start):
         try:
-            channel.send(compiled(job.design, Workbench(db, functions, job.design.tables))[1])
+            channel.send(compiled(job.design, Workbench(db, functions, job.design))[1])
         except BadInput as error:
             channel.send(_as_ours(error, memory_bytes))
     threading.stack_size(_STACK_BYTES)
-    runner = Runner(db, functions, job, memory_bytes // _STATE_SHARE, np.random.default_rng())
+
+    def send(message: Commit | Errand) -> None:
+        with sending:
+            channel.send(message)
+
+    errands, max_bytes = Errands(send), memory_bytes // _STATE_SHARE
+    runner = Runner(db, functions, job, max_bytes, np.random.default_rng(), errands)
     del job
     channel.send(runner.layout)
 
     def report() -> None:
         while commit := runner.commit():
-            with sending:
-                channel.send(commit)
+            send(commit)
 
     threading.Thread(target=report, daemon=True).start()
     while True:
-        runner.push(channel.recv())
+        if isinstance(message := channel.recv(), Returned):
+            errands.settle(message)
+        else:
+            runner.push(message)
 
 
 def _as_ours(error: BaseException, memory_bytes: int) -> NarrowsError:

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from narrows.model.box_terms import Terms, unless_set
 from narrows.model.durations import typed_moment
 from narrows.model.expressions import Sql
 from narrows.model.names import NANOS, SEQ, SITE, ColumnName, Columns, StreamName, fold
@@ -54,7 +55,8 @@ def _declarable(name: str) -> str:
 
 def check_members(given: object, model: type[BaseModel]) -> None:
     """Says which there are, which pydantic would not."""
-    known = [field.alias or name for name, field in model.model_fields.items()]
+    fields = sorted(model.model_fields.items(), key=lambda item: item[0] in Terms.model_fields)
+    known = [field.alias or name for name, field in fields]
     if not isinstance(given, dict | model):
         raise ValueError(f"give its members by name: {', '.join(known)}")
     if unknown := [key for key in given if key not in known] if isinstance(given, dict) else []:
@@ -106,11 +108,11 @@ class Follower(Part):
         return (self.after,)
 
 
-class Parallel(Part):
+class Parallel(Part, Terms):
     parallel: int = Field(1, ge=1, le=MAX_PARALLEL)
 
 
-class Source(Part):
+class Source(Part, Terms):
     source: StreamName
     pipeline: str | None = None
     """If set, `source` is one of its outputs that keeps a history."""
@@ -137,6 +139,8 @@ class Python(Follower, Parallel):
     python: str
     params: dict[str, Annotated[JsonValue, AfterValidator(_finite)]] = {}
     by: Columns = ()
+    image: str | None = unless_set(pattern="^[A-Za-z0-9][A-Za-z0-9_./:@-]{0,254}$")
+    """A container image that has the operator."""
 
 
 class Lookup(Follower, Parallel):
@@ -145,7 +149,7 @@ class Lookup(Follower, Parallel):
     """For a column of the rows, the table's."""
 
 
-class Union(Part):
+class Union(Part, Terms):
     union: Names = Field(min_length=2)
 
     @property
@@ -153,7 +157,7 @@ class Union(Part):
         return self.union
 
 
-class Sort(Follower):
+class Sort(Follower, Terms):
     sort: Columns = Field(min_length=1)
     descending: bool = False
     slack: int = Field(ge=0, le=1_000_000)

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
+from narrows.model.box_terms import unless_set
 from narrows.model.boxes import (
     KINDS,
     Aggregate,
@@ -24,6 +25,7 @@ from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import ColumnName, Columns, StreamName, fold
 from narrows.model.outside import Webhook
 from narrows.model.quantities import Span
+from narrows.model.scaling import Scaling
 from narrows.model.shedding import DEFAULT_DELAY_S, Qos, Shedding, as_shedding
 
 CHANGE, KEPT, WINDOW_END = "_change", "_kept", "window_end"
@@ -69,6 +71,8 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
     history: Span = 600
     optimise: bool = True
     shedding: Annotated[Shedding | None, BeforeValidator(as_shedding)] = None
+    scaling: Scaling | None = unless_set()
+    runner: Literal["embedded", "flink"] = unless_set("embedded")
 
     @model_validator(mode="before")
     @classmethod

@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from narrows.model.box_terms import Word
 from narrows.model.control import PublicKey
 from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
 from narrows.model.names import SiteName, StreamName
@@ -313,6 +314,19 @@ class Settings(BaseSettings):
     max_output_bytes: ByteSize = _size(
         256 * MiB,
         "Disk for one output of a pipeline: its history, and what is yet to be delivered.",
+    )
+
+    pools: Annotated[list[Word], NoDecode, BeforeValidator(split_list)] = Field(
+        [], description="The [pools](placement.md) that this site offers to boxes, such as `gpu`."
+    )
+    docker_hosts: Annotated[list[str], NoDecode, BeforeValidator(split_list)] = Field(
+        [], description="The addresses of Docker engines that may run [workers](scaling.md)."
+    )
+    flink_url: AnyHttpUrl | None = Field(
+        None, description="The REST address of a [Flink](flink.md) cluster, for `runner: flink`."
+    )
+    flink_kafka_brokers: Annotated[list[Address], NoDecode, BeforeValidator(split_list)] = Field(
+        [], description="Kafka as Flink reaches it, if that differs from `kafka_brokers`."
     )
 
     # The postgres service.

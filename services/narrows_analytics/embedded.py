@@ -1,0 +1,184 @@
+"""The embedded runner: feeds a pipeline's process, and commits what comes back."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from narrows.model.errors import NarrowsError
+from narrows.model.pipelines import Pipeline
+from narrows.model.shedding import task_id
+from narrows.runtime.tasks import race
+from narrows_analytics.agencies import Agency, Doer
+from narrows_analytics.entries import addressed
+from narrows_analytics.journal import Journal, Place
+from narrows_analytics.messages import Commit, Design, Epoch, Errand, Layout, Page, Returned, Start
+from narrows_analytics.plans import Plans
+from narrows_analytics.process import Process
+from narrows_analytics.run import Run
+from narrows_analytics.sources import POLL_S, Read, Sources
+from narrows_analytics.tempo import Tempo
+
+# A pipeline that has caught up lets rows gather, since each epoch costs a few milliseconds.
+_GATHER_S = 0.05
+_MAX_BACKLOG_BYTES = 16 * 2**20
+_HOLDING = ("stream", "reader")
+_REWOUND = "The stream was restored or replaced. Reading goes on with the rows written since."
+
+
+class _Sent(NamedTuple):
+    """Of an epoch. Times are monotonic."""
+
+    places: Mapping[str, Place]
+    size: int
+    read_at: float
+    arrived_at: float | None
+    """None for rows that were stored before the pipeline began."""
+    is_complete: bool
+    """Whether it has all that the sources had."""
+
+
+class EmbeddedRun(Run):
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        journal: Journal,
+        sources: Sources,
+        stopping: asyncio.Event,
+        plans: Plans,
+        spawn: Callable[[], Process],
+        agencies: Sequence[Agency],
+    ) -> None:
+        super().__init__(pipeline, journal, sources, stopping, plans)
+        self._spawn, self._agencies, self._in_flight = spawn, agencies, deque[_Sent]()
+
+    async def _attempt(self) -> None:
+        await self.pin()
+        design = await self._sources.design()
+        for agency in self._agencies:
+            design = await agency.described(design)
+        self.design, doers = design, dict[str, Doer]()
+        book, chunks = await self.journal.load()
+        async with AsyncExitStack() as held:
+            for agency in self._agencies:
+                doers |= await held.enter_async_context(agency.hired(design))
+            held.callback((process := self._spawn()).end)
+            self.layout = layout = await process.compile(Start(design, book.state, chunks))
+            del chunks
+            self.restarted.update(layout.restarted)
+            self._in_flight.clear()
+            self.figures.resume()
+            delay_s = self.pipeline.delay_s if self.pipeline.sheds else math.inf
+            tempo = Tempo(layout.depth, delay_s, time.monotonic())
+            feeding = self._feed(process, design, layout, book.places, tempo)
+            commits = asyncio.Queue[Commit](1)
+            parts = feeding, _listen(process, doers, commits), self._collect(commits, tempo)
+            for ended in await race(*map(asyncio.create_task, parts)):
+                ended.result()
+
+    async def _feed(
+        self,
+        process: Process,
+        design: Design,
+        layout: Layout,
+        places: Mapping[str, Place],
+        tempo: Tempo,
+    ) -> None:
+        behind, last, changed = set[str](), time.monotonic(), self.journal.changed
+        while True:
+            await changed.until(lambda: self._has_room(tempo), None)
+            if not behind and (early_s := tempo.next_at(self._sizes) - time.monotonic()) > 0:
+                await changed.until(lambda: not self._in_flight, early_s)
+            began, resting = time.monotonic(), self._ahead_of(behind)
+            found, tables = await self._sources.read(design, places, layout.reads, resting)
+            behind = {name for name, one in found.items() if one.more} | resting
+            waited_s, last = min(time.monotonic() - last, 2 * POLL_S), time.monotonic()
+            pages = dict.fromkeys(resting, Page())
+            pages |= {n: Page(one.contents, waited_s * (not one.more)) for n, one in found.items()}
+            is_past = any(place.is_in_the_past for place in places.values())
+            places = {**places, **{name: one.place for name, one in found.items()}}
+            await self._note_rewinds(found, design)
+
+            lull_s = min((one.waited_s for one in found.values()), default=0)
+            waited_until = began + lull_s if lull_s else None
+            tempo.note_page(waited_until, last, more=bool(behind) and not is_past)
+            is_shed = self.pipeline.sheds and not is_past
+            pace = tempo.pace(self.drops) if is_shed else None
+            size = sum(len(content) for one in found.values() for content in one.contents)
+            arrived_at = None if is_past else tempo.arrived_at
+            self._in_flight.append(_Sent(places, size, last, arrived_at, not behind))
+            await process.send(Epoch(time.time(), pages, tables, pace))
+            if size and not behind:
+                await asyncio.sleep(_GATHER_S)
+
+    async def _collect(self, commits: asyncio.Queue[Commit], tempo: Tempo) -> None:
+        journal = self.journal
+        while True:
+            commit = await commits.get()
+            sent, book = self._in_flight[0], journal.book
+            places = dict(sent.places)
+            is_same = (commit.state.chunks, commit.state.digest) == (
+                book.state.chunks,
+                book.state.digest,
+            )
+            if commit.entries or places != book.places or not is_same:
+                await journal.commit(commit.entries, places, commit.state, commit.chunks)
+            self._in_flight.popleft()
+            now, complete_at = time.monotonic(), sent.read_at if sent.is_complete else None
+            self.error, self.caught_up_at = None, complete_at or self.caught_up_at
+            tempo.note_commit(sent.size, now - sent.read_at, commit.figures)
+            delay_s = None if sent.arrived_at is None else now - sent.arrived_at
+            self.figures.add(commit.figures, delay_s, complete_at)
+            journal.changed.notify()
+
+    def _has_room(self, tempo: Tempo) -> bool:
+        """Rows wait in their stream while one that they go to, or an ad hoc reader, is behind."""
+        journal = self.journal
+        held = (
+            (o, sink) for o, sinks in journal.cursors.items() for sink in sinks if sink in _HOLDING
+        )
+        is_clear = all(journal.backlog(*one) <= _MAX_BACKLOG_BYTES for one in held)
+        return is_clear and tempo.has_room(self._sizes)
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [one.size for one in self._in_flight]
+
+    def _ahead_of(self, behind: set[str]) -> set[str]:
+        """Of the sources with a backlog, those that would fill the state if they ran on."""
+        tasks = self.figures.tasks
+        marks = {n: one.watermark for n in behind if (one := tasks.get(task_id(n, 0)))}
+        known = {name: mark for name, mark in marks.items() if mark is not None}
+        most = min(known.values(), default=0) + self.pipeline.history * 10**6
+        return {name for name, mark in known.items() if mark > most}
+
+    async def _note_rewinds(self, found: Mapping[str, Read], design: Design) -> None:
+        for name in (name for name, one in found.items() if one.rewound):
+            letter = pa.table({"place": [f"boxes.{name}"], "reason": [_REWOUND], "rows": [0]})
+            await self.journal.commit(addressed(letter, design))
+
+
+async def _listen(
+    process: Process, doers: Mapping[str, Doer], commits: asyncio.Queue[Commit]
+) -> None:
+    async def run(errand: Errand) -> None:
+        try:
+            outcome: bytes | NarrowsError = await doers[errand.box](errand.content)
+        except NarrowsError as error:
+            outcome = type(error)(error.detail)
+        await process.send(Returned(errand.number, outcome))
+
+    try:
+        async with asyncio.TaskGroup() as errands:
+            while True:
+                if isinstance(message := await process.receive(), Errand):
+                    errands.create_task(run(message))
+                else:
+                    await commits.put(message)
+    except* NarrowsError as group:
+        raise group.exceptions[0] from None
