@@ -29,7 +29,7 @@ def may_read(grant: Grant, pipeline: Pipeline) -> None:
 def may_have(grant: Grant, pipeline: Pipeline) -> None:
     may_read(grant, pipeline)
     for name, box in pipeline.boxes.items():
-        if box.on_failure and box.on_failure.notify:
+        if box.on_failure.notify:
             require(grant, "admin", f"boxes.{name}: Naming an outside address")
         if box.at or box.pool:
             require(grant, "admin", f"boxes.{name}: Running at other sites")

@@ -25,11 +25,12 @@ from narrows.model.replication import (
     Steering,
 )
 from narrows.model.requirements import REQUIREMENT, Requirement
-from narrows.model.resources import ACTUATOR, PIPELINE, RULE, SUBSCRIPTION, TOKEN, TRIGGER
+from narrows.model.resources import ACTUATOR, PIPELINE, RULE, SHARE, SUBSCRIPTION, TOKEN, TRIGGER
 from narrows.model.retention import PRIVACY, RETENTION, Privacy, Retention
 from narrows.model.shedding import DROP_PLAN, DropPlan
 from narrows.model.site_settings import SITE_SETTINGS, SiteSettings
 from narrows.model.sites import SITE_RECORD, SiteRecord
+from narrows.model.spread import Share
 from narrows.model.subscriptions import DEMAND, MAX_SUBSCRIPTIONS, Demand, Subscription
 from narrows.model.summaries import AGGREGATOR, Installed
 from narrows.model.tokens import Token
@@ -109,6 +110,7 @@ KINDS = {
         Kind(ALLOWANCE, Allowance, lambda _: object(), "link", ("broker",)),
         replace(_reaction(TRIGGER, Trigger, "datastore"), most=5000),
         _reaction(PIPELINE, Pipeline, "analytics"),
+        Kind(SHARE, Share, lambda _: object(), "", ("analytics",), False, "a pipeline's owner"),
         Kind(DROP_PLAN, DropPlan, lambda _: None, "site", ("analytics",), False, "the manager"),
         _reaction(RULE, Rule, "controller"),
         # An actuator holds the safe limits, which are for the site alone to set.

@@ -49,6 +49,7 @@ class Resources:
     ) -> None:
         self.kind = kind
         self.on_change: Callable[[], None] = lambda: None
+        self.elaborate: Callable[[Resource, Status], Status] = lambda _, status: status
         self._store = store
         self._consumers = consumers
         self._announce = announce
@@ -168,7 +169,8 @@ class Resources:
         return after
 
     def _view(self, resource: Resource) -> ResourceView:
-        return ResourceView(**dict(resource), status=self._consumers.status(resource))
+        status = self.elaborate(resource, self._consumers.status(resource))
+        return ResourceView(**dict(resource), status=status)
 
     def _existing(self, stored: list[Resource], name: str) -> Resource:
         if resource := _named(stored, name):

@@ -10,6 +10,7 @@ from narrows.model.errors import Unavailable
 from narrows.model.replication import LESSONS, STEERING, Lessons, Steering
 from narrows.model.resources import PIPELINE
 from narrows.model.shedding import DROP_PLAN, DropPlan
+from narrows.model.sites import SITE_RECORD
 from narrows.runtime.remote import Remote
 from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
@@ -20,12 +21,13 @@ from narrows_manager.fleet.parts import Fleet
 from narrows_manager.fleet.records import RECORD_KINDS
 from narrows_manager.kinds import KINDS
 from narrows_manager.measuring import open_source
+from narrows_manager.placement.placer import Placer
 from narrows_manager.publisher import Publisher
 from narrows_manager.replication.learning import LEARNED, Learning
 from narrows_manager.replication.steerer import Steerer
 from narrows_manager.reports import Reports
 from narrows_manager.resources import Resources
-from narrows_manager.routes import figures, resources
+from narrows_manager.routes import figures, placement, resources
 from narrows_manager.routes import fleet as fleet_routes
 from narrows_manager.shedding.shedder import Shedder
 from narrows_manager.state import open_store
@@ -59,6 +61,13 @@ def create(context: Context) -> Service:
     steerer = Steerer(context, source, Publisher(by_kind[STEERING], Steering))
     learning = Learning(context, store, Publisher(by_kind[LESSONS], Lessons))
     shedder = Shedder(context, source, by_kind[PIPELINE], Publisher(by_kind[DROP_PLAN], DropPlan))
+    placer = Placer(context, store, by_kind)
+
+    def labels_changed() -> None:
+        fleet.reconciler.look_again()
+        placer.wake()
+
+    by_kind[SITE_RECORD].on_change = labels_changed
     follower = Follower(context, [usage, learning])
 
     router = APIRouter()
@@ -68,6 +77,7 @@ def create(context: Context) -> Service:
             by_kind, fleet.resources.check_local_change, fleet.registry, guarded=guarded
         ),
         fleet_routes.router(fleet),
+        placement.router(placer),
         figures.router(settings.site, usage, reports, source),
     )
 
@@ -81,7 +91,7 @@ def create(context: Context) -> Service:
         loops = [set_gauges(), announcer.run(), fleet.settings.run()]
         loops += [follower.run(), usage.keep_saving(), learning.run()]
         loops += [fleet.installer.run()] if peers.has("datastore") else []
-        loops += [shedder.run()] if peers.has("analytics") else []
+        loops += [shedder.run(), placer.run()] if peers.has("analytics") else []
         if peers.has("broker"):
             loops += [reports.keep_in(context.folder / "reports.json"), reports.run()]
             loops += [fleet.reconciler.run()]

@@ -69,7 +69,8 @@ class TimeWindows(Aggregate):
         self._forget(now.horizon)
         old, new = (joined(tables) for tables in zip(*revisions, strict=True))
         marks = windows.first_open(now.watermark), windows.first_open(now.horizon)
-        return Batch(conformed(new, self.schema), retractions(old), Progress(*marks, now.idle))
+        progress = Progress(*marks, now.idle, now.away)
+        return Batch(conformed(new, self.schema), retractions(old), progress)
 
     def _regions(self, changed: pa.Table, before: Progress, now: Progress) -> Iterator[Region]:
         windows, times = self.windows, integers(changed)

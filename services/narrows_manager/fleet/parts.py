@@ -55,7 +55,7 @@ class Fleet:
             context, obedience, self.resources, self.settings, self.planning, self.desk, inquiry
         )
         look_again = self.reconciler.look_again
-        self.planning.changed = records.on_change = by_kind[FLEET_PLAN].on_change = look_again
+        self.planning.changed = by_kind[FLEET_PLAN].on_change = look_again
         by_kind[REQUIREMENT].on_change = by_kind[PRIVACY].on_change = self._needs_changed
         by_kind[AGGREGATOR].on_change = by_kind[RETENTION].on_change = self.installer.look_again
         self.agent.needs_changed = self._needs_changed

@@ -1,6 +1,6 @@
 """What any box may say of where and how it runs. See docs/placement.md."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
@@ -51,15 +51,13 @@ class Transfer(BaseModel, frozen=True, extra="forbid"):
         return given
 
 
-Remedy = Literal["redeploy-box", "redeploy-pipeline", "nothing"]
+Remedy = Literal["redeploy-box", "redeploy-pipeline", "fallback", "nothing"]
 
 
 class OnFailure(BaseModel, frozen=True, extra="forbid"):
     """What is done when the site of a box is lost."""
 
-    do: Annotated[Remedy, BeforeValidator(_lower)] = "nothing"
-    fallback: str | None = Field(None, min_length=1, max_length=255)
-    """A pipeline that stands by, and runs while the site is lost."""
+    do: Annotated[Remedy, BeforeValidator(_lower)] = "redeploy-box"
     notify: Webhook | None = None
 
     @model_validator(mode="before")
@@ -67,11 +65,9 @@ class OnFailure(BaseModel, frozen=True, extra="forbid"):
     def _from_a_word(cls, given: object) -> object:
         return {"do": given} if isinstance(given, str) else given
 
-    @model_validator(mode="after")
-    def _does_one_thing(self) -> Self:
-        if self.fallback and self.do != "nothing":
-            raise ValueError("give either a fallback or a redeployment")
-        return self
+    @property
+    def redeploys(self) -> bool:
+        return self.do in ("redeploy-box", "redeploy-pipeline")
 
 
 class Terms(BaseModel):
@@ -86,5 +82,5 @@ class Terms(BaseModel):
     stateful: bool | None = unless_set()
     replicable: bool | None = unless_set()
     """True lets it scale, and False keeps it to one instance in the whole fleet."""
-    transfer: Transfer | None = unless_set()
-    on_failure: OnFailure | None = unless_set()
+    transfer: Transfer = unless_set(Transfer(every=0))
+    on_failure: OnFailure = unless_set(OnFailure())

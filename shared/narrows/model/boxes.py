@@ -212,6 +212,11 @@ KINDS: Mapping[str, type[Part]] = {
 }
 
 
+def has_state(box: Part) -> bool:
+    """Rows that it keeps from one batch to the next."""
+    return isinstance(box, Aggregate | Join | Sort)
+
+
 def kind_of(box: Any) -> str | None:
     given = box if isinstance(box, dict) else vars(box) if isinstance(box, Part) else ()
     kinds = [kind for kind in KINDS if kind in given]

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from narrows.model.box_terms import unless_set
+from narrows.model.box_checks import check_terms
 from narrows.model.boxes import (
     KINDS,
     Aggregate,
@@ -24,7 +25,7 @@ from narrows.model.errors import BadInput
 from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import ColumnName, Columns, StreamName, fold
 from narrows.model.outside import Webhook
-from narrows.model.quantities import Span
+from narrows.model.quantities import DAY_S, Span
 from narrows.model.scaling import Scaling
 from narrows.model.shedding import DEFAULT_DELAY_S, Qos, Shedding, as_shedding
 
@@ -73,6 +74,9 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
     shedding: Annotated[Shedding | None, BeforeValidator(as_shedding)] = None
     scaling: Scaling | None = unless_set()
     runner: Literal["embedded", "flink"] = unless_set("embedded")
+    patience: Span = unless_set(DAY_S)
+    """How long a site may be away, and its rows still revise results."""
+    fallback: "Pipeline | None" = unless_set()
 
     @model_validator(mode="before")
     @classmethod
@@ -114,6 +118,8 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
                 raise ValueError(f"boxes.{name}: `parallel` needs `by`, to share the rows out")
         self._check_streams()
         self._check_qos()
+        self._check_spread()
+        check_terms({name: self.boxes[name] for name in self.in_order()})
         tasks = (box.parallel if isinstance(box, Parallel) else 1 for box in self.boxes.values())
         if sum(tasks) > MAX_TASKS:
             raise ValueError(f"boxes: they make more than the limit of {MAX_TASKS} tasks")
@@ -142,6 +148,27 @@ class Pipeline(BaseModel, frozen=True, extra="forbid"):
                 )
             if not self.shedding:
                 raise ValueError(f"outputs.{name}.qos: to drop rows, add `shedding: true`")
+
+    def _check_spread(self) -> None:
+        for name, box in self.boxes.items():
+            if box.on_failure.do == "fallback" and not self.fallback:
+                raise ValueError(f"boxes.{name}.on_failure: give the pipeline a `fallback`")
+        if self.fallback and self.fallback.fallback:
+            raise ValueError("fallback: a fallback has none of its own")
+        if self.fallback and not self.is_spread:
+            raise ValueError("fallback: no box has `at` or `pool`, so no site can be lost")
+        if not self.is_spread:
+            return
+        if self.sheds or self.runner != "embedded":
+            member = "shedding" if self.sheds else "runner"
+            raise ValueError(f"{member}: it is for one site, so leave it out, or `at` and `pool`")
+        for name in (name for name, output in self.outputs.items() if output.is_view):
+            raise ValueError(f"outputs.{name}: across sites, an output needs a sink or `keep`")
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether the manager places its boxes."""
+        return any(box.at or box.pool for box in self.boxes.values())
 
     @property
     def sheds(self) -> bool:

@@ -10,10 +10,10 @@ from narrows.model.site_settings import SITE_SETTINGS
 
 TOKEN = "token"
 TRIGGER, PIPELINE, ACTUATOR, RULE = "trigger", "pipeline", "actuator", "rule"
-SUBSCRIPTION = "subscription"
+SUBSCRIPTION, SHARE = "subscription", "pipeline-share"
 
 SECRET_KINDS = frozenset(
-    {TOKEN, FLEET_PLAN, SITE_SETTINGS, TRIGGER, PIPELINE, ACTUATOR, SUBSCRIPTION}
+    {TOKEN, FLEET_PLAN, SITE_SETTINGS, TRIGGER, PIPELINE, ACTUATOR, SUBSCRIPTION, SHARE}
 )
 """These never go on the bus, which others may read."""
 

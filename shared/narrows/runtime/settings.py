@@ -319,6 +319,9 @@ class Settings(BaseSettings):
     pools: Annotated[list[Word], NoDecode, BeforeValidator(split_list)] = Field(
         [], description="The [pools](placement.md) that this site offers to boxes, such as `gpu`."
     )
+    placement_interval_s: PositiveFloat = Field(
+        60, description="When a pipeline's [placement](placement.md) is first reviewed."
+    )
     docker_hosts: Annotated[list[str], NoDecode, BeforeValidator(split_list)] = Field(
         [], description="The addresses of Docker engines that may run [workers](scaling.md)."
     )

@@ -2,9 +2,9 @@
 
 >>> clock = EventClock(delay=2, idle=10, history=100)
 >>> clock.after(Seen(), latest=1000, waited=0, now=5000).progress
-Progress(watermark=998, horizon=898, idle=False)
+Progress(watermark=998, horizon=898, idle=False, away=False)
 >>> clock.after(Seen(1000), latest=None, waited=30, now=5000).progress
-Progress(watermark=1028, horizon=898, idle=True)
+Progress(watermark=1028, horizon=898, idle=True, away=False)
 """
 
 from collections.abc import Sequence
@@ -19,14 +19,18 @@ class Progress(NamedTuple):
     horizon: int = NEVER
     """A row before it is too late to revise anything. Only rows move it, and silence does not."""
     idle: bool = False
+    away: bool = False
+    """Rows are still to come from a site that is out of reach."""
 
 
 def merged(before: Progress, inputs: Sequence[Progress]) -> Progress:
-    """An idle input holds no other back, and neither mark ever falls."""
+    """An idle input holds no other back, but for the horizon if it is away. No mark ever falls."""
+    away = [one for one in inputs if one.away]
     active = [one for one in inputs if not one.idle]
     watermark = min(one.watermark for one in active) if active else max(inputs).watermark
-    horizon = min(one.horizon for one in active or inputs)
-    return Progress(max(before.watermark, watermark), max(before.horizon, horizon), not active)
+    horizon = min(one.horizon for one in (active + away if active else inputs))
+    marks = max(before.watermark, watermark), max(before.horizon, horizon)
+    return Progress(*marks, not active, bool(away))
 
 
 class Seen(NamedTuple):

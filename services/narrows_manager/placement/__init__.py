@@ -1,0 +1,1 @@
+"""Places the pipelines that are spread over sites, and has each site run its share."""

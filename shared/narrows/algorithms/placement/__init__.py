@@ -1,0 +1,1 @@
+"""Where the boxes of a pipeline run, in a tree of sites."""
