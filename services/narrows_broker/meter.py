@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from narrows.model.link import LinkBytes, Purpose
 from narrows_broker.wire import Role
@@ -17,6 +17,13 @@ def _zeros() -> LinkBytes:
 class Meter(BaseModel):
     link_bytes: LinkBytes = Field(default_factory=_zeros)
     last_contact: datetime | None = None
+
+    @field_validator("link_bytes")
+    @classmethod
+    def _has_every_purpose(cls, stored: LinkBytes) -> LinkBytes:
+        """A file may be older than a purpose."""
+        zeros = _zeros()
+        return LinkBytes(up=zeros.up | stored.up, down=zeros.down | stored.down)
 
     def count(self, sender: Role, purpose: Purpose, size: int) -> None:
         counts = self.link_bytes.up if sender == "child" else self.link_bytes.down

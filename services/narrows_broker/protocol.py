@@ -212,7 +212,7 @@ class LinkProtocol:
 
 
 def _is_bulk(exchange: Exchange) -> bool:
-    """A large answer to a query is bulk too, or small ones would queue behind it."""
+    """Any large body is bulk too, or small ones would queue behind it."""
     return exchange.purpose == "replication" or exchange.body_bytes_sent >= FRAME_BYTES
 
 

@@ -14,7 +14,7 @@ Role = Literal["parent", "child"]
 OTHER_END: dict[Role, Role] = {"parent": "child", "child": "parent"}
 
 _DEFLATED = 0x80
-_CODES: dict[Purpose, int] = {"control": 0, "query": 1, "replication": 2}
+_CODES: dict[Purpose, int] = {"control": 0, "query": 1, "replication": 2, "pipeline": 3}
 _PURPOSES = {code: purpose for purpose, code in _CODES.items()}
 # Every sync flush ends with these bytes, so they need not travel (as in RFC 7692).
 _FLUSH_MARK = b"\x00\x00\xff\xff"
@@ -48,7 +48,7 @@ class Codec:
     """
 
     def __init__(self) -> None:
-        # A deflater takes 256 KiB, and many links never need all three.
+        # A deflater takes 256 KiB, and many links never need all four.
         self._deflater = cache(lambda _: zlib.compressobj(wbits=-zlib.MAX_WBITS))
         self._inflater = cache(lambda _: zlib.decompressobj(wbits=-zlib.MAX_WBITS))
 

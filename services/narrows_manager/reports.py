@@ -185,11 +185,15 @@ def saved_bytes(
 
 def _steady(site: Site) -> Site:
     meter = (site.link_bytes or LinkBytes()).model_dump()
+    # An older parent cannot read this purpose, so it is named only where it is in use.
+    unused = set() if any(counts.get("pipeline") for counts in meter.values()) else {"pipeline"}
     rounded = {
-        way: {k: to_digits(v, 2) for k, v in counts.items()} for way, counts in meter.items()
+        way: {k: to_digits(v, 2) for k, v in counts.items() if k not in unused}
+        for way, counts in meter.items()
     }
     return Site(
-        **site.model_dump(include={"name", "parent", "via", "connected", "version", "stopped"}),
+        **site.model_dump(include={"name", "parent", "via", "connected", "version"}),
+        stopped=[purpose for purpose in site.stopped if purpose not in unused],
         last_contact=None if site.connected else site.last_contact,
         clock_skew_s=None if site.clock_skew_s is None else round(site.clock_skew_s),
         link_bytes=LinkBytes.model_validate(rounded),

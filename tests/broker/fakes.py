@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
 from narrows.model.errors import from_problem
-from narrows.model.link import CATALOG, FRAGMENT, OFFERS, TRANSFER
+from narrows.model.link import ARROWS, CATALOG, FRAGMENT, OFFERS, TRANSFER
 from narrows.runtime.http import long_poll, read_body
 
 
@@ -25,7 +25,7 @@ class FakeDatastore:
         self.waiting = 0
         self.produced = 0
         self.proceed = asyncio.Event()
-        for route in (CATALOG, FRAGMENT, TRANSFER):
+        for route in (CATALOG, FRAGMENT, ARROWS, TRANSFER):
             self.router.post(route.path)(self.echo)
         self.router.post(OFFERS.path)(self.obey)
         self.router.post("/v1/flush")(self.echo)

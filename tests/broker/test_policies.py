@@ -4,13 +4,14 @@ import asyncio
 import itertools
 import shutil
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
 
-from narrows.model.link import CATALOG, FRAGMENT, OFFERS, TRANSFER, Sites
+from narrows.model.link import ARROWS, CATALOG, FRAGMENT, LINK_ROUTES, OFFERS, TRANSFER, Sites
 from narrows.runtime import request_ids
 from narrows.runtime.payer import payer
 from narrows.runtime.remote import Remote, SiteUnreachable
@@ -69,6 +70,7 @@ class Pair:
 @pytest.fixture
 async def link(start, tmp_path, monkeypatch, clock):
     monkeypatch.setattr("narrows_manager.reports.Reports.run", AsyncMock())
+    monkeypatch.setitem(LINK_ROUTES, ARROWS.path, replace(ARROWS, service="datastore"))
     pair = Pair()
     pair.clock, pair.fake = clock, FakeDatastore()
     pair.cloud = await start(
@@ -89,9 +91,14 @@ async def test_purposes_stop_in_turn_and_a_refusal_costs_nothing(link):
     await link.exhaust(TRANSFER)
     await link.reaches(["replication"])
     assert (await link.remote.sites()).version != version
+    assert await link.ask(ARROWS, b"still") == b"still"
+    assert "no room left for pipeline" in await link.exhaust(ARROWS)
+    await link.reaches(["pipeline", "replication"])
+    assert 0.89 * BUDGET < (await link.site()).budget.periods[0].used_bytes < 0.93 * BUDGET
+    assert (await link.site()).link_bytes.down["pipeline"] > 0.03 * BUDGET
     assert await link.ask(FRAGMENT, b"still") == b"still"
     await link.exhaust()
-    await link.reaches(["query", "replication"])
+    await link.reaches(["query", "pipeline", "replication"])
     assert await link.ask(CATALOG, b"still") == b"still"
 
     before = (await link.site()).link_bytes.down["query"]
@@ -115,7 +122,7 @@ async def test_no_greed_spends_the_reserve(link, calls, size):
     await link.put("link-policy", daily_budget=BUDGET)
     refusals = await asyncio.gather(*(link.exhaust(size=size) for _ in range(calls)))
     assert all("budget" in refusal for refusal in refusals)
-    await link.reaches(["query", "replication"])
+    await link.reaches(["query", "pipeline", "replication"])
     assert await link.ask(CATALOG, b"alive") == b"alive"
     assert 0.85 * BUDGET < link.wan.up + link.wan.down < BUDGET
 
@@ -123,7 +130,7 @@ async def test_no_greed_spends_the_reserve(link, calls, size):
 async def test_a_spent_link_hangs_up_and_returns_for_an_allowance_or_the_reset(link):
     await link.put("link-policy", daily_budget=BUDGET)
     await link.exhaust(CATALOG)
-    everything = ["control", "query", "replication"]
+    everything = ["control", "query", "pipeline", "replication"]
     await link.reaches(everything, connected=False)
     assert "is spent" in (await link.uplink()).error
     assert "is spent" in await link.exhaust()
@@ -156,7 +163,7 @@ async def calls(link, monkeypatch):
 @pytest.mark.parametrize("own", [False, True])
 async def test_a_child_that_has_hung_up_calls_in_for_its_parents_allowance(link, calls, own):
     await link.put("link-policy", at=link.plant if own else None, uplink=own, daily_budget="100kB")
-    await link.reaches(["control", "query", "replication"], connected=False)
+    await link.reaches(["control", "query", "pipeline", "replication"], connected=False)
     await link.allow("5MB")
     await link.reaches([])
 
@@ -174,7 +181,7 @@ async def test_a_corrected_policy_reaches_a_child_and_each_hang_up_counts_anew(l
 async def test_the_count_survives_restarts_and_the_loss_of_the_childs_disk(link):
     await link.put("link-policy", monthly_budget=BUDGET)
     await link.exhaust()
-    await link.reaches(["query", "replication"])
+    await link.reaches(["query", "pipeline", "replication"])
     used = (await link.site()).budget.periods[0].used_bytes
     await link.cloud.stop()
     await link.plant.stop()
@@ -185,11 +192,11 @@ async def test_the_count_survives_restarts_and_the_loss_of_the_childs_disk(link)
     shutil.rmtree(link.plant.settings.data)
     link.remote = Remote((await link.cloud.start()).context.peers)
     await link.plant.start()
-    await link.reaches(["query", "replication"])
+    await link.reaches(["query", "pipeline", "replication"])
     assert (await link.uplink()).budget.periods[0].used_bytes >= used
 
 
-async def test_the_end_of_the_bulk_hours_ends_a_transfer_and_no_query(link):
+async def test_the_end_of_the_bulk_hours_ends_a_transfer_and_nothing_else(link):
     await link.put("link-policy", bulk_hours="22:00-06:00")
     waiting = asyncio.create_task(link.ask(OFFERS, b'"wait"'))
     await eventually(lambda: link.fake.waiting)
@@ -199,6 +206,7 @@ async def test_the_end_of_the_bulk_hours_ends_a_transfer_and_no_query(link):
     await eventually(lambda: not link.fake.waiting)
     await link.reaches(["replication"])
     assert await link.ask(FRAGMENT, b"x") == b"x"
+    assert await link.ask(ARROWS, b"x") == b"x"
 
 
 async def test_labels_choose_a_policy_and_the_childs_own_goes_first(link):

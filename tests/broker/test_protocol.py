@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narrows.model.link import CATALOG, FRAGMENT, MAX_MESSAGE_BYTES, TRANSFER
+from narrows.model.link import ARROWS, CATALOG, FRAGMENT, MAX_MESSAGE_BYTES, TRANSFER
 from narrows_broker.exchanges import FRAME_BYTES, MAX_STREAMS, STREAM_WINDOW_BYTES
 from narrows_broker.gate import Gate
 from narrows_broker.meter import Meter
@@ -76,14 +76,15 @@ def drain(protocol):
 
 def test_higher_purposes_go_first_and_equals_take_turns():
     wire = Wire()
-    exchanges = [wire.parent.ask(route) for route in (TRANSFER, FRAGMENT, FRAGMENT, CATALOG)]
+    routes = TRANSFER, ARROWS, FRAGMENT, FRAGMENT, CATALOG
+    exchanges = [wire.parent.ask(route) for route in routes]
     for exchange in exchanges:
         wire.parent.write(exchange, bytes(2 * FRAME_BYTES), end=True)
     order = [exchanges.index(outgoing.exchange) for outgoing in drain(wire.parent)]
-    assert order == [3, 3, 1, 2, 1, 2, 0, 0]
+    assert order == [4, 4, 2, 3, 2, 3, 1, 1, 0, 0]
 
 
-@pytest.mark.parametrize("route", [TRANSFER, FRAGMENT])
+@pytest.mark.parametrize("route", [TRANSFER, ARROWS, FRAGMENT])
 def test_bulk_stops_at_the_window_and_a_small_query_does_not(route):
     wire = Wire()
     wire.download(route, noise(2**20))
@@ -94,12 +95,15 @@ def test_bulk_stops_at_the_window_and_a_small_query_does_not(route):
     assert [outgoing.exchange for outgoing in drain(wire.child)] == [small]
 
 
-def test_on_a_thin_link_bulk_fills_it_and_a_query_barely_waits():
+@pytest.mark.parametrize(
+    ("large", "small"), [(TRANSFER, FRAGMENT), (ARROWS, FRAGMENT), (TRANSFER, ARROWS)]
+)
+def test_on_a_thin_link_bulk_fills_it_and_a_higher_purpose_barely_waits(large, small):
     wire = Wire(bits_per_s=1e6, round_trip_s=0.6)
-    began, bulk = wire.now, wire.download(TRANSFER, noise(8 * 2**20))
+    began, bulk = wire.now, wire.download(large, noise(8 * 2**20))
     waits = []
     while not bulk.inbox_ended:
-        asked_at, query = wire.now, wire.download(FRAGMENT, b"answer")
+        asked_at, query = wire.now, wire.download(small, b"answer")
         wire.run(until=lambda query=query: query.inbox_ended)
         waits.append(wire.now - asked_at)
     assert max(waits) < 2 * 0.6
@@ -188,6 +192,23 @@ def test_silence_ends_a_link_and_any_message_is_life():
         wire.parent.tick()
     with pytest.raises(LinkError, match="missed 3 heartbeats"):
         wire.parent.tick()
+
+
+def test_pipeline_data_has_its_own_code_and_meter():
+    assert Codec().encode(Message(Kind.RECEIPT, "pipeline")) == b"\x34"
+    wire = Wire()
+    wire.download(ARROWS, noise(50_000))
+    wire.run()
+    up = wire.meter.link_bytes.up
+    assert 50_000 < up["pipeline"] < 51_000
+    assert up["query"] == up["replication"] == 0
+
+
+def test_a_stored_meter_gains_the_purposes_that_it_lacks():
+    old = {"control": 1, "query": 2, "replication": 3}
+    meter = Meter.model_validate({"link_bytes": {"up": old, "down": old}})
+    expected = [("control", 1), ("query", 2), ("pipeline", 0), ("replication", 3)]
+    assert list(meter.link_bytes.up.items()) == list(meter.link_bytes.down.items()) == expected
 
 
 def test_a_heartbeat_each_way_costs_ten_bytes():

@@ -4,7 +4,7 @@
 >>> now = datetime(2025, 3, 10, tzinfo=UTC)
 >>> ledger.spend(4_100_000_000, now)
 >>> ledger.rooms(now)
-{'control': 900000000, 'query': 650000000, 'replication': 0}
+{'control': 900000000, 'query': 650000000, 'pipeline': 400000000, 'replication': 0}
 """
 
 import math
@@ -12,7 +12,7 @@ from calendar import monthrange
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from narrows.model.link import Period, Purpose
 from narrows.model.link_policy import DAYS_KEPT, Allowance, LinkPolicy, Usage
@@ -25,7 +25,8 @@ CALL_BYTES = 8000
 _LEAST_RESERVE, _MOST_RESERVE = 0.05, 0.5
 # What may be on its way, in both directions, when queries are stopped.
 _LEAST_RESERVE_BYTES = 96 * 1024
-_QUERIES_ONLY = 0.15
+# How long before queries each of these stops, as a share of the budget.
+_PIPELINE_MARGIN, _REPLICATION_MARGIN = 0.05, 0.15
 _SPENT_ON_CALLS = 0.005
 _EARLY_WAITS = [timedelta(minutes=minutes) for minutes in (1, 2, 4, 8, 16, 32)]
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
@@ -71,7 +72,7 @@ class Ledger:
     def rooms(self, now: datetime) -> dict[Purpose, float]:
         """How many more bytes the link may carry before each purpose stops."""
         by_span = [self._rooms(span, now) for span in self.spans(now)]
-        purposes: tuple[Purpose, ...] = ("control", "query", "replication")
+        purposes: tuple[Purpose, ...] = get_args(Purpose)
         rooms = {p: min((each[p] for each in by_span), default=math.inf) for p in purposes}
         if not self.policy.allows_bulk_at(now.astimezone(self.policy.zone).time()):
             rooms["replication"] = 0
@@ -136,12 +137,17 @@ class Ledger:
         reserve = min(reserve, _MOST_RESERVE * span.budget)
         granted = sum(self.allowances[key].size for key, rest in lefts.items() if rest)
         query = max(0, unspent - reserve) + max(0, left - _LEAST_RESERVE * granted)
-        # An allowance that is small beside the budget is for queries. Copies would use it up.
-        bulk = unspent + left - reserve - _QUERIES_ONLY * (span.budget + granted)
+
+        def short_of_queries(margin: float) -> int:
+            # An allowance that is small beside the budget is for queries. The rest would use it up.
+            room = unspent + left - reserve - margin * (span.budget + granted)
+            return int(max(0, min(room, query)))
+
         return {
             "control": max(0, unspent) + left,
             "query": int(query),
-            "replication": int(max(0, min(bulk, query))),
+            "pipeline": short_of_queries(_PIPELINE_MARGIN),
+            "replication": short_of_queries(_REPLICATION_MARGIN),
         }
 
     def _left(self, now: datetime) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 # In falling priority.
-Purpose = Literal["control", "query", "replication"]
+Purpose = Literal["control", "query", "pipeline", "replication"]
 
 MAX_MESSAGE_BYTES = 2**20
 """One WebSocket message, before and after inflation."""
@@ -43,6 +43,9 @@ DELETE = LinkRoute("/internal/delete", "datastore", "control")
 TABLE_LIST = LinkRoute("/internal/table-list", "datastore", "control")
 TABLE_ROWS = LinkRoute("/internal/table-rows", "datastore", "replication")
 FIRINGS = LinkRoute("/internal/alerts", "datastore", "control")
+ARROWS = LinkRoute("/internal/arrows", "analytics", "pipeline")
+ERRAND = LinkRoute("/internal/errand", "analytics", "pipeline")
+DEPLOY = LinkRoute("/internal/deploy", "manager", "control")
 
 LINK_ROUTES = {
     route.path: route
@@ -61,6 +64,9 @@ LINK_ROUTES = {
         TABLE_LIST,
         TABLE_ROWS,
         FIRINGS,
+        ARROWS,
+        ERRAND,
+        DEPLOY,
     )
 }
 

@@ -99,8 +99,12 @@ def test_replication_stops_first_and_control_last():
     for percent in range(1, 101):
         books.spend(50 * MB, NOW)
         seen.setdefault(tuple(stopped(books, NOW)), percent)
-    assert list(seen.values()) == [1, 80, 95, 100]
-    assert list(seen)[1:3] == [("replication",), ("query", "replication")]
+    assert list(seen.values()) == [1, 80, 90, 95, 100]
+    assert list(seen)[1:4] == [
+        ("replication",),
+        ("pipeline", "replication"),
+        ("query", "pipeline", "replication"),
+    ]
     assert not stopped(books, at("2025-04-01T00:00"))
 
 
@@ -123,7 +127,7 @@ def test_the_order_of_stopping_holds_with_any_allowance(budget, used, size, draw
     assert books.rooms(NOW)["control"] == before["control"] + size
     books.spend(int(size * drawn), NOW)
     rooms = books.rooms(NOW)
-    assert 0 <= rooms["replication"] <= rooms["query"] <= rooms["control"]
+    assert 0 <= rooms["replication"] <= rooms["pipeline"] <= rooms["query"] <= rooms["control"]
 
 
 @pytest.mark.parametrize(
@@ -177,9 +181,9 @@ def test_what_an_allowance_paid_for_stays_paid_and_the_rest_lapses():
     books = ledger(monthly_budget="5GB")
     books.spend(4800 * MB, NOW)
     books = ledger([(300 * MB, NOW + HOUR)], books.usage, monthly_budget="5GB")
-    assert stopped(books, NOW) == ["replication"]
+    assert stopped(books, NOW) == ["pipeline", "replication"]
     books.spend(250 * MB, NOW)
-    assert stopped(books, NOW + HOUR) == ["query", "replication"]
+    assert stopped(books, NOW + HOUR) == ["query", "pipeline", "replication"]
     (month,) = books.periods(NOW + HOUR)
     assert (month.used_bytes, month.limit_bytes) == (5050 * MB, 5250 * MB)
 

@@ -53,7 +53,7 @@ async def test_a_whole_site_and_a_lone_broker(node):
     await eventually(connected)
     shown = lines(await status(cloud.url))
     assert any(line.startswith("[bold]plant cloud connected") for line in shown)
-    assert "Link Direction Control Query Replication Total" in shown
+    assert "Link Direction Control Query Pipeline Replication Total" in shown
     assert r"[red]vibration[/red] :smile: \x9b2J 5 2,000 2 4.0 kB 7 1 90 bytes" in shown
     assert "only-below 0 0 0 0 bytes 0 0 0 bytes" in shown
 

@@ -1,6 +1,6 @@
 // The members of the API's answers that the console reads.
 
-export type Purpose = "control" | "query" | "replication";
+export type Purpose = "control" | "query" | "pipeline" | "replication";
 
 export interface Status {
   site: string;

@@ -8,7 +8,12 @@ import { NONE, bytes, percent, some, span, time } from "../../core/format.js";
 import { badge, bar, state } from "../../parts/pieces.js";
 import { degradedAt } from "./tree.js";
 
-export const PURPOSE_NAMES = { control: "Control", query: "Queries", replication: "Copies" };
+export const PURPOSE_NAMES = {
+  control: "Control",
+  query: "Queries",
+  pipeline: "Pipelines",
+  replication: "Copies",
+};
 
 // Five reports at the default interval.
 const STALE_AFTER_S = 300;
@@ -24,6 +29,8 @@ export function linkState({ link, above, reachable, parent, depth }) {
   }
   if (link.stopped.includes("query"))
     return state("bad", "Queries stopped", "Too little budget is left");
+  if (link.stopped.includes("pipeline"))
+    return state("warn", "Pipelines paused", "By its budget, as are copies");
   if (link.stopped.length) return state("warn", "Copies paused", "By its budget or its hours");
   return state("good", "Connected", depth === 0 && `To ${parent}`);
 }

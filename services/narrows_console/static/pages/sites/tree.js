@@ -6,7 +6,7 @@ import { member } from "../../core/json.js";
 import { byName, grouped, sum } from "../../core/lists.js";
 
 /** @type {Purpose[]} */
-export const PURPOSES = ["control", "query", "replication"];
+export const PURPOSES = ["control", "query", "pipeline", "replication"];
 
 /**
  * A site, and the link to its parent.
