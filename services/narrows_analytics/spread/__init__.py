@@ -1,0 +1,1 @@
+"""A site's part in pipelines that are spread over several."""

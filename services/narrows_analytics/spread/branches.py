@@ -1,0 +1,138 @@
+"""Keeps a branch for each share that the site's manager has."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from narrows.algorithms.placement.cuts import Branching
+from narrows.model.errors import BadInput, Forbidden, NarrowsError
+from narrows.model.names import fold
+from narrows.model.pipelines import Pipeline
+from narrows.model.spread import Share
+from narrows.runtime.tasks import Signal
+from narrows_analytics.checking import Checker
+from narrows_analytics.journal import Journal, delete_journal
+from narrows_analytics.spread.branch import SHARE_MEMO, Branch, Surroundings
+from narrows_analytics.spread.notes import Note
+from narrows_analytics.spread.outbox import give
+from narrows_analytics.spread.pieces import piece_of
+from narrows_analytics.spread.wire import Given, Pull
+
+_REMEMBERED_CHECKS = 16
+_STARTS_WITHIN_S = 10
+
+
+class Branches:
+    """They are keyed by folded name. The caller runs one change at a time."""
+
+    def __init__(
+        self,
+        around: Surroundings,
+        checker: Checker,
+        check_beside_others: Callable[[str, Pipeline], None],
+        path_of: Callable[[str], Path],
+    ) -> None:
+        self.by_key: dict[str, Branch] = {}
+        self._around, self._checker, self._path_of = around, checker, path_of
+        self._check_beside_others, self._changed = check_beside_others, Signal()
+        self._passed = deque[Share](maxlen=_REMEMBERED_CHECKS)
+
+    async def check(self, name: str, share: Share) -> None:
+        """Raises BadInput."""
+        branching = await asyncio.to_thread(Branching, share)
+        cut = await asyncio.to_thread(branching.cut, {}, None)
+        piece = await asyncio.to_thread(piece_of, branching, cut, {})
+        await self._around.sharing.rules()
+        if breach := self._around.sharing.breach(share, cut):
+            raise BadInput(breach)
+        self._check_beside_others(name, piece)
+        try:
+            await self._checker.check(name, piece)
+        except Forbidden as error:  # From a service, that would be taken for a wrong token.
+            raise BadInput(error.detail) from None
+        self._passed.append(share)
+
+    async def attempt(self, name: str, share: Share) -> None:
+        """Raises NarrowsError unless it now runs. One that fails its check leaves the last."""
+        if not (branch := self.by_key.get(fold(name))):
+            branch = await self._resume(name)
+        if not branch or branch.share != share:
+            if share not in self._passed:
+                await self.check(name, share)
+            branch = branch or self._open(name, share, await self._journal(fold(name)))
+            await branch.adopt(share)
+            await branch.journal.changed.until(lambda: _has_settled(branch), _STARTS_WITHIN_S)
+        if (one := branch.running) and one.run.error and not one.run.figures.tasks:
+            raise one.run.error
+
+    async def release(self, key: str) -> Journal | None:
+        """Stops it, and gives its journal without what only a branch needs."""
+        if not (branch := self.by_key.pop(key, None)):
+            return None
+        await branch.close()
+        if old := self._around.running.pop(key, None):
+            await old.stop()
+        await branch.journal.forget_links()
+        return branch.journal
+
+    async def end(self, key: str, *, delete: bool) -> None:
+        if journal := await self.release(key):
+            await journal.close()
+        if delete:
+            await asyncio.to_thread(delete_journal, self._path_of(key))
+
+    async def close(self) -> None:
+        for key, branch in self.by_key.items():
+            await branch.close()
+            if key not in self._around.running:
+                await branch.journal.close()
+
+    async def pulled(self, pull: Pull, handed: Collection[Note]) -> tuple[Given, list[Note]]:
+        """A parent takes on a share before its children, so this one may be yet to come."""
+        key, site = fold(pull.name), self._around.means.context.settings.site
+
+        def find() -> Branch | None:
+            one = self.by_key.get(key)
+            return one if one and one.share.owner != site and one.cut.claim.runs else None
+
+        await self._changed.until(find, pull.wait_s if pull.knows == "stopped" else 0)
+        if not (branch := find()):
+            return Given(standing="stopped", fault="It has yet to take on its share."), []
+        for note in handed:
+            await branch.receive(note)
+        return await give(branch, pull)
+
+    def announce(self) -> None:
+        self._changed.notify()
+
+    def faults(self) -> Mapping[str, str]:
+        return {one.name: fault for one in self.by_key.values() if (fault := one.fault)}
+
+    async def _resume(self, name: str) -> Branch | None:
+        """Go on with the share that was in force, whether or not it would now pass its check."""
+        key = fold(name)
+        if key in self._around.running or not await asyncio.to_thread(self._path_of(key).exists):
+            return None
+        journal = await self._journal(key)
+        if SHARE_MEMO not in journal.memos:
+            await journal.close()
+            return None
+        branch = self._open(name, share := Share.model_validate_json(journal.memos[SHARE_MEMO]), journal)
+        with suppress(NarrowsError):
+            await branch.adopt(share)
+        return branch
+
+    async def _journal(self, key: str) -> Journal:
+        """That of the version for one site alone, if that still runs."""
+        old = self._around.running.get(key)
+        return old.journal if old else await asyncio.to_thread(Journal, self._path_of(key))
+
+    def _open(self, name: str, share: Share, journal: Journal) -> Branch:
+        branch = self.by_key[fold(name)] = Branch(self._around, name, share, journal)
+        return branch
+
+
+def _has_settled(branch: Branch) -> bool:
+    return not (one := branch.running) or bool(one.run.error or one.run.figures.tasks)
