@@ -15,6 +15,7 @@ from narrows.model.pipelines import Pipeline
 from narrows.model.shedding import task_id
 from narrows.runtime.tasks import race
 from narrows_analytics.agencies import Agency, Doer
+from narrows_analytics.elastic.backlog import Backlog
 from narrows_analytics.entries import addressed
 from narrows_analytics.journal import Journal, Place
 from narrows_analytics.messages import Commit, Design, Epoch, Errand, Layout, Page, Returned, Start
@@ -75,9 +76,13 @@ class EmbeddedRun(Run):
             self.figures.resume()
             delay_s = self.pipeline.delay_s if self.pipeline.sheds else math.inf
             tempo = Tempo(layout.depth, delay_s, time.monotonic())
-            feeding = self._feed(process, design, layout, book.places, tempo)
-            commits = asyncio.Queue[Commit](1)
-            parts = feeding, _listen(process, doers, commits), self._collect(commits, tempo)
+            backlog, commits = Backlog(design, doers, book.places), asyncio.Queue[Commit](1)
+            parts = (
+                self._feed(process, design, layout, book.places, tempo, backlog),
+                _listen(process, doers, commits),
+                self._collect(commits, tempo, backlog),
+                backlog.keep_looking(self._sources),
+            )
             for ended in await race(*map(asyncio.create_task, parts)):
                 ended.result()
 
@@ -88,6 +93,7 @@ class EmbeddedRun(Run):
         layout: Layout,
         places: Mapping[str, Place],
         tempo: Tempo,
+        backlog: Backlog,
     ) -> None:
         behind, last, changed = set[str](), time.monotonic(), self.journal.changed
         while True:
@@ -108,15 +114,18 @@ class EmbeddedRun(Run):
             waited_until = began + lull_s if lull_s else None
             tempo.note_page(waited_until, last, more=bool(behind) and not is_past)
             is_shed = self.pipeline.sheds and not is_past
-            pace = tempo.pace(self.drops) if is_shed else None
+            pace = tempo.pace(None if backlog.is_scaling else self.drops) if is_shed else None
             size = sum(len(content) for one in found.values() for content in one.contents)
             arrived_at = None if is_past else tempo.arrived_at
             self._in_flight.append(_Sent(places, size, last, arrived_at, not behind))
-            await process.send(Epoch(time.time(), pages, tables, pace))
+            await backlog.note_read(now_s := time.time(), found)
+            await process.send(Epoch(now_s, pages, tables, pace))
             if size and not behind:
                 await asyncio.sleep(_GATHER_S)
 
-    async def _collect(self, commits: asyncio.Queue[Commit], tempo: Tempo) -> None:
+    async def _collect(
+        self, commits: asyncio.Queue[Commit], tempo: Tempo, backlog: Backlog
+    ) -> None:
         journal = self.journal
         while True:
             commit = await commits.get()
@@ -129,6 +138,7 @@ class EmbeddedRun(Run):
             if commit.entries or places != book.places or not is_same:
                 await journal.commit(commit.entries, places, commit.state, commit.chunks)
             self._in_flight.popleft()
+            backlog.note_commit()
             now, complete_at = time.monotonic(), sent.read_at if sent.is_complete else None
             self.error, self.caught_up_at = None, complete_at or self.caught_up_at
             tempo.note_commit(sent.size, now - sent.read_at, commit.figures)

@@ -12,6 +12,8 @@ from narrows.runtime.backup import Member, of_file, small_files
 from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
 from narrows_analytics.catalog import Catalog
+from narrows_analytics.elastic.agency import Workers
+from narrows_analytics.elastic.metrics import WorkerMetrics
 from narrows_analytics.metrics import Metrics
 from narrows_analytics.passing import Passing
 from narrows_analytics.routes import router
@@ -19,21 +21,24 @@ from narrows_analytics.supervisor import Supervisor
 
 
 def create(context: Context) -> Service:
-    supervisor = Supervisor(context)
+    workers = Workers(context)
+    supervisor = Supervisor(context, [workers])
     passing = Passing(supervisor.means)
     context.metrics.register(Metrics(supervisor, passing))
+    context.metrics.register(WorkerMetrics(workers))
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         loops = supervisor.cache.follow(), supervisor.keep_reporting(), supervisor.keep_retrying()
         try:
             async with context.health.vital(
-                "analytics", *loops, supervisor.means.plans.cache.follow()
+                "analytics", *loops, supervisor.means.plans.cache.follow(), workers.keep_watch()
             ):
                 yield
         finally:
             await passing.close()
             await supervisor.close()
+            await workers.close()
 
     mount(routes := APIRouter(), Catalog(context).router(), router(supervisor, passing))
     return Service(routes, running, snapshot=_snapshot)

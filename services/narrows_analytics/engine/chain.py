@@ -1,6 +1,5 @@
 """Stateless steps in one task. It measures them as it runs, reorders them, and fuses the SQL."""
 
-import time
 from collections.abc import Mapping, Sequence, Set
 from itertools import groupby
 
@@ -70,6 +69,14 @@ class Chain(Operator):
     def writes(self) -> set[str]:
         return {name for step in self._written for name in step.writes}
 
+    @property
+    def is_spared(self) -> bool:
+        return any(step.is_spared for step in self._written)
+
+    @property
+    def stalls(self) -> int:
+        return sum(step.stalls for step in self._written)
+
     def needs(self, wanted: Set[str]) -> list[set[str]]:
         return [self._used(wanted)[1].union(self.by)]
 
@@ -108,9 +115,9 @@ class Chain(Operator):
 
     def _measured(self, rows: pa.Table) -> pa.Table:
         for step in self._order:
-            count, started = len(rows), time.thread_time()
+            count, started = len(rows), step.clock()
             rows = step.apply(rows)
-            self._tallies[step].add(count, len(rows), time.thread_time() - started)
+            self._tallies[step].add(count, len(rows), step.clock() - started)
         order = cheapest_order([self._tallies[step].of(step) for step in self._order])
         self._order = [self._order[number] for number in order]
         return rows

@@ -19,6 +19,7 @@ from narrows_analytics.engine.time_windows import TimeWindows
 from narrows_analytics.messages import Pace, TaskFigures
 
 _MOST_TRIES = 12
+_LEAST_PIECE_S, _LEAST_PIECE_ROWS = 2, 128
 
 _Sifting = Callable[[RowSieve | WindowSieve, pa.Table], tuple[pa.Table, Trail]]
 
@@ -67,15 +68,32 @@ class Gate:
                     break
                 tried, batches = _split(batches, size)
                 made.append(self._call(tried, before, before, figures))
+            # A box may come to the end of its workers in the midst of a long batch.
+            while self._is_spared and (size := self._piece(batches, pace)) < _count(batches):
+                tried, batches = _split(batches, size)
+                made.append(self._call(tried, before, before, figures))
             self._operator.more_follows = False
             left_s = max(within_s / 2, within_s - figures.work_s)
-            if (share := cost.share_within(_count(batches), left_s)) < 1:
+            if (share := cost.share_within(_count(batches), left_s)) < 1 and not self._is_spared:
                 batches = self._in_haste(batches, share, figures)
         made.append(self._call(batches, before, now, figures))
         cuts = {} if isinstance(self._operator, TimeWindows) else self.trail.cuts
         self.trail = Trail(self.trail.work_s + figures.work_s, self._note_loss(), cuts)
         self._rested_since = time.monotonic()
         return _in_turn(made)
+
+    @property
+    def _is_spared(self) -> bool:
+        return isinstance(self._operator, Chain) and self._operator.is_spared
+
+    @property
+    def _stalls(self) -> int:
+        return self._operator.stalls if isinstance(self._operator, Chain) else 0
+
+    def _piece(self, batches: Sequence[Batch], pace: Pace) -> int:
+        """The rows to run before asking again whether any must be dropped."""
+        share = self._cost.share_within(_count(batches), max(pace.delay_s / 2, _LEAST_PIECE_S))
+        return max(_LEAST_PIECE_ROWS, int(share * _count(batches)))
 
     def _as_planned(
         self, batches: Sequence[Batch], before: Progress, figures: TaskFigures
@@ -115,8 +133,10 @@ class Gate:
             operator.cut(self.trail.cuts)
         if not isinstance(operator, Chain):
             batches = list(map(_fitted, batches, self._bound))
+        stalls = self._stalls
         batch, ended = operator.process(batches, before, now), time.monotonic()
-        figures.work_s += self._cost.note(_count(batches), ended - began, ended)
+        if self._stalls == stalls:
+            figures.work_s += self._cost.note(_count(batches), ended - began, ended)
         return batch
 
     def _note_loss(self) -> tuple[int, int]:

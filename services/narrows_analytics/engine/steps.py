@@ -1,18 +1,23 @@
 """The stateless boxes, as steps that a chain can fuse and reorder."""
 
+import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from importlib.metadata import entry_points
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from narrows.formats.ipc import pack
 from narrows.model import boxes
 from narrows.model.errors import BadInput
 from narrows.model.names import RESERVED, fold, sql_name
-from narrows.model.operators import ENTRY_POINTS
 from narrows.model.pipelines import CHANGE, KEPT
+from narrows_analytics.elastic.operators import Loaded
+from narrows_analytics.elastic.scatter import Outcome, Scatter
 from narrows_analytics.engine.workbench import Workbench, at, column_of
+from narrows_analytics.messages import Signature
 
 Stateless = boxes.Filter | boxes.Map | boxes.FlatMap | boxes.Lookup | boxes.Python
 
@@ -37,9 +42,21 @@ class Step(ABC):
     writes: frozenset[str] = frozenset()
     is_optional = False
     """It changes nothing but the columns that it writes."""
+    clock = staticmethod(time.thread_time)
+    """What its cost is measured by."""
 
     def __init__(self, bench: Workbench, box: str) -> None:
         self.bench, self.box = bench, box
+
+    @property
+    def is_spared(self) -> bool:
+        """Whether it can get more workers, so that no row need be dropped for it."""
+        return False
+
+    @property
+    def stalls(self) -> int:
+        """How often it has lost time that its rows did not cost."""
+        return 0
 
     @abstractmethod
     def apply(self, rows: pa.Table) -> pa.Table:
@@ -125,35 +142,77 @@ class LookUp(SqlStep):
 class Call(Step):
     is_optional = True
 
-    def __init__(self, bench: Workbench, box: str, spec: boxes.Python, schema: pa.Schema) -> None:
+    def __init__(
+        self, bench: Workbench, box: str, operator: Loaded | Signature, schema: pa.Schema
+    ) -> None:
         super().__init__(bench, box)
-        points = entry_points(group=ENTRY_POINTS)
-        if spec.python not in points.names:
-            known = ", ".join(sorted(points.names)) or "none"
-            raise BadInput(f"No operator {spec.python[:60]!r} is installed. This site has {known}.")
-        try:
-            self._operator: Any = points[spec.python].load()(**spec.params)
-            if begin := getattr(self._operator, "begin", None):
-                begin(bench.number)
-            reads, adds = list(self._operator.reads), pa.schema(self._operator.adds)
-        except (Exception, SystemExit) as error:
-            raise BadInput(f"The operator cannot be made: {_told(error)}") from error
-        self._given = {name: column_of(schema, name) for name in reads}
-        self._adds = {writable(schema, field.name): field for field in adds}
+        self._given = {name: column_of(schema, name) for name in operator.reads}
+        self._adds = [writable(schema, name) for name in operator.adds.names]
         self.reads, self.writes = frozenset(self._given.values()), frozenset(self._adds)
 
-    def apply(self, rows: pa.Table) -> pa.Table:
+    def _input(self, rows: pa.Table) -> pa.Table:
+        return rows.select(list(self._given.values())).rename_columns(list(self._given))
+
+    def _output(self, rows: pa.Table, added: pa.Table) -> pa.Table:
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
-        given = rows.select(list(self._given.values())).rename_columns(list(self._given))
-        schema = pa.schema(self._adds.values())
-        try:
-            made = self._operator(given) if len(rows) else schema.empty_table()
-            added = _as_declared(made, schema, len(rows))
-        except MemoryError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise BadInput(_told(error)) from error
-        return pa.table(columns | dict(zip(self._adds, added, strict=True)))
+        return pa.table(columns | dict(zip(self._adds, added.columns, strict=True)))
+
+
+class CallHere(Call):
+    def __init__(self, bench: Workbench, box: str, spec: boxes.Python, schema: pa.Schema) -> None:
+        self._operator = Loaded(spec.python, spec.params, bench.number)
+        super().__init__(bench, box, self._operator, schema)
+
+    def apply(self, rows: pa.Table) -> pa.Table:
+        return self._output(rows, self._operator(self._input(rows)))
+
+
+class CallWorkers(Call):
+    """With no rows, it sends no errand."""
+
+    clock = staticmethod(time.monotonic)
+
+    def __init__(self, bench: Workbench, box: str, signature: Signature, schema: pa.Schema) -> None:
+        super().__init__(bench, box, signature, schema)
+        self._nothing = Outcome(signature.adds.empty_table(), {})
+        self._scatter = bench.errands and Scatter(bench.errands, box, bench.number, signature.adds)
+        self._failed: tuple[pa.Table, Outcome] | None = None
+
+    @property
+    def is_spared(self) -> bool:
+        return bool(self._scatter and self._scatter.advice.is_spared)
+
+    @property
+    def stalls(self) -> int:
+        return self._scatter.stalls if self._scatter else 0
+
+    def apply(self, rows: pa.Table) -> pa.Table:
+        added, faults = outcome = self._outcome(rows)
+        if faults:
+            self._failed = self._input(rows), outcome
+            raise BadInput(next(iter(faults.values())))
+        return self._output(rows, added)
+
+    def salvage(self, rows: pa.Table) -> pa.Table:
+        added, faults = self._outcome(rows)
+        by_reason = defaultdict[str, list[int]](list)
+        for number, reason in sorted(faults.items()):
+            by_reason[reason].append(number)
+        for reason, numbers in by_reason.items():
+            self.bench.reject(f"boxes.{self.box}", reason, rows.take(numbers))
+        stays = np.ones(len(rows), bool)
+        stays[list(faults)] = False
+        return self._output(rows.filter(stays), added)
+
+    def _outcome(self, rows: pa.Table) -> Outcome:
+        if not len(rows):
+            return self._nothing
+        # Finding the same rows at fault again could cost several workers each.
+        failed, self._failed, given = self._failed, None, self._input(rows)
+        if failed and _is_same(failed[0], given):
+            return failed[1]
+        assert self._scatter, "one that only compiles is given no rows"
+        return self._scatter(given, self.bench.now_s)
 
 
 def steps_of(bench: Workbench, box: str, spec: Stateless, schema: pa.Schema) -> list[Step]:
@@ -164,8 +223,10 @@ def steps_of(bench: Workbench, box: str, spec: Stateless, schema: pa.Schema) -> 
                 return [Keep(bench, box, spec.filter, schema)]
         case boxes.Lookup():
             return [LookUp(bench, box, spec, schema)]
+        case boxes.Python() if box in bench.signatures:
+            return [CallWorkers(bench, box, bench.signatures[box], schema)]
         case boxes.Python():
-            return [Call(bench, box, spec, schema)]
+            return [CallHere(bench, box, spec, schema)]
     steps: list[Step] = []
     kind, flat = boxes.kind_of(spec), isinstance(spec, boxes.FlatMap)
     for name, sql in getattr(spec, kind or "").items():
@@ -199,16 +260,6 @@ def is_number(kind: pa.DataType) -> bool:
     )
 
 
-def _as_declared(made: object, schema: pa.Schema, count: int) -> list[pa.ChunkedArray]:
-    """A cast may round to a float, and must otherwise lose nothing."""
-    try:
-        table = pa.table(made).select(schema.names)
-    except (TypeError, KeyError):
-        raise TypeError(f"it must return a dict of arrays named {schema.names}") from None
-    if len(table) != count:
-        raise ValueError(f"it gave {len(table)} rows for {count}")
-    return [table[f.name].cast(f.type, safe=not pa.types.is_floating(f.type)) for f in schema]
-
-
-def _told(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+def _is_same(one: pa.Table, other: pa.Table) -> bool:
+    """NaN differs from itself, but its bytes do not."""
+    return bool(one.equals(other)) or pack(one.combine_chunks()) == pack(other.combine_chunks())

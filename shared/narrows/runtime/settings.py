@@ -79,11 +79,18 @@ def _checked_redis(url: RedisDsn) -> RedisDsn:
     return url
 
 
+def _checked_engine(address: str) -> str:
+    if not re.fullmatch(r"unix:///\S+|(tcp|http)://[^\s/@]+:[0-9]{1,5}", address):
+        raise ValueError("write each as unix:///PATH or tcp://HOST:PORT")
+    return address
+
+
 Permit = Literal[
     "restore", "status", "logs", "resources", "settings", "rotate", "retention", "react", "below"
 ]
 Permits = Annotated[list[Permit | Literal["tables"]], NoDecode, BeforeValidator(_permits)]
 Address = Annotated[str, AfterValidator(_checked_listen)]
+Engine = Annotated[str, AfterValidator(_checked_engine)]
 Secret = Annotated[SecretStr, AfterValidator(_checked_secret)]
 _ANY_CASE = BeforeValidator(lambda value: str(value).lower())
 
@@ -319,9 +326,23 @@ class Settings(BaseSettings):
     pools: Annotated[list[Word], NoDecode, BeforeValidator(split_list)] = Field(
         [], description="The [pools](placement.md) that this site offers to boxes, such as `gpu`."
     )
-    docker_hosts: Annotated[list[str], NoDecode, BeforeValidator(split_list)] = Field(
+    docker_hosts: Annotated[list[Engine], NoDecode, BeforeValidator(split_list)] = Field(
         [], description="The addresses of Docker engines that may run [workers](scaling.md)."
     )
+    max_host_workers: PositiveInt = Field(
+        16, description="The most workers of all pipelines on this machine, and on each engine."
+    )
+    worker_image: str | None = Field(
+        None, description="The image for `workers: containers`, where a box names none."
+    )
+    worker_network: str = Field("bridge", description="The Docker network that workers join.")
+    worker_kafka_brokers: Annotated[list[Address], NoDecode, BeforeValidator(split_list)] = Field(
+        [], description="Kafka as containers reach it, if that differs from `kafka_brokers`."
+    )
+    worker_kafka_username: str | None = Field(
+        None, description="The containers' own user, where Kafka needs SASL."
+    )
+    worker_kafka_password: SecretStr | None = Field(None, description="That user's password.")
     flink_url: AnyHttpUrl | None = Field(
         None, description="The REST address of a [Flink](flink.md) cluster, for `runner: flink`."
     )
@@ -365,6 +386,7 @@ class Settings(BaseSettings):
             ("tls_cert", "tls_key"),
             ("postgres_tls_cert", "postgres_tls_key"),
             ("kafka_username", "kafka_password"),
+            ("worker_kafka_username", "worker_kafka_password"),
         ):
             if (getattr(self, one) is None) != (getattr(self, other) is None):
                 raise ValueError(

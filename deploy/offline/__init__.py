@@ -1,0 +1,1 @@
+"""Stand-ins for a machine with no Docker engine and no image registry."""

@@ -1,0 +1,1 @@
+"""Workers that come and go with the load, for a pipeline's Python boxes. See docs/scaling.md."""

@@ -1,0 +1,35 @@
+"""How long a worker that has crashed stays away, and when that is worth reporting."""
+
+from collections import deque
+
+_FIRST_S, LAST_S = 0.1, 30.0
+_RECENT_S, _OFTEN = 60, 3
+_MOST_COUNTED = 100
+
+
+class Backoff:
+    """Each answer makes up for one crash, so that the search for a deadly row is not slowed.
+
+    >>> backoff = Backoff()
+    >>> [backoff.crashed(now) for now in range(5)]
+    [0.1, 0.2, 0.4, 0.8, 1.6]
+    """
+
+    def __init__(self) -> None:
+        self._unmade, self._times = 0, deque[float](maxlen=_MOST_COUNTED)
+
+    def crashed(self, now: float) -> float:
+        """The pause before its next start."""
+        self._unmade = min(self._unmade + 1, _MOST_COUNTED) if self.recent(now) else 1
+        self._times.append(now)
+        return min(LAST_S, _FIRST_S * max(2.0 ** (self._unmade - 1), self.recent(now)))
+
+    def answered(self) -> None:
+        self._unmade = max(0, self._unmade - 1)
+
+    def recent(self, now: float) -> int:
+        """Its crashes. One that is slow to start and then fails must still count as failing."""
+        return sum(now - then < _RECENT_S + LAST_S for then in self._times)
+
+    def keeps_crashing(self, now: float) -> bool:
+        return self.recent(now) >= _OFTEN
