@@ -1,6 +1,5 @@
 """Whether a token may have a pipeline, and whether it could run here."""
 
-import asyncio
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
@@ -15,7 +14,7 @@ from narrows.model.pipelines import Output, Pipeline, output_fault
 from narrows.model.schema import NUMBERS, StreamSchema
 from narrows.runtime.desk import require
 from narrows.runtime.keyring import Grant
-from narrows_analytics.messages import Check
+from narrows_analytics.messages import Check, Layout
 from narrows_analytics.process import Spares
 from narrows_analytics.running import Means, identity_of
 
@@ -28,6 +27,8 @@ def may_read(grant: Grant, pipeline: Pipeline) -> None:
 
 def may_have(grant: Grant, pipeline: Pipeline) -> None:
     may_read(grant, pipeline)
+    if pipeline.fallback:
+        may_have(grant, pipeline.fallback)
     for name, box in pipeline.boxes.items():
         if box.on_failure.notify:
             require(grant, "admin", f"boxes.{name}: Naming an outside address")
@@ -47,7 +48,6 @@ def may_have(grant: Grant, pipeline: Pipeline) -> None:
 class Checker:
     def __init__(self, means: Means, spares: Spares) -> None:
         self._means, self._spares = means, spares
-        self._one_at_a_time = asyncio.Lock()
 
     async def check(self, name: str, pipeline: Pipeline) -> None:
         """Raises BadInput with the place of the first fault."""
@@ -56,12 +56,7 @@ class Checker:
         design = await self._means.sources(name, pipeline).design()
         for agency in self._means.agencies:
             design = await agency.described(design)
-        async with self._one_at_a_time:
-            process = self._spares.take()
-            try:
-                layout = await process.compile(Check(design))
-            finally:
-                self._spares.give_back(process)
+        layout: Layout = await self._spares.ask(Check(design))
         writing = {output: spec for output, spec in pipeline.outputs.items() if spec.stream}
         readings = [Reading(stream=spec.stream or "", rows=False) for spec in writing.values()]
         answer, _ = await self._means.datastore.follow(readings, pipeline.streams_written)

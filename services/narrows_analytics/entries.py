@@ -30,9 +30,17 @@ def entries_of(output: str, rows: pa.Table) -> Iterator[Entry]:
 
 def addressed(letters: pa.Table, design: Design) -> list[Entry]:
     """`letters` has `place`, `reason`, `rows` and `row`."""
+    return _from(design.name, letters)
+
+
+def letter(pipeline: str, place: str, reason: str, rows: int = 0) -> list[Entry]:
+    """One that quotes no row."""
+    return _from(pipeline, pa.table({"place": [place], "reason": [reason], "rows": [rows]}))
+
+
+def _from(pipeline: str, letters: pa.Table) -> list[Entry]:
     about = {TIME: pa.scalar(time.time_ns() // 1000, TIME_TYPE), "kind": "pipeline"}
-    about["name"] = design.name
-    for name, value in about.items():
+    for name, value in (about | {"name": pipeline}).items():
         letters = letters.append_column(name, pa.repeat(value, len(letters)))
     return list(entries_of(LETTERS, letters))
 

@@ -28,12 +28,15 @@ PRAGMA journal_mode = WAL;
 PRAGMA journal_size_limit = 16777216;
 CREATE TABLE IF NOT EXISTS checkpoint (one INTEGER PRIMARY KEY CHECK (one = 1), book TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS chunks (name TEXT PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS memos (name TEXT PRIMARY KEY, content TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS entries (
     output TEXT NOT NULL, number INTEGER NOT NULL, upto INTEGER NOT NULL, at REAL NOT NULL,
     content BLOB NOT NULL, PRIMARY KEY (output, number)
 );
 """
 _SPARE_PAGES = 2048
+LINK = "link"
+"""The sink of a log that goes between sites. It outlasts the runs."""
 
 
 class Mark(NamedTuple):
@@ -90,6 +93,7 @@ class Journal:
             )
             saved = self._db.execute("SELECT book FROM checkpoint").fetchone()
             self.book = Book.model_validate_json(saved[0]) if saved else Book()
+            self.memos: dict[str, str] = dict(self._db.execute("SELECT * FROM memos"))
         except (sqlite3.Error, ValidationError) as error:
             raise NarrowsError(
                 f"Cannot open {path}: {error}. Restore it, or delete the pipeline to start afresh."
@@ -113,10 +117,29 @@ class Journal:
 
     def set_sinks(self, sinks: Mapping[str, Collection[str]]) -> None:
         """By output. A new one takes what comes from now on."""
-        self.cursors = {
+        held = {log: sinks for log, sinks in self.cursors.items() if LINK in sinks}
+        self.cursors = held | {
             output: {s: self.cursors.get(output, {}).get(s, self.end(output)) for s in kinds}
             for output, kinds in sinks.items()
         }
+
+    def hold(self, log: str) -> None:
+        """Keep its entries from now on, until LINK has taken them."""
+        self.cursors.setdefault(log, {LINK: self.end(log)})
+
+    async def forget_links(self) -> None:
+        def forget() -> None:
+            with self._db as db:
+                db.execute("DELETE FROM memos")
+            self.memos = {}
+
+        self.cursors = {log: sinks for log, sinks in self.cursors.items() if LINK not in sinks}
+        await self._run(forget)
+
+    async def mark(self, output: str, number: int) -> Mark | None:
+        sql = "SELECT number, upto FROM entries WHERE output = ? AND number = ?"
+        row = await self._run(lambda: self._db.execute(sql, [output, number]).fetchone())
+        return row and Mark(*row)
 
     async def places(self) -> dict[str, Place]:
         """After any commit that a cancelled caller has left under way, as `load` is."""
@@ -132,6 +155,7 @@ class Journal:
         state: State | None = None,
         chunks: Mapping[str, bytes] | None = None,
         pipeline: str = "",
+        memos: Mapping[str, str] | None = None,
     ) -> None:
         cursors = {output: dict(sinks) for output, sinks in self.cursors.items()}
 
@@ -150,7 +174,8 @@ class Journal:
                 db.executemany("DELETE FROM chunks WHERE name = ?", zip(gone))
                 db.executemany("INSERT INTO chunks VALUES (?, ?)", (chunks or {}).items())
                 db.execute("REPLACE INTO checkpoint VALUES (1, ?)", [book.model_dump_json()])
-            self.book = book
+                db.executemany("REPLACE INTO memos VALUES (?, ?)", (memos or {}).items())
+            self.book, self.memos = book, self.memos | dict(memos or {})
 
         await self._run(write, announce=True)
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from narrows.algorithms.pipelines.progress import Progress
 from narrows.algorithms.shedding.inference import Role
+from narrows.model.boxes import Box, Python
 from narrows.model.errors import NarrowsError
 from narrows.model.names import INTERNAL_PREFIX
 from narrows.model.pipelines import Pipeline
@@ -46,6 +47,8 @@ class Design:
     """By folded name."""
     signatures: Mapping[str, Signature] = field(default_factory=dict)
     """By box, of the operators that are called by errands, and need not be installed here."""
+    lent: frozenset[str] = frozenset()
+    """The boxes that another site runs, by errands."""
 
 
 class SavedTask(BaseModel):
@@ -81,12 +84,44 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Describe:
+    """Answered, by box, with a Signature or why there is none."""
+
+    boxes: Mapping[str, Python]
+
+
+class Loan(BaseModel):
+    """What a site is told of a box that is lent to it."""
+
+    name: str
+    box: Box
+    history: float
+
+
+@dataclass(frozen=True)
+class Lodged:
+    """An errand from another site. It is answered with bytes."""
+
+    loan: Loan
+    content: bytes
+    tables: Mapping[str, pa.Table]
+
+
+@dataclass(frozen=True)
 class Start:
     """Answered with a Layout. Each Epoch that follows is answered with a Commit."""
 
     design: Design
     state: State = field(default_factory=State)
     chunks: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class Flow(NamedTuple):
+    """What a box gives."""
+
+    schema: pa.Schema
+    wanted: tuple[str, ...]
+    revised: bool
 
 
 @dataclass(frozen=True)
@@ -98,12 +133,17 @@ class Layout:
     """The most tasks that a row passes."""
     restarted: tuple[str, ...] = ()
     """The places of the boxes whose state could not be carried over."""
+    flows: Mapping[str, Flow] = field(default_factory=dict)
+    """By box."""
 
 
 class Page(NamedTuple):
     contents: tuple[bytes, ...] = ()
     waited_s: float = 0
     """How long the source has just been seen to have no rows."""
+    progress: Progress = Progress()
+    lanes: tuple[str | None, ...] = ()
+    """Of an inlet, as `progress` is: the site of each content, if it has only one's rows."""
 
 
 class Pace(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 
 from narrows.model.errors import NarrowsError, TooCostly, Unavailable
 from narrows.runtime.worker_process import WorkerProcess
-from narrows_analytics.messages import Check, Epoch, Layout, Returned, Start
+from narrows_analytics.messages import Check, Describe, Epoch, Lodged, Returned, Start
 
 _COMPILE_WITHIN_S = 120
 _SPARE_S = 20
@@ -28,11 +28,11 @@ class Process:
     def is_alive(self) -> bool:
         return not self._has_ended and self._worker.process.poll() is None
 
-    async def compile(self, job: Check | Start) -> Layout:
+    async def compile(self, job: Check | Describe | Start) -> Any:
         try:
             async with asyncio.timeout(_COMPILE_WITHIN_S):
                 await self.send(job)
-                layout: Layout = await self.receive()
+                return await self.receive()
         except TimeoutError:
             self.end()
             raise TooCostly(
@@ -41,9 +41,8 @@ class Process:
         except asyncio.CancelledError:
             self.end()
             raise
-        return layout
 
-    async def send(self, message: Check | Start | Epoch | Returned) -> None:
+    async def send(self, message: Check | Describe | Lodged | Start | Epoch | Returned) -> None:
         """If the process has ended, `receive` says why."""
         try:
             await asyncio.wrap_future(self._sending.submit(self._worker.channel.send, message))
@@ -74,8 +73,20 @@ class Spares:
     """The process that has checked a pipeline goes on to run it."""
 
     def __init__(self, new: Callable[[], Process]) -> None:
-        self._new = new
+        self._new, self._one_at_a_time = new, asyncio.Lock()
         self._spare: tuple[Process, asyncio.TimerHandle] | None = None
+
+    async def ask(self, job: Check | Describe) -> Any:
+        async with self._one_at_a_time:
+            process = self.take()
+            try:
+                return await process.compile(job)
+            finally:
+                self.give_back(process)
+
+    async def warm(self) -> None:
+        """So that the next to be taken is ready at once."""
+        await self.ask(Describe({}))
 
     def take(self) -> Process:
         spare, self._spare = self._spare, None

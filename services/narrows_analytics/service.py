@@ -12,30 +12,44 @@ from narrows.runtime.backup import Member, of_file, small_files
 from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
 from narrows_analytics.catalog import Catalog
+from narrows_analytics.elastic.agency import Workers
+from narrows_analytics.elastic.metrics import WorkerMetrics
 from narrows_analytics.metrics import Metrics
 from narrows_analytics.passing import Passing
 from narrows_analytics.routes import router
+from narrows_analytics.spread import routes as spread
+from narrows_analytics.spread.guests import Guests
+from narrows_analytics.spread.survey import Surveyor
 from narrows_analytics.supervisor import Supervisor
 
 
 def create(context: Context) -> Service:
-    supervisor = Supervisor(context)
+    workers = Workers(context)
+    supervisor = Supervisor(context, catalog := Catalog(context), [workers])
+    means = supervisor.means
+    guests = Guests(context.settings, means.datastore, supervisor.sharing, means.spawn)
     passing = Passing(supervisor.means)
     context.metrics.register(Metrics(supervisor, passing))
+    context.metrics.register(WorkerMetrics(workers))
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
-        loops = supervisor.cache.follow(), supervisor.keep_reporting(), supervisor.keep_retrying()
+        caches = supervisor.cache, supervisor.shares, supervisor.sharing.cache, means.plans.cache
+        loops = [cache.follow() for cache in caches]
+        loops += [supervisor.keep_reporting(), supervisor.keep_retrying()]
+        loops += [supervisor.children.keep_watching(), workers.keep_watch()]
         try:
-            async with context.health.vital(
-                "analytics", *loops, supervisor.means.plans.cache.follow()
-            ):
+            async with context.health.vital("analytics", *loops):
                 yield
         finally:
+            guests.close()
             await passing.close()
             await supervisor.close()
+            await workers.close()
 
-    mount(routes := APIRouter(), Catalog(context).router(), router(supervisor, passing))
+    surveyor, most = Surveyor(supervisor.around, catalog), context.settings.pipeline_memory_bytes
+    between = spread.router(supervisor.branches, surveyor, guests, int(most))
+    mount(routes := APIRouter(), catalog.router(), router(supervisor, passing), between)
     return Service(routes, running, snapshot=_snapshot)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from narrows.algorithms.pipelines.progress import Progress
 from narrows.model.batch import ARROW_TYPES, NANOS_TYPE, TIME_TYPE, microseconds
 from narrows.model.boxes import Source
 from narrows.model.durations import moment_at
@@ -17,10 +18,10 @@ from narrows.model.pipelines import Pipeline
 from narrows.model.schema import NUMBERS
 from narrows_analytics.datastore import Datastore
 from narrows_analytics.journal import Journal, Place, number_of
-from narrows_analytics.messages import Design, Feed
+from narrows_analytics.messages import Design, Feed, Page
 
 POLL_S = 0.25
-_ENTRIES_A_PAGE, _PAGE_BYTES = 256, 8 * 2**20
+_ENTRIES_A_PAGE, PAGE_BYTES = 256, 8 * 2**20
 
 
 class Point(NamedTuple):
@@ -38,6 +39,11 @@ class Read(NamedTuple):
     more: bool = False
     rewound: bool = False
     waited_s: float = 0
+    progress: Progress = Progress()
+    lanes: tuple[str | None, ...] = ()
+
+    def page(self, waited_s: float) -> Page:
+        return Page(self.contents, waited_s * (not self.more), self.progress, self.lanes)
 
 
 class Outdated(Exception):
@@ -81,6 +87,8 @@ class Sources:
         return places
 
     async def design(self) -> Design:
+        if self._pipeline.is_spread:
+            raise BadInput("An ad hoc query runs at one site, so leave out `at` and `pool`.")
         reached, self._versions = await self._look()
         feeds = {name: self._point(source).feed for name, source in self._points.items()}
         for name, source in self._streams.items():
@@ -90,7 +98,7 @@ class Sources:
                     "it first, or declare its `columns`.",
                     place=f"boxes.{name}",
                 )
-            feeds[name] = _feed(name, source, reached[name])
+            feeds[name] = feed_of(name, source, reached[name])
         tables = {key: await self._datastore.table(key) for key in self._versions}
         return Design(self.name, self._pipeline, feeds, tables)
 
@@ -102,17 +110,15 @@ class Sources:
         resting: Collection[str],
     ) -> tuple[dict[str, Read], dict[str, pa.Table]]:
         """The next pages, after a short wait for any, and the tables that have changed."""
-        found = {
-            name: await self._read_point(name, design, places[name], wait=not self._streams)
-            for name in self._points
-            if name not in resting
-        }
+        found = await self._read_logs(design, places, resting)
         names = [name for name in self._streams if name not in resting]
         readings = [Reading(**places[name].model_dump(), columns=columns[name]) for name in names]
-        wait_s = POLL_S if names and not any(one.contents for one in found.values()) else 0
+        wait_s = (
+            POLL_S if names and not any(one.contents or one.more for one in found.values()) else 0
+        )
         answer, pages = await self._datastore.follow(readings, self._versions, wait_s)
         for name, reached, page in zip(names, answer.reached, pages, strict=True):
-            if reached.stream and _feed(name, self._streams[name], reached) != design.feeds[name]:
+            if reached.stream and feed_of(name, self._streams[name], reached) != design.feeds[name]:
                 raise Outdated
             place = places[name].model_copy(update={"after": reached.position})
             if not reached.more:  # A restored stream may never reach the old number.
@@ -125,6 +131,16 @@ class Sources:
             raise Outdated
         self._versions |= answer.tables
         return found, tables
+
+    async def _read_logs(
+        self, design: Design, places: Mapping[str, Place], resting: Collection[str]
+    ) -> dict[str, Read]:
+        """All that is not a stream."""
+        return {
+            name: await self._read_point(name, design, places[name], wait=not self._streams)
+            for name in self._points
+            if name not in resting
+        }
 
     async def _look(self) -> tuple[dict[str, Reached], dict[str, str]]:
         readings = [Reading(stream=source.source, rows=False) for source in self._streams.values()]
@@ -147,12 +163,12 @@ class Sources:
                 raise Conflict(f"boxes.{name}: It has fallen behind the history that is kept.")
             number, since = entry.mark.number if entry else end, 0
             contents += [entry.content] if entry else []
-            if sum(map(len, contents)) > _PAGE_BYTES:
+            if sum(map(len, contents)) > PAGE_BYTES:
                 break
         return Read(place.model_copy(update={"after": str(number)}), tuple(contents), number < end)
 
 
-def _feed(name: str, source: Source, reached: Reached) -> Feed:
+def feed_of(name: str, source: Source, reached: Reached) -> Feed:
     stream = reached.stream
     columns = {fold(one.name): (one.name, one.type) for one in (stream.columns if stream else ())}
     for column, kind in source.columns.items():

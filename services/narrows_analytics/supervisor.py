@@ -3,23 +3,26 @@
 import asyncio
 import hashlib
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from narrows.model.box_checks import format_fault
 from narrows.model.boxes import Source
 from narrows.model.errors import BadInput, Conflict, NarrowsError, NotFound, TooLarge, Unavailable
 from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
-from narrows.model.resources import PIPELINE
+from narrows.model.resources import PIPELINE, SHARE
+from narrows.model.spread import CHECK_PATH, Share, SurveyAsk, fallback_name
 from narrows.runtime.outside import Outside
 from narrows.runtime.resources import ResourceCache
 from narrows.runtime.service import Context
 from narrows_analytics.agencies import Agency
+from narrows_analytics.catalog import Catalog
 from narrows_analytics.checking import Checker, check_standing
 from narrows_analytics.datastore import Datastore
 from narrows_analytics.journal import Journal, delete_journal
@@ -28,9 +31,16 @@ from narrows_analytics.plans import Plans
 from narrows_analytics.process import Process, Spares
 from narrows_analytics.running import Means, Running
 from narrows_analytics.sources import Point
+from narrows_analytics.spread.branch import SHARE_MEMO, Surroundings
+from narrows_analytics.spread.branches import Branches
+from narrows_analytics.spread.children import Children
+from narrows_analytics.spread.lending import Lending
+from narrows_analytics.spread.sharing import Sharing
+from narrows_analytics.spread.survey import operators_of
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 1, 60
 _REMEMBERED_CHECKS = 8
+_PLACED_WITHIN_S = 240
 
 
 class _Fault(NamedTuple):
@@ -42,7 +52,7 @@ class _Fault(NamedTuple):
 class Supervisor:
     """Pipelines are keyed by folded name throughout."""
 
-    def __init__(self, context: Context, agencies: Sequence[Agency] = ()) -> None:
+    def __init__(self, context: Context, catalog: Catalog, agencies: Sequence[Agency] = ()) -> None:
         self.specs: dict[str, Pipeline] = {}
         """Those in force. One that fails its check leaves the version before it."""
         self.running: dict[str, Running] = {}
@@ -54,15 +64,36 @@ class Supervisor:
         memory_bytes = int(context.settings.pipeline_memory_bytes)
         self._spares = Spares(partial(Process, context.folder, memory_bytes))
         outside, datastore = Outside(context.settings), Datastore(context.peers)
+        self.children, self.sharing = Children(context), Sharing(context)
+        self.lending = Lending(self.children, lambda key: self.branches.by_key.get(key))
+        plans, agencies = Plans(context), (self.lending, *agencies)
         self.means = Means(
-            context, datastore, outside, self._point, self._spares.take, Plans(context), agencies
+            context, datastore, outside, self._point, self._spares.take, plans, agencies
         )
-        self.checker = Checker(self.means, self._spares)
+        self.checker, self._catalog = Checker(self.means, self._spares), catalog
+        self.around = Surroundings(
+            self.means, self._spares, self.children, self.sharing, self.running
+        )
+        self.branches = Branches(self.around, self.checker, self._check_beside_others, self._path)
         self.cache = ResourceCache(context, PIPELINE, Pipeline, install=self._install)
-        self._has_begun = False
+        self.shares = ResourceCache(context, SHARE, Share, install=self._install_shares)
+        self._has_begun = asyncio.Event()
 
     async def check(self, name: str, pipeline: Pipeline) -> None:
+        if pipeline.fallback:
+            with _as_fallback():
+                await self.check(fallback_name(name), pipeline.fallback)
+        if pipeline.is_spread:
+            check_standing(name, pipeline, {})
+            ask = SurveyAsk(name=name, pipeline=pipeline).model_dump_json()
+            await self._context.peers.request(
+                "manager", CHECK_PATH, method="POST", content=ask, within_s=_PLACED_WITHIN_S
+            )
+            return
         self._check_beside_others(name, pipeline)
+        ordered = {box: pipeline.boxes[box] for box in pipeline.in_order()}
+        if fault := format_fault(ordered, await operators_of(pipeline, self._catalog)):
+            raise BadInput(f"{fault}.")
         await self.checker.check(name, pipeline)
         self._passed.append(pipeline.model_dump_json())
 
@@ -82,6 +113,7 @@ class Supervisor:
         own = one.status() if (one := self.running.get(fold(name))) else {"running": False}
         for agency in self.means.agencies:
             own |= agency.status(name)
+        own |= branch.status() if (branch := self.branches.by_key.get(fold(name))) else {}
         return own | ({"state": "applied", "error": None} if fold(name) in self._mended else {})
 
     async def keep_retrying(self) -> None:
@@ -96,15 +128,23 @@ class Supervisor:
                         if key not in self._faults:
                             self._mended.add(key)
                             self.cache.withdraw_fault(fault.name)
-            pause_s = min(2 * pause_s, _LAST_RETRY_S) if self._faults else _FIRST_RETRY_S
+            if self.branches.failed:
+                async with self._installing:
+                    for name in self.branches.failed.keys() - (await self._follow_shares()).keys():
+                        self.shares.withdraw_fault(name)
+            has_faults = self._faults or self.branches.failed
+            pause_s = min(2 * pause_s, _LAST_RETRY_S) if has_faults else _FIRST_RETRY_S
 
     async def keep_reporting(self) -> None:
         while True:
-            faults = (f"{one.name}: {one.fault}" for one in self.running.values() if one.fault)
+            found = {one.name: one.fault for one in self.running.values() if one.fault}
+            found |= {**self.lending.faults(), **self.branches.faults()}
+            faults = (f"{name}: {fault}" for name, fault in found.items())
             self._context.health.report("pipelines", next(faults, self._overload()), quietly=True)
             await asyncio.sleep(1)
 
     async def close(self) -> None:
+        await self.branches.close()
         for one in self.running.values():
             await one.stop()
             with suppress(Unavailable):
@@ -124,7 +164,7 @@ class Supervisor:
         is_new = fold(name) not in self.running and pipeline.continuous.outputs
         if is_new and len(self.running) >= most:
             raise TooLarge(f"This site runs its limit of {most} pipelines. Raise max_pipelines.")
-        check_standing(name, pipeline, self.specs)
+        check_standing(name, pipeline, {k: p for k, p in self.specs.items() if not p.is_spread})
 
     async def _install(self) -> dict[str, str]:
         async with self._installing:
@@ -133,23 +173,43 @@ class Supervisor:
                 await self._end(key)
                 self.specs.pop(key, None)
                 self._faults.pop(key, None)
-            if not self._has_begun:
+            if not self._has_begun.is_set():
                 for name in names:
                     with suppress(NarrowsError, ValidationError):
                         await self._resume(name, wanted.get(name))
-                self._has_begun = True
+                self._has_begun.set()
             for name, pipeline in wanted.items():
                 if not (fault := self._faults.get(fold(name))) or fault.pipeline is not pipeline:
                     self._mended.discard(fold(name))
                     await self._attempt(name, pipeline)
             return {name: one.detail for name in wanted if (one := self._faults.get(fold(name)))}
 
+    async def _install_shares(self) -> Mapping[str, str]:
+        await self._has_begun.wait()
+        async with self._installing:
+            return await self._follow_shares()
+
+    async def _follow_shares(self) -> Mapping[str, str]:
+        """A pipeline that is no longer spread keeps its journal, as does one that is taken back."""
+        local = {key for key, one in self.specs.items() if not one.is_spread}
+        wanted = {name: one for name, one in self.shares.specs.items() if fold(name) not in local}
+        held = set(map(fold, self.shares.versions))
+        for key in self.branches.by_key.keys() - held:
+            name = self.branches.by_key[key].name
+            await self.branches.end(key, delete=key not in self.specs)
+            if spread := self.specs.get(key):
+                with suppress(NarrowsError, ValidationError):
+                    await self._resume(name, None)
+                self.specs[key] = spread
+        return await self.branches.follow(wanted)
+
     async def _resume(self, name: str, wanted: Pipeline | None) -> None:
         """Go on with the version that was in force, whether or not it would now pass its check."""
         if await asyncio.to_thread((path := self._path(fold(name))).exists):
             journal = await asyncio.to_thread(Journal, path)
             await journal.close()
-            await self._begin(name, Pipeline.model_validate_json(journal.book.pipeline))
+            if SHARE_MEMO not in journal.memos:
+                await self._begin(name, Pipeline.model_validate_json(journal.book.pipeline))
         elif wanted and not wanted.continuous.outputs:
             await self._begin(name, wanted)
 
@@ -158,7 +218,9 @@ class Supervisor:
         key, written = fold(name), pipeline.model_dump_json()
         in_force = self.specs.get(key)
         try:
-            if in_force is pipeline or (in_force and in_force.model_dump_json() == written):
+            is_same = in_force is pipeline or (in_force and in_force.model_dump_json() == written)
+            # For one that is spread, what runs goes on until the manager gives this site a share.
+            if is_same or pipeline.is_spread:
                 self.specs[key] = pipeline
             else:
                 self._check_beside_others(name, pipeline)
@@ -172,6 +234,7 @@ class Supervisor:
 
     async def _begin(self, name: str, pipeline: Pipeline) -> None:
         key, continuous = fold(name), pipeline.continuous
+        await self.branches.end(key, delete=False)
         old = self.running.get(key)
         if not continuous.outputs:
             await self._end(key)
@@ -190,6 +253,7 @@ class Supervisor:
                 await one.journal.commit(pipeline=pipeline.model_dump_json())
 
     async def _end(self, key: str) -> None:
+        await self.branches.end(key, delete=False)
         if old := self.running.pop(key, None):
             await old.stop()
             await old.journal.close()
@@ -207,3 +271,11 @@ class Supervisor:
             raise Unavailable(f"The pipeline {name!r} is not running yet. Try again shortly.")
         feed = Feed(run.layout.outputs[output])
         return Point(run.journal, output, keep_s, feed)
+
+
+@contextmanager
+def _as_fallback() -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise type(error)(f"fallback: {error.detail}") from None

@@ -12,6 +12,7 @@ ENTRY_POINTS = """[narrows.operators]
 score = tests.analytics.operators:Score
 gate = tests.analytics.operators:Gate
 wrong = tests.analytics.operators:Wrong
+unready = tests.analytics.operators:Unready
 absent = tests.analytics.operators:Absent
 """
 
@@ -72,3 +73,14 @@ class Gate:
         while not self.path.exists():
             time.sleep(0.01)
         return {"pid": [os.getpid()] * len(rows)}
+
+
+class Unready:
+    """Passes a check, which makes it only for the first task, and then cannot start."""
+
+    reads = ()
+    adds = (("ready", pa.bool_()),)
+
+    def begin(self, number):
+        if number:
+            raise OSError("no second device")

@@ -13,7 +13,7 @@ from narrows.algorithms.pipelines.progress import EVER, NEVER
 from narrows.algorithms.pipelines.windows import Windows
 from narrows.model import boxes
 from narrows.model.errors import BadInput, TooCostly
-from narrows.model.names import fold, sql_name
+from narrows.model.names import SITE, fold, sql_name
 from narrows.model.pipelines import KEPT
 from narrows_analytics.engine.batch import (
     AT,
@@ -54,7 +54,8 @@ class Aggregate(Operator):
         super().__init__(setting)
         bench, schema = self.bench, setting.inputs[0]
         with at("by"):
-            self.by = tuple(dict.fromkeys(writable(schema, column_of(schema, n)) for n in spec.by))
+            named = (column_of(schema, name) for name in spec.by)
+            self.by = tuple(dict.fromkeys(n if n == SITE else writable(schema, n) for n in named))
         self.windows, self._latch, self._timeout_s = windows, spec.latch, spec.timeout
         self._sql, self._reads = WindowSql(bench, held, self.by, windows, position), set(self.by)
         taken = set(map(fold, self.by))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from narrows.algorithms.pipelines.progress import Progress
 from narrows.model.batch import TIME_TYPE
 from narrows.model.names import INTERNAL_PREFIX, TIME
-from narrows.model.pipelines import KEPT
+from narrows.model.pipelines import CHANGE, KEPT
 from narrows_analytics.messages import ID
 
 Integers = npt.NDArray[np.int64]
@@ -37,6 +37,24 @@ def retractions(rows: pa.Table) -> pa.Table:
     return rows.select([TIME, ID])
 
 
+def netted(rows: pa.Table, is_retraction: np.ndarray) -> tuple[pa.Table, pa.Table]:
+    """Of a log of changes: the rows that are not taken back later in it, and the retractions."""
+    if not is_retraction.any():
+        return rows, retractions(rows[:0])
+    distinct, codes = np.unique(hashes(rows), return_inverse=True)
+    last = np.full(len(distinct), -1)
+    np.maximum.at(last, codes[is_retraction], np.flatnonzero(is_retraction))
+    return rows.filter(np.arange(len(rows)) > last[codes]), retractions(rows.filter(is_retraction))
+
+
+def as_log(retracted: pa.Table, rows: pa.Table) -> pa.Table:
+    """Unless the rows have a CHANGE of their own, it is 1. The retractions come first, with -1."""
+    if CHANGE not in rows.column_names:
+        rows = rows.append_column(CHANGE, pa.repeat(1, len(rows)))
+    retracted = retracted.append_column(CHANGE, pa.repeat(-1, len(retracted)))
+    return joined([conformed(retracted, rows.schema), rows])
+
+
 def visible(schema: pa.Schema) -> list[str]:
     return [name for name in schema.names if not name.startswith(INTERNAL_PREFIX)]
 
@@ -46,13 +64,13 @@ def narrowed(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
     return pa.schema(field for field in schema if field.name in wanted)
 
 
-def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+def conformed(rows: pa.Table, schema: pa.Schema, *, safe: bool = False) -> pa.Table:
     """With just these columns. Those that it lacks are NULL."""
     if rows.schema == schema:
         return rows
     present = set(rows.column_names)
     columns = [
-        rows[f.name].cast(f.type, safe=False) if f.name in present else pa.nulls(len(rows), f.type)
+        rows[f.name].cast(f.type, safe=safe) if f.name in present else pa.nulls(len(rows), f.type)
         for f in schema
     ]
     return pa.table(columns, schema=schema)

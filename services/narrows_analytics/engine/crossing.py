@@ -60,7 +60,8 @@ class Inlet(Reading):
 class Outlet(Operator):
     def __init__(self, setting: Setting, name: str, spec: parts.Outlet, *, revised: bool) -> None:
         super().__init__(setting)
-        self.schema = narrowed(setting.inputs[0], set(spec.columns or ()) - {SITE} if lane_of(name) else spec.columns or ())
+        known = {SITE} if lane_of(name) else set()
+        self.schema = narrowed(setting.inputs[0], set(spec.columns or ()) - known)
         self._name, self._revised = name, revised
         self._told: Progress | None = None
 

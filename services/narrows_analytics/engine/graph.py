@@ -4,22 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from narrows.model import boxes, pipelines
 from narrows.model.names import fold
 from narrows_analytics.engine.batch import microseconds, narrowed
 from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.count_windows import CountWindows
+from narrows_analytics.engine.crossing import Inlet, Outlet
 from narrows_analytics.engine.drop_places import with_dropping
 from narrows_analytics.engine.merging import Join, Union
 from narrows_analytics.engine.node import Node
 from narrows_analytics.engine.operator import Operator, Setting
 from narrows_analytics.engine.output import Output
 from narrows_analytics.engine.sorting import Sort
-from narrows_analytics.engine.source import Reader
+from narrows_analytics.engine.source import Reader, Reading
 from narrows_analytics.engine.steps import Stateless
 from narrows_analytics.engine.time_windows import TimeWindows
 from narrows_analytics.engine.workbench import Workbench, at
-from narrows_analytics.messages import Design, Layout
+from narrows_analytics.messages import Design, Flow, Layout
+from narrows_analytics.spread import parts
 
 
 def operator_of(node: Node, design: Design, bench: Workbench) -> Operator:
@@ -28,6 +32,10 @@ def operator_of(node: Node, design: Design, bench: Workbench) -> Operator:
         return Chain(setting, stateless, node.wanted)
     with at(node.place):
         match spec := node.spec:
+            case parts.Inlet():
+                return Inlet(setting, spec, node.wanted)
+            case parts.Outlet():
+                return Outlet(setting, node.name, spec, revised=node.revised)
             case boxes.Source():
                 return Reader(setting, spec, design.feeds[node.name], node.wanted)
             case boxes.Union():
@@ -47,47 +55,63 @@ def operator_of(node: Node, design: Design, bench: Workbench) -> Operator:
 
 def compiled(design: Design, bench: Workbench) -> tuple[list[Node], Layout]:
     """The nodes, each after its inputs. Raises BadInput with the place of a fault."""
-    nodes, operators = _as_written(design, bench)
+    nodes, operators, revising = _as_written(design, bench)
     used = design.pipeline.only(design.pipeline.outputs).boxes
     nodes = [n for n in nodes if isinstance(n.spec, pipelines.Output) or n.name in used]
     nodes = with_dropping(design.pipeline, nodes, operators)
-    if design.pipeline.optimise:
-        nodes = _fused(_projected(nodes, operators))
+    nodes = _projected(nodes, operators) if design.pipeline.optimise else nodes
+    flows = {
+        node.name: _flow(node, operators[node.place].schema, node.place in revising)
+        for node in nodes
+        if node.role != "output"
+    }
+    nodes = _fused(nodes) if design.pipeline.optimise else nodes
     made = {
         node.name: operator_of(node, design, bench)
         for node in nodes
         if isinstance(node.spec, boxes.Source)
     }
-    reads = {name: one.reads.names for name, one in made.items() if isinstance(one, Reader)}
+    reads = {name: one.reads.names for name, one in made.items() if isinstance(one, Reading)}
     outputs = {
         node.name: one.logged for node in nodes if isinstance(one := operators[node.place], Output)
     }
     depths: dict[str, int] = {}
     for node in nodes:
         depths[node.place] = 1 + max(map(depths.__getitem__, node.inputs), default=0)
-    return nodes, Layout(outputs, reads, max(depths.values(), default=0))
+    return nodes, Layout(outputs, reads, max(depths.values(), default=0), flows=flows)
 
 
-def _as_written(design: Design, bench: Workbench) -> tuple[list[Node], dict[str, Operator]]:
+def _flow(node: Node, schema: pa.Schema, revised: bool) -> Flow:
+    wanted = schema if node.wanted is None else narrowed(schema, node.wanted)
+    return Flow(schema, tuple(wanted.names), revised)
+
+
+def _as_written(
+    design: Design, bench: Workbench
+) -> tuple[list[Node], dict[str, Operator], set[str]]:
+    """Also the places whose rows may be revised."""
     pipeline, nodes, operators, revising = design.pipeline, [], dict[str, Operator](), set[str]()
-    parts: list[tuple[str, str, boxes.Part]]
-    parts = [("boxes", name, pipeline.boxes[name]) for name in pipeline.in_order()]
-    parts += [("outputs", name, output) for name, output in pipeline.outputs.items()]
-    for section, name, spec in parts:
+    every: list[tuple[str, str, boxes.Part]]
+    every = [("boxes", name, pipeline.boxes[name]) for name in pipeline.in_order()]
+    every += [("outputs", name, output) for name, output in pipeline.outputs.items()]
+    for section, name, spec in every:
         place, inputs = f"{section}.{name}", [f"boxes.{one}" for one in spec.inputs]
         schemas, revised = (
             [operators[one].schema for one in inputs],
             not revising.isdisjoint(inputs),
         )
-        nodes.append(Node(place, {name: spec}, inputs, schemas, schemas, revised=revised))
+        is_lent = section == "boxes" and name in design.lent
+        nodes.append(
+            Node(place, {name: spec}, inputs, schemas, schemas, revised=revised, is_lent=is_lent)
+        )
         one = operators[place] = operator_of(nodes[-1], design, bench)
         if (
             revised
             or isinstance(spec, boxes.Aggregate)
-            or (isinstance(one, Reader) and one.revises)
+            or (isinstance(one, Reading) and one.revises)
         ):
             revising.add(place)
-    return nodes, operators
+    return nodes, operators, revising
 
 
 def _projected(nodes: Sequence[Node], operators: Mapping[str, Operator]) -> list[Node]:
@@ -122,7 +146,7 @@ def _fused(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _run_alike(first: Node, node: Node) -> bool:
-    if not isinstance(first.spec, Stateless):
+    if not isinstance(first.spec, Stateless) or first.is_lent or node.is_lent:
         return False
     if isinstance(node.spec, boxes.Python) and node.spec.by:
         return False

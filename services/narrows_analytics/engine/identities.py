@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from narrows.model.names import sql_name
-from narrows_analytics.engine.batch import KEY, KEY_FIELD, Hashes, hashes, retractions
+from narrows_analytics.engine.batch import KEY, KEY_FIELD, Hashes, hashes
 from narrows_analytics.engine.workbench import Workbench
 from narrows_analytics.messages import ID
 
@@ -54,16 +54,6 @@ def differences(bench: Workbench, old: pa.Table, new: pa.Table) -> tuple[pa.Tabl
     both = "(FROM old EXCEPT ALL FROM new) UNION ALL (FROM new EXCEPT ALL FROM old)"
     changed = hashes(bench.query(f"SELECT {sql_name(ID)} FROM ({both})", old=old, new=new))
     return old.filter(np.isin(hashes(old), changed)), new.filter(np.isin(hashes(new), changed))
-
-
-def netted(rows: pa.Table, is_retraction: np.ndarray) -> tuple[pa.Table, pa.Table]:
-    """Of a log of changes: the rows that are not taken back later in it, and the retractions."""
-    if not is_retraction.any():
-        return rows, retractions(rows[:0])
-    distinct, codes = np.unique(hashes(rows), return_inverse=True)
-    last = np.full(len(distinct), -1)
-    np.maximum.at(last, codes[is_retraction], np.flatnonzero(is_retraction))
-    return rows.filter(np.arange(len(rows)) > last[codes]), retractions(rows.filter(is_retraction))
 
 
 def _bits(bench: Workbench, values: pa.ChunkedArray) -> Hashes:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from narrows.algorithms.pipelines.progress import Progress
 from narrows.formats.parts import join_parts, split_parts
 from narrows.formats.wire import decode_table, encode_table
-from narrows_analytics.engine.batch import NO_RETRACTIONS, Batch, conformed, joined
+from narrows_analytics.engine.batch import NO_RETRACTIONS, Batch, conformed
 from narrows_analytics.engine.node import Node
 from narrows_analytics.engine.operator import Operator, Setting
 from narrows_analytics.engine.store import Chunk
@@ -69,9 +69,18 @@ class Lent(Operator):
             return own.process(batches, before, now)
         assert bench.errands is not None
         wanted = None if node.wanted is None else sorted(node.wanted)
-        ask = _Ask(task=self._task, number=bench.number, wanted=wanted, before=before, now=now, now_s=bench.now_s)
+        ask = _Ask(
+            task=self._task,
+            number=bench.number,
+            wanted=wanted,
+            before=before,
+            now=now,
+            now_s=bench.now_s,
+        )
         inputs = zip(node.bound, batches, strict=True)
-        tables = [t for bound, one in inputs for t in (bound.empty_table(), one.rows, one.retracted)]
+        tables = [
+            t for bound, one in inputs for t in (bound.empty_table(), one.rows, one.retracted)
+        ]
         while True:
             content = _message(ask, tables, own, self._there)
             answer, back = _read(_Answer, bench.errands.submit(node.name, content).result())
@@ -113,7 +122,11 @@ class Lodging:
         self, operator: Operator, ask: _Ask, given: list[pa.Table], tables: Mapping[str, pa.Table]
     ) -> bytes:
         _take_state(operator, ask, given)
-        bench, known, inputs = operator.bench, set(_chunks(operator)), given[: len(given) - len(ask.sent)]
+        bench, known, inputs = (
+            operator.bench,
+            set(_chunks(operator)),
+            given[: len(given) - len(ask.sent)],
+        )
         bench.now_s, bench.letters = ask.now_s, []
         bench.tables.update(tables)
         batch = operator.process(list(map(Batch, inputs[1::3], inputs[2::3])), ask.before, ask.now)
@@ -125,12 +138,18 @@ def _chunks(operator: Operator) -> dict[str, Chunk]:
     return {chunk.name: chunk for store in operator.stores.values() for chunk in store.chunks}
 
 
-def _message(head: _State, tables: list[pa.Table], operator: Operator | None, known: set[str]) -> bytes:
+def _message(
+    head: _State, tables: list[pa.Table], operator: Operator | None, known: set[str]
+) -> bytes:
     """With the operator's state, but for the chunks that the other end is known to have."""
-    fresh = {n: one.rows for n, one in _chunks(operator).items() if n not in known} if operator else {}
+    fresh = (
+        {n: one.rows for n, one in _chunks(operator).items() if n not in known} if operator else {}
+    )
     if operator:
         head.values, head.sent = operator.values, list(fresh)
-        head.stores = {n: [one.name for one in store.chunks] for n, store in operator.stores.items()}
+        head.stores = {
+            n: [one.name for one in store.chunks] for n, store in operator.stores.items()
+        }
     encoded = map(encode_table, [*tables, *fresh.values()])
     return b"".join(join_parts([head.model_dump_json().encode(), *encoded]))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 import pyarrow as pa
 
 from narrows.algorithms.pipelines.progress import Progress
+from narrows.algorithms.placement.instances import box_of
 from narrows.model import boxes
 from narrows.model.errors import BadInput
 from narrows.model.names import TIME, fold, sql_name
@@ -76,7 +77,7 @@ class Join(Operator):
         self.stores = {
             side: Store(schema.append(KEY_FIELD)) for side, schema in (("l", left), ("r", right))
         }
-        first, second = spec.join
+        first, second = map(box_of, spec.join)
         named = [(f"{first}_{TIME}", "l", TIME)]
         named += [(name, "l", name) for name in visible(left) if name not in (TIME, KEPT)]
         others = (name for name in visible(right) if name not in (*self.right_by, KEPT))

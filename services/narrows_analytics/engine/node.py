@@ -49,6 +49,7 @@ class Node:
     revised: bool = False
     """Whether a retraction can reach it."""
     dropping: Dropping = Dropping()
+    is_lent: bool = False
 
     @property
     def name(self) -> str:

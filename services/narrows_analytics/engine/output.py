@@ -11,7 +11,7 @@ from narrows.formats.templates import check_template
 from narrows.model import pipelines
 from narrows.model.batch import ARROW_TYPES, MAX_TIME_US, MIN_TIME_US
 from narrows.model.errors import BadInput, TooCostly
-from narrows.model.names import NANOS, RESERVED, sql_name
+from narrows.model.names import NANOS, RESERVED, SITE, sql_name
 from narrows.model.pipelines import CHANGE, KEPT, WINDOW_END
 from narrows_analytics.engine.batch import CARRIED, Batch, conformed, joined, visible
 from narrows_analytics.engine.identities import differences
@@ -34,6 +34,7 @@ class Output(Operator):
                 raise BadInput(f"{reserved.pop()} cannot be a tag. Leave it out.")
         with at("columns"):
             chosen = [column_of(given, name) for name in spec.columns or visible(given)]
+            chosen = [name for name in chosen if name != SITE]
         if isinstance(spec.controller, str):
             with at("controller"):
                 chosen.append(column_of(given, spec.controller))

@@ -1,7 +1,8 @@
 """The embedded runner: a graph's tasks as threads. DuckDB lets them compute at the same time."""
 
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from narrows_analytics.engine.arrows import Arrow
 from narrows_analytics.engine.batch import joined
 from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.checkpoints import restore
+from narrows_analytics.engine.crossing import Outlet
 from narrows_analytics.engine.errands import Errands
 from narrows_analytics.engine.graph import compiled, operator_of
 from narrows_analytics.engine.identities import salt
@@ -23,6 +25,7 @@ from narrows_analytics.engine.workbench import Workbench
 from narrows_analytics.entries import addressed, entries_of
 from narrows_analytics.messages import (
     Commit,
+    Entry,
     Epoch,
     SavedBox,
     Start,
@@ -78,12 +81,7 @@ class Runner:
         if not done:
             return None
         self._check_size(done)
-        entries = [
-            entry
-            for task, one in done.items()
-            if one.rows is not None
-            for entry in entries_of(task.node.name, one.rows)
-        ]
+        entries = [entry for task, one in done.items() for entry in _entries(task, one)]
         if letters := [letter for one in done.values() for letter in one.letters]:
             entries += addressed(joined(letters), self._design)
         state, known = self._state(done), self._saved.chunks
@@ -125,3 +123,9 @@ class Runner:
 
 def _has_state(tasks: Sequence[Task]) -> bool:
     return not isinstance(tasks[0].operator, Chain)
+
+
+def _entries(task: Task, done: Done) -> Iterable[Entry]:
+    if isinstance(task.operator, Outlet):
+        return task.operator.entries(done.rows, done.saved.progress, time.time())
+    return () if done.rows is None else entries_of(task.node.name, done.rows)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from narrows.algorithms.pipelines.progress import NEVER, EventClock, Progress, Seen
 from narrows.formats.ipc import unpack
 from narrows.model.boxes import Source
-from narrows.model.names import NANOS, TIME, fold
+from narrows.model.names import NANOS, SITE, TIME, fold
 from narrows.model.pipelines import CHANGE, KEPT
 from narrows_analytics.engine.batch import (
     CARRIED,
@@ -23,36 +23,46 @@ from narrows_analytics.engine.batch import (
     joined,
     microseconds,
     narrowed,
+    netted,
     retractions,
 )
-from narrows_analytics.engine.identities import hash_of, mixed, netted, salt
+from narrows_analytics.engine.identities import hash_of, mixed, salt
 from narrows_analytics.engine.operator import Operator, Setting
 from narrows_analytics.engine.steps import is_number
 from narrows_analytics.messages import ID, Feed, Page
+from narrows_analytics.spread.parts import Lane
 
 # A row from further ahead has a wrong clock, and does not move event time.
 SKEW_US = 60 * 10**6
 
 
-class Reader(Operator):
+class Reading(Operator):
+    """It has a page in each epoch, and no input."""
+
+    page = Page()
+    revises: bool
+    reads: pa.Schema
+
+    def needs(self, wanted: Set[str]) -> list[set[str]]:
+        return []
+
+
+class Reader(Reading):
     def __init__(self, setting: Setting, spec: Source, feed: Feed, wanted: Set[str] | None) -> None:
         super().__init__(setting)
-        self.page = Page()
         self.shape = spec.source.lower()
         self.revises = feed.series is not None or CHANGE in feed.schema.names
         self._feed, self._salt = feed, salt(self.place)
         self._clock = EventClock(microseconds(spec.delay), microseconds(spec.idle), setting.history)
         own = (f for f in feed.schema if fold(f.name) not in (*CARRIED.names, CHANGE))
-        self.schema = pa.schema([*CARRIED, *own])
+        self._site = spec.site if isinstance(spec, Lane) else None
+        self.schema = pa.schema([*CARRIED, *[(SITE, pa.string())] * (self._site is not None), *own])
         self._identity = self._naming()
         if wanted is not None:
             self.schema = narrowed(self.schema, wanted)
         needed = {*self.schema.names, *self._identity, CHANGE}
         self.reads = pa.schema(field for field in feed.schema if field.name in needed)
         self._seen: Seen | None = None
-
-    def needs(self, wanted: Set[str]) -> list[set[str]]:
-        return []
 
     def process(self, batches: Sequence[Batch], before: Progress, now: Progress) -> Batch:
         tables = (self._fitting(unpack(content)) for content in self.page.contents)
@@ -69,6 +79,7 @@ class Reader(Operator):
         has_share = KEPT in rows.column_names and is_number(rows[KEPT].type)
         kept = rows[KEPT].fill_null(1) if has_share else np.ones(len(rows))
         given = dict(zip(rows.column_names, rows.columns, strict=True))
+        given |= {SITE: pa.repeat(self._site, len(rows))} if SITE in self.schema.names else {}
         rows, retracted = pa.table(given | {ID: self._ids(rows), KEPT: kept}), NO_RETRACTIONS
         is_gone = _taken_back(rows)
         if self._feed.series is not None:

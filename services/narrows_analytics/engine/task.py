@@ -18,10 +18,11 @@ from narrows_analytics.engine.arrows import Arrow, Parcel, Trail
 from narrows_analytics.engine.batch import Batch, joined
 from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.gate import Gate
+from narrows_analytics.engine.loans import Lent
 from narrows_analytics.engine.node import Node
 from narrows_analytics.engine.operator import Operator
 from narrows_analytics.engine.sieve import Shares
-from narrows_analytics.engine.source import Reader
+from narrows_analytics.engine.source import Reading
 from narrows_analytics.engine.store import Chunk
 from narrows_analytics.messages import Epoch, SavedTask, TaskFigures
 
@@ -48,7 +49,7 @@ class Task:
         self.arrows: list[Arrow] = []
         self._epochs: Queue[Epoch | None] = Queue()
         self.done: Queue[Done | None] = Queue()
-        self._gate = Gate(node, operator, random)
+        self._gate = Gate(node, Lent(node, operator) if node.is_lent else operator, random)
 
     def push(self, epoch: Epoch | None) -> None:
         """Its plan holds at once, for the epochs that wait too."""
@@ -96,7 +97,7 @@ class Task:
 
     def _work(self, epoch: Epoch, parts: list[list[Parcel]], figures: TaskFigures) -> Batch:
         gate, before = self._gate, self.progress
-        if isinstance(reader := self.operator, Reader):
+        if isinstance(reader := self.operator, Reading):
             reader.page = epoch.pages[self.node.name]
             self.progress = (batch := gate.read(reader, epoch.pace, before, figures)).progress
             return batch

@@ -14,10 +14,9 @@ from narrows.backends.sql.confined import connect
 from narrows.backends.sql.functions import Functions
 from narrows.model.errors import BadInput, NarrowsError, TooCostly
 from narrows.runtime.worker_process import NICENESS, give_way, join_parent
+from narrows_analytics.engine.chores import Chores
 from narrows_analytics.engine.errands import Errands
-from narrows_analytics.engine.graph import compiled
 from narrows_analytics.engine.runner import Runner
-from narrows_analytics.engine.workbench import Workbench
 from narrows_analytics.messages import Commit, Errand, Returned, Start
 
 _STATE_SHARE = 3
@@ -50,9 +49,10 @@ def _serve(channel: Connection, sending: threading.Lock, memory_bytes: int) -> N
     functions = Functions.of(db)
     # A thread can only lower its priority, so each task does that from here.
     give_way(memory_bytes, NICENESS - MOST_URGENT if sys.platform == "linux" else NICENESS)
+    chores = Chores(db, functions)
     while not isinstance(job := channel.recv(), Start):
         try:
-            channel.send(compiled(job.design, Workbench(db, functions, job.design))[1])
+            channel.send(chores.do(job))
         except BadInput as error:
             channel.send(_as_ours(error, memory_bytes))
     threading.stack_size(_STACK_BYTES)

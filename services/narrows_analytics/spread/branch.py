@@ -1,4 +1,4 @@
-"""Runs this site's piece of one pipeline, and makes it anew when the share or a child's cut changes."""
+"""Runs this site's piece of one pipeline, and makes it anew for a new share or a child's cut."""
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from narrows.algorithms.placement.cuts import Branching, Cut
-from narrows.model.errors import NarrowsError, Unavailable
+from narrows.model.errors import NarrowsError
 from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
 from narrows.model.spread import Share, share_name
@@ -179,7 +179,9 @@ class Branch:
     async def _next_cut(self) -> tuple[Note, Place] | None:
         """The note that the piece would read next, if that is a child's new cut."""
         mark = inbox_mark(self.journal, await self.journal.places())
-        if self.journal.end(INBOX) == mark or not (entry := await self.journal.next(INBOX, mark.number)):
+        if self.journal.end(INBOX) == mark or not (
+            entry := await self.journal.next(INBOX, mark.number)
+        ):
             return None
         note = await asyncio.to_thread(Note.of, entry.content)
         return (note, place_at(entry.mark)) if isinstance(note.head, Recut) else None

@@ -35,6 +35,8 @@ class Branches:
         path_of: Callable[[str], Path],
     ) -> None:
         self.by_key: dict[str, Branch] = {}
+        self.failed: dict[str, str] = {}
+        """By name, why a share is not in force."""
         self._around, self._checker, self._path_of = around, checker, path_of
         self._check_beside_others, self._changed = check_beside_others, Signal()
         self._passed = deque[Share](maxlen=_REMEMBERED_CHECKS)
@@ -54,7 +56,17 @@ class Branches:
             raise BadInput(error.detail) from None
         self._passed.append(share)
 
-    async def attempt(self, name: str, share: Share) -> None:
+    async def follow(self, shares: Mapping[str, Share]) -> Mapping[str, str]:
+        failed = {}
+        for name, share in shares.items():
+            try:
+                await self._attempt(name, share)
+            except NarrowsError as error:
+                failed[name] = error.detail
+        self.failed = failed
+        return failed
+
+    async def _attempt(self, name: str, share: Share) -> None:
         """Raises NarrowsError unless it now runs. One that fails its check leaves the last."""
         if not (branch := self.by_key.get(fold(name))):
             branch = await self._resume(name)
@@ -63,23 +75,22 @@ class Branches:
                 await self.check(name, share)
             branch = branch or self._open(name, share, await self._journal(fold(name)))
             await branch.adopt(share)
+            self._changed.notify()
             await branch.journal.changed.until(lambda: _has_settled(branch), _STARTS_WITHIN_S)
         if (one := branch.running) and one.run.error and not one.run.figures.tasks:
             raise one.run.error
 
-    async def release(self, key: str) -> Journal | None:
-        """Stops it, and gives its journal without what only a branch needs."""
+    async def end(self, key: str, *, delete: bool) -> None:
+        """Unless `delete`, its journal stays, without what only a branch needs."""
         if not (branch := self.by_key.pop(key, None)):
-            return None
+            return
         await branch.close()
         if old := self._around.running.pop(key, None):
             await old.stop()
-        await branch.journal.forget_links()
-        return branch.journal
-
-    async def end(self, key: str, *, delete: bool) -> None:
-        if journal := await self.release(key):
-            await journal.close()
+        with suppress(NarrowsError):
+            await branch.journal.forget_links()
+            await branch.journal.commit()
+        await branch.journal.close()
         if delete:
             await asyncio.to_thread(delete_journal, self._path_of(key))
 
@@ -104,9 +115,6 @@ class Branches:
             await branch.receive(note)
         return await give(branch, pull)
 
-    def announce(self) -> None:
-        self._changed.notify()
-
     def faults(self) -> Mapping[str, str]:
         return {one.name: fault for one in self.by_key.values() if (fault := one.fault)}
 
@@ -119,9 +127,12 @@ class Branches:
         if SHARE_MEMO not in journal.memos:
             await journal.close()
             return None
-        branch = self._open(name, share := Share.model_validate_json(journal.memos[SHARE_MEMO]), journal)
+        branch = self._open(
+            name, share := Share.model_validate_json(journal.memos[SHARE_MEMO]), journal
+        )
         with suppress(NarrowsError):
             await branch.adopt(share)
+        self._changed.notify()
         return branch
 
     async def _journal(self, key: str) -> Journal:

@@ -23,7 +23,11 @@ class Guests:
     """One process does their errands in turn."""
 
     def __init__(
-        self, settings: Settings, datastore: Datastore, sharing: Sharing, spawn: Callable[[], Process]
+        self,
+        settings: Settings,
+        datastore: Datastore,
+        sharing: Sharing,
+        spawn: Callable[[], Process],
     ) -> None:
         self._settings, self._datastore, self._sharing = settings, datastore, sharing
         self._spawn, self._one_at_a_time = spawn, asyncio.Lock()
@@ -33,12 +37,16 @@ class Guests:
 
     async def do(self, body: bytes) -> bytes:
         if not {"resources", "react"} <= set(self._settings.parent_may):
-            raise Forbidden(f"Site {self._settings.site!r} lacks `resources` or `react` in parent_may.")
+            raise Forbidden(
+                f"Site {self._settings.site!r} lacks `resources` or `react` in parent_may."
+            )
         try:
             head, content = await asyncio.to_thread(split_parts, body)
             loan = Loan.model_validate_json(head)
         except (ValidationError, ValueError, NarrowsError):
-            raise BadInput("The site cannot read the errand, and may be of an older release.") from None
+            raise BadInput(
+                "The site cannot read the errand, and may be of an older release."
+            ) from None
         tables = await self._table(fold(loan.box.lookup)) if isinstance(loan.box, Lookup) else {}
         async with self._one_at_a_time:
             if not (self._process and self._process.is_alive):

@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from narrows.algorithms.pipelines.progress import NEVER, Progress, merged
 from narrows.algorithms.placement.cuts import Cut
-from narrows.algorithms.placement.instances import box_of
+from narrows.algorithms.placement.instances import box_of, lane_of
+from narrows.formats.ipc import unpack
 from narrows.model.names import NANOS
 from narrows.model.pipelines import CHANGE
+from narrows_analytics.entries import undelivered
 from narrows_analytics.journal import LINK, Journal, Mark, Place
-from narrows_analytics.messages import Design
+from narrows_analytics.messages import Design, Entry
 from narrows_analytics.running import Means
 from narrows_analytics.sources import PAGE_BYTES, POLL_S, Read, Sources
 from narrows_analytics.spread.carrier import Carrier
@@ -24,6 +26,9 @@ from narrows_analytics.spread.parts import Piece, schema_of
 _NOTES_A_PAGE = 512
 _AWAY_AFTER_S = 5
 _OF_INLETS = Place(stream=INBOX)
+_STRAY = "They were on their way when the pipeline changed, and no box takes them now."
+
+_Page = list[tuple[bytes, str | None]]
 
 
 class Host(Protocol):
@@ -68,7 +73,10 @@ class PieceSources(Sources):
                 self._takers[instance].append(inlet)
         self._schemas = {inlet: schema_of(spec.shape) for inlet, spec in self._inlets.items()}
         self._heard: dict[str, tuple[Progress, float]] = {}
-        self._began = time.monotonic()
+        self._began, taken = time.monotonic(), host.cut.taken.items()
+        self._carriers = {
+            one: host.carriers[child] for child, some in taken for one in some.values()
+        }
 
     async def pinned(self, known: Mapping[str, Place]) -> dict[str, Place]:
         self._heard = {}
@@ -82,25 +90,32 @@ class PieceSources(Sources):
         if (done := inbox_mark(journal, journal.book.places)) != journal.cursors[INBOX][LINK]:
             journal.advance(INBOX, LINK, done)
         await journal.changed.until(self._has_room, None)
-        await journal.changed.until(lambda: journal.end(INBOX) != mark, POLL_S * (not self._streams))
+        await journal.changed.until(
+            lambda: journal.end(INBOX) != mark, POLL_S * (not self._streams)
+        )
         pages, strays, mark = await self._take(mark)
         more = journal.end(INBOX) != mark
         if not more:
             self._catch_up()
-        found = {INBOX: Read(place_at(mark), more=more, strays=tuple(strays))}
+        for stray in strays:
+            await journal.commit(await asyncio.to_thread(_as_letters, stray, design))
+        found = {INBOX: Read(place_at(mark), more=more)}
         for inlet, spec in self._inlets.items():
             lanes = [self._progress(instance, is_read=not more) for instance in spec.instances]
-            progress = merged(Progress(), lanes)
-            found[inlet] = Read(_OF_INLETS, tuple(pages[inlet]), progress=progress)
+            contents = tuple(content for content, _ in pages[inlet])
+            sites = tuple(site for _, site in pages[inlet])
+            found[inlet] = Read(
+                _OF_INLETS, contents, progress=merged(Progress(), lanes), lanes=sites
+            )
         return found
 
     def _has_room(self) -> bool:
         return self._journal.backlog(UP, LINK) <= self._most_waiting and not self._host.is_held()
 
-    async def _take(self, first: Mark) -> tuple[dict[str, list[bytes]], list[Note], Mark]:
+    async def _take(self, first: Mark) -> tuple[dict[str, _Page], list[Note], Mark]:
         """By inlet, the rows up to the next note that changes the piece. And those for none."""
         journal, mark = self._journal, first
-        pages, strays = defaultdict[str, list[bytes]](list), list[Note]()
+        pages, strays = defaultdict[str, _Page](list), list[Note]()
         while mark.number - first.number < _NOTES_A_PAGE and mark.upto - first.upto < PAGE_BYTES:
             if journal.end(INBOX) == mark or not (entry := await journal.next(INBOX, mark.number)):
                 break
@@ -117,7 +132,7 @@ class PieceSources(Sources):
                 takers = self._takers.get(instance := self._counted_as(head), [])
                 strays += [] if takers or not head.count else [note]
                 for inlet in takers:
-                    pages[inlet] += map(with_lane(instance), note.tables)
+                    pages[inlet] += [(table, lane_of(instance)) for table in note.tables]
                 self._heard |= {instance: (head.progress, head.at)} if head.progress else {}
             mark = entry.mark
         return pages, strays, mark
@@ -163,3 +178,8 @@ class PieceSources(Sources):
         # An idle lane's time goes on at the clock's pace, which costs the link nothing.
         passed = max(0, round((time.time() - at) * 10**6)) if progress.watermark > NEVER // 2 else 0
         return progress._replace(watermark=progress.watermark + passed)
+
+
+def _as_letters(note: Note, design: Design) -> list[Entry]:
+    assert isinstance(note.head, Rows)
+    return undelivered(f"boxes.{note.head.instance}", _STRAY, unpack(note.tables[0]), design)

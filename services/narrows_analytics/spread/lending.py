@@ -1,7 +1,5 @@
 """Has a child run the boxes that are lent to it, and turns to the next when it is lost."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace

@@ -59,9 +59,12 @@ def moved(
     """`note` is a child's new cut, if that is the occasion."""
     told = note.head if note and isinstance(note.head, Recut) else None
     after, old = recut(branching, before, told), before.cut or Cut()
-    assert (cut := after.cut) is not None
+    cut = after.cut or Cut()
     boxes, entries, wants = dict(state.boxes), list[Entry](), dict[str, Want]()
-    contents = {**chunks, **(dict(zip(told.chunks, note.tables, strict=True)) if note and told else {})}
+    contents = {
+        **chunks,
+        **(dict(zip(told.chunks, note.tables, strict=True)) if note and told else {}),
+    }
 
     def with_chunks(head: Recut | Handed, states: list[SavedBox | None]) -> Note:
         head.chunks = chunks_of(states)
@@ -74,7 +77,9 @@ def moved(
             wants[token] = Want(instance=name, child=told.child)
         else:
             saved = boxes.pop(_place(name), None) if is_theirs else None
-            entries.append(with_chunks(Handed(token=token, state=saved), [saved]).entry(down(told.child)))
+            entries.append(
+                with_chunks(Handed(token=token, state=saved), [saved]).entry(down(told.child))
+            )
     free = {name: boxes.pop(_place(name)) for name in old.local if _place(name) in boxes}
     free |= {
         name: saved
@@ -82,7 +87,11 @@ def moved(
         if told and branching.child_of.get(name) == told.child
     }
     boxes |= {_place(name): free.pop(name) for name in cut.local if name in free}
-    rising = {n: saved for n, saved in free.items() if _keeps_rows(branching, n) and n not in cut.claim.runs}
+    rising = {
+        n: saved
+        for n, saved in free.items()
+        if _keeps_rows(branching, n) and n not in cut.claim.runs
+    }
     for name in cut.local if before.cut and not is_owner else ():
         if _keeps_rows(branching, name) and name not in old.claim.runs:
             wants[secrets.token_hex(6)] = Want(instance=name)

@@ -74,7 +74,9 @@ class _Waiting:
     def __init__(self, pipeline: Pipeline) -> None:
         self.due_at = math.inf
         self._boxes, self._rows = pipeline.boxes, Counter[str]()
-        self._timed = {name for box in self._boxes.values() if has_state(box) for name in box.inputs}
+        self._timed = {
+            name for box in self._boxes.values() if has_state(box) for name in box.inputs
+        }
         for name in reversed(pipeline.in_order()):
             self._timed.update(self._boxes[name].inputs if name in self._timed else ())
 

@@ -42,10 +42,10 @@ class Piece(Pipeline, frozen=True):
 
     boxes: dict[str, SerializeAsAny[Part]]  # type: ignore[assignment]
     outputs: dict[str, SerializeAsAny[Output]]
-    lent: frozenset[str] = frozenset()
-    interfaces: dict[str, Interface] = {}
+    lent: frozenset[str]
+    interfaces: dict[str, Interface]
     """Of the operators that are lent."""
-    tables: dict[str, Schema] = {}
+    tables: dict[str, Schema]
     """Of the look-ups that are lent."""
 
     @property

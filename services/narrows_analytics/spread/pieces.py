@@ -1,6 +1,7 @@
 """Makes the pipeline that a site runs, from its share and its cut."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -60,8 +61,8 @@ def as_at_one_site(pipeline: Pipeline, findings: Findings) -> Piece:
 
 def _piece(
     pipeline: Pipeline,
-    parts: Mapping[str, boxes.Part],
-    outputs: Mapping[str, Output],
+    parts: dict[str, boxes.Part],
+    outputs: dict[str, Output],
     lent: Collection[str],
     found: Findings,
 ) -> Piece:
@@ -78,7 +79,7 @@ def _piece(
     )
 
 
-def _unplaced(box: boxes.Box) -> dict[str, object]:
+def _unplaced(box: boxes.Box) -> dict[str, Any]:
     """So that it is the same box wherever else it may run."""
     members = "at", "pool", "on_failure", "transfer"
     return {member: type(box).model_fields[member].default for member in members}
@@ -89,7 +90,8 @@ def _lane(name: str, source: boxes.Source, site: str, found: Findings) -> Lane:
     stream, declared = found.streams.get(name), set(map(fold, source.columns))
     others = (one for one in (stream.columns if stream else ()) if fold(one.name) not in declared)
     columns = {one.name: one.type for one in others} | source.columns
-    return Lane.model_construct(**dict(source) | _unplaced(source) | {"columns": columns}, site=site)
+    members: dict[str, Any] = dict(source) | _unplaced(source) | {"columns": columns}
+    return Lane.model_construct(**members, site=site)
 
 
 def _fed(box: boxes.Box, inputs: Sequence[str], *, is_lent: bool) -> boxes.Part:
@@ -102,7 +104,9 @@ def _fed(box: boxes.Box, inputs: Sequence[str], *, is_lent: bool) -> boxes.Part:
 def _inlet(instances: tuple[str, ...], shape: Shape, learned: Collection[str]) -> Inlet:
     schema = schema_of(shape.columns)
     fields = [f.with_type(pa.float64()) if f.name in set(learned) - {NANOS} else f for f in schema]
-    fields += [pa.field(NANOS, NANOS_TYPE)] if NANOS in learned and NANOS not in schema.names else []
+    fields += (
+        [pa.field(NANOS, NANOS_TYPE)] if NANOS in learned and NANOS not in schema.names else []
+    )
     return Inlet.model_construct(
         source=box_of(instances[0]),
         instances=instances,

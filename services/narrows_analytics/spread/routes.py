@@ -28,7 +28,9 @@ def router(branches: Branches, surveyor: Surveyor, guests: Guests, max_bytes: in
     routes = APIRouter(include_in_schema=False)
 
     async def read(request: Request, model: type[M]) -> M:
-        return await asyncio.to_thread(model.model_validate_json, await read_body(request, max_bytes))
+        return await asyncio.to_thread(
+            model.model_validate_json, await read_body(request, max_bytes)
+        )
 
     @routes.post(SURVEY_PATH)
     async def survey(request: Request) -> Response:
@@ -52,6 +54,8 @@ def router(branches: Branches, surveyor: Surveyor, guests: Guests, max_bytes: in
 
     @routes.post(ERRAND.path)
     async def errand(request: Request) -> Response:
-        return Response(await while_connected(request, guests.do(await read_body(request, max_bytes))))
+        return Response(
+            await while_connected(request, guests.do(await read_body(request, max_bytes)))
+        )
 
     return routes

@@ -34,7 +34,10 @@ class Sharing:
         if not (private := self._private(share)):
             return None
         lent = (share.pipeline.boxes.get(box_of(name)) for name in cut.workers)
-        leaving = [*map(box_of, cut.claim.gives), *(one for box in lent if box for one in box.inputs)]
+        leaving = [
+            *map(box_of, cut.claim.gives),
+            *(one for box in lent if box for one in box.inputs),
+        ]
         for box in (box for box in leaving if box in private):
             return (
                 f"boxes.{box}: Its rows may not leave. {private[box].in_words(self._site)}. Put "
@@ -57,13 +60,19 @@ class Sharing:
                 continue
             if isinstance(head, Recut) and free is not None:
                 contents = dict(zip(head.chunks, tables, strict=True))
-                able = (n for n in head.states if box_of(n) in free and {*boxes[box_of(n)].inputs} <= free)
+                able = (
+                    n
+                    for n in head.states
+                    if box_of(n) in free and {*boxes[box_of(n)].inputs} <= free
+                )
                 head.states = {instance: head.states[instance] for instance in able}
                 head.chunks = chunks_of(head.states.values())
                 tables = [contents[chunk] for chunk in head.chunks]
             cleared.append(Note(head, tables))
         if withheld:
-            await journal.commit(await asyncio.to_thread(letter, name, "arrows", _WITHHELD, withheld))
+            await journal.commit(
+                await asyncio.to_thread(letter, name, "arrows", _WITHHELD, withheld)
+            )
         return cleared
 
     def _private(self, share: Share) -> Mapping[str, Privacy]:

@@ -1,9 +1,6 @@
 """Tells the manager that places a pipeline what this site has, and what shape its rows take."""
 
-import asyncio
 import math
-from collections.abc import Mapping
-from contextlib import suppress
 
 import pyarrow as pa
 
@@ -30,7 +27,10 @@ class Surveyor:
         self._around, self._means, self._catalog = around, around.means, catalog
 
     async def survey(self, name: str, pipeline: Pipeline) -> Survey:
-        datastore, survey = self._means.datastore, Survey(privacy=await self._around.sharing.rules())
+        datastore, survey = (
+            self._means.datastore,
+            Survey(privacy=await self._around.sharing.rules()),
+        )
         readings = [Reading(stream=one.source, rows=False) for one in pipeline.sources.values()]
         answer, _ = await datastore.follow(readings, pipeline.tables_read)
         found = zip(pipeline.sources, answer.reached, strict=True)
@@ -57,12 +57,16 @@ class Surveyor:
         feeds = {}
         for name, source in piece.sources.items():
             if not (source.columns or name in found.streams):
-                fault = f"None of its sites has the stream {source.source!r}. Declare its `columns`."
+                fault = (
+                    f"None of its sites has the stream {source.source!r}. Declare its `columns`."
+                )
                 raise BadInput(f"boxes.{name}: {fault}", place=f"boxes.{name}")
             feeds[name] = feed_of(name, source, Reached(stream=found.streams.get(name)))
         tables = {key: schema_of(schema).empty_table() for key, schema in found.tables.items()}
         signatures = {name: signature_of(one) for name, one in found.interfaces.items()}
-        layout: Layout = await self._around.spares.ask(Check(Design("", piece, feeds, tables, signatures)))
+        layout: Layout = await self._around.spares.ask(
+            Check(Design("", piece, feeds, tables, signatures))
+        )
         shapes = {name: _shape(layout.flows[name]) for name in ask.pipeline.boxes}
         return Types(**dict(found), shapes=shapes)
 
@@ -70,7 +74,9 @@ class Surveyor:
         """Or why an operator cannot be made here."""
         boxes = {n: box for n, box in pipeline.boxes.items() if isinstance(box, Python)}
         own = {n: box for n, box in boxes.items() if not box.image}
-        found: dict[str, Signature | str] = await self._around.spares.ask(Describe(own)) if own else {}
+        found: dict[str, Signature | str] = (
+            await self._around.spares.ask(Describe(own)) if own else {}
+        )
         for box in boxes.keys() - own.keys():
             design = Design(name, pipeline.model_copy(update={"boxes": {box: boxes[box]}}), {})
             try:
@@ -89,14 +95,17 @@ async def operators_of(pipeline: Pipeline, catalog: Catalog) -> dict[str, Operat
         name: one
         for one in (await catalog.operators() if boxes else ())
         for name, box in boxes.items()
-        if one.name == box.python and (one.provider == box.image if box.image else one.origin == "package")
+        if one.name == box.python
+        and (one.provider == box.image if box.image else one.origin == "package")
     }
 
 
 def _shape(flow: Flow) -> Shape:
     free = (SITE, KEPT, *(() if flow.revised else (ID,)))
     size = sum(_bytes_of(flow.schema.field(name)) for name in flow.wanted if name not in free)
-    return Shape(columns=written(flow.schema), wanted=flow.wanted, revised=flow.revised, row_bytes=size)
+    return Shape(
+        columns=written(flow.schema), wanted=flow.wanted, revised=flow.revised, row_bytes=size
+    )
 
 
 def _bytes_of(field: pa.Field) -> float:
@@ -120,8 +129,8 @@ def _measures(pipeline: Pipeline, figures: Figures) -> Measures:
     for name, (came, went) in rows.items():
         if name in pipeline.sources:
             measures.rates[name] = came / figures.age_s
-        elif name in pipeline.boxes and not isinstance(pipeline.boxes[name], Inlet):
-            # A window gives nothing until it closes.
-            if came >= _MEASURED_ROWS and (went or not has_state(pipeline.boxes[name])):
+        elif (part := pipeline.boxes.get(name)) and not isinstance(part, Inlet):
+            has_given = went or not has_state(part)  # A window gives nothing until it closes.
+            if came >= _MEASURED_ROWS and has_given:
                 measures.selectivities[name] = went / came
     return measures

@@ -14,10 +14,10 @@ from narrows.formats.wire import decode_table, encode_table
 from narrows.model.errors import NarrowsError
 from narrows.model.fleet import Reason
 from narrows.model.pipelines import CHANGE
-from narrows_analytics.engine.batch import as_log, conformed, hashes, integers, netted, retractions
+from narrows_analytics.engine.batch import as_log, hashes, integers, netted, retractions
 from narrows_analytics.journal import Mark
-from narrows_analytics.spread.notes import Handed, Head, Note, Recut, Rows, chunks_of
 from narrows_analytics.messages import SavedBox
+from narrows_analytics.spread.notes import Handed, Head, Note, Recut, Rows, chunks_of
 
 Standing = Literal["live", "behind", "stopped"]
 LONGEST_WAIT_S = 900
@@ -53,7 +53,7 @@ M = TypeVar("M", bound=Message)
 
 
 def encoded(message: Message, notes: Sequence[Note]) -> bytes:
-    heads, tables = [], []
+    heads, tables = [], list[bytes]()
     for head, some in _gathered(notes):
         heads.append(head.model_dump(mode="json", exclude_defaults=True) | {"kind": head.kind})
         tables += map(encode_table, some)
@@ -119,4 +119,6 @@ def _expanded(log: pa.Table) -> pa.Table:
     if CHANGE not in log.column_names:
         return log
     changes = np.asarray(log[CHANGE])
-    return as_log(retractions(log.filter(changes != 1)), log.filter(changes > 0))
+    return as_log(
+        retractions(log.filter(changes != 1)), log.filter(changes > 0).drop_columns([CHANGE])
+    )

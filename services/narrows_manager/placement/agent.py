@@ -100,9 +100,9 @@ class Agent:
     async def _apply(self, ask: messages.Apply) -> Deployed:
         if ask.share:
             await self._shares.put(ask.name, ask.share.model_dump(mode="json"), Conditions())
-        elif (spec := (await self._shares.specs()).get(ask.name)) is None:
-            return LACKS_IT
-        elif (await asyncio.to_thread(lambda: Share(**spec).digest)) != ask.digest:
+        elif (spec := (await self._shares.specs()).get(ask.name)) is None or (
+            await asyncio.to_thread(lambda: Share(**spec).digest)
+        ) != ask.digest:
             return LACKS_IT
         for _ in range(int(_STARTS_WITHIN_S / _LOOK_EVERY_S)):
             if (status := (await self._shares.get(ask.name)).status).state != "pending":

@@ -30,14 +30,22 @@ class Deployment(BaseModel, frozen=True):
         sites = {site: len(path) - n for path in paths.values() for n, site in enumerate(path)}
         pipeline, shares = without_secrets(self.pipeline), {}
         for site in sorted(sites, key=lambda site: (sites[site], site)):
-            shares[site] = self._share(site, self.pipeline if site == self.owner else pipeline, paths)
+            shares[site] = self._share(
+                site, self.pipeline if site == self.owner else pipeline, paths
+            )
         return shares
 
     def _share(self, site: str, pipeline: Pipeline, paths: dict[str, list[str]]) -> Share:
         here = [name for name, path in paths.items() if path[0] == site]
-        below = {name: path[path.index(site) - 1] for name, path in paths.items() if site in path[1:]}
-        routes = {lane: path_up(self.parents, lane) for some in self.lanes.values() for lane in some}
-        via = {lane: path[path.index(site) - 1] for lane, path in routes.items() if site in path[1:]}
+        below = {
+            name: path[path.index(site) - 1] for name, path in paths.items() if site in path[1:]
+        }
+        routes = {
+            lane: path_up(self.parents, lane) for some in self.lanes.values() for lane in some
+        }
+        via = {
+            lane: path[path.index(site) - 1] for lane, path in routes.items() if site in path[1:]
+        }
         lent = (self.boxes[name] for name in here if self.spots[name].site != site)
         return Share(
             owner=self.owner,

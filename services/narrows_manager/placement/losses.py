@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import islice
 
@@ -45,7 +45,9 @@ class Losses:
         self, name: str, deployment: Deployment | None, lost: Collection[str]
     ) -> bool:
         """Returns whether the fallback is now stored."""
-        asking = (deployment.pipeline.boxes[one.box] for one in stranded(deployment, lost) if deployment)
+        asking = (
+            deployment.pipeline.boxes[one.box] for one in stranded(deployment, lost) if deployment
+        )
         if deployment and any(box.on_failure.do == "fallback" for box in asking):
             assert deployment.pipeline.fallback is not None
             spec = deployment.pipeline.fallback.model_dump(mode="json")
@@ -61,11 +63,12 @@ class Losses:
         await asyncio.gather(*self._sending, return_exceptions=True)
         await self._outside.aclose()
 
-    async def _send(self, hook: Webhook, facts: dict[str, object]) -> None:
+    async def _send(self, hook: Webhook, facts: Mapping[str, object]) -> None:
         body = as_json(facts) if hook.body is None else fill(hook.body, facts)
         for pause_s in islice(pauses(), _ATTEMPTS):
             try:
-                return await self._outside.send(hook, body, str(facts["id"]))
+                await self._outside.send(hook, body, str(facts["id"]))
+                return
             except NarrowsError as error:
                 log.warning("Cannot tell of the loss of %r. %s", facts["lost"], error)
                 if not isinstance(error, Unavailable):

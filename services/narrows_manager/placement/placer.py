@@ -39,7 +39,9 @@ class _Status(Status):
 
 
 class Placer:
-    def __init__(self, context: Context, store: StateStore, by_kind: Mapping[str, Resources]) -> None:
+    def __init__(
+        self, context: Context, store: StateStore, by_kind: Mapping[str, Resources]
+    ) -> None:
         self._context, self._pipelines = context, by_kind[PIPELINE]
         self._labels, self._remote = by_kind[SITE_RECORD], Remote(context.peers)
         obedience = Obedience(context.settings, store)

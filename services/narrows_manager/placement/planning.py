@@ -56,7 +56,7 @@ def planned(
             f"Over all its sites, it has more than the limit of {MAX_INSTANCES} boxes. Submit it "
             "at sites further down."
         )
-    ground, measures = _ground(top, pipeline, scouted, types, lost), _measures(scouted)
+    ground, measures = _ground(top, pipeline, scouted, types, lost), scouted.measures
     try:
         spots = spots_of(pipeline, instances, ground)
     except BadInput:
@@ -86,7 +86,9 @@ def planned(
         lanes=lanes,
         spots=placed,
         able={
-            site: tuple(name for name in pipeline.boxes if not ground.objection(pipeline, name, site))
+            site: tuple(
+                name for name in pipeline.boxes if not ground.objection(pipeline, name, site)
+            )
             for site in ground.children
         },
         boxes=boxes,
@@ -107,14 +109,6 @@ def _ground(
         {s: private_boxes(pipeline, one.privacy, types.streams) for s, one in surveys.items()},
         lost,
     )
-
-
-def _measures(scouted: Scouted) -> Measures:
-    merged = Measures()
-    for survey in scouted.surveys.values():
-        merged.rates |= survey.measures.rates
-        merged.selectivities |= survey.measures.selectivities
-    return merged
 
 
 def _staying(
@@ -146,7 +140,7 @@ def _problem(
     boxes = {name: one for name, one in instances.items() if not one.is_output}
     sizes = dict.fromkeys(instances, 0.0)
     sizes |= {name: rates[name] * types.shapes[one.box].row_bytes for name, one in boxes.items()}
-    loans, barred = {}, {}
+    loans, barred = {}, dict[str, frozenset[str]]()
     for name, one in boxes.items():
         copies = 1 + _STATE_COPIES * has_state(pipeline.boxes[one.box])
         loans[name] = sizes[name] + copies * sum(map(sizes.__getitem__, one.senders))

@@ -37,8 +37,12 @@ class Rollout:
                     raise at_site(site, error) from None
 
         shares = await asyncio.to_thread(lambda: deployment.shares)
-        due = {s: one for s, one in shares.items() if s not in away and self._confirmed.get(s) != one}
-        for outcome in await asyncio.gather(*map(check_at, due, due.values()), return_exceptions=True):
+        due = {
+            s: one for s, one in shares.items() if s not in away and self._confirmed.get(s) != one
+        }
+        for outcome in await asyncio.gather(
+            *map(check_at, due, due.values()), return_exceptions=True
+        ):
             if outcome:
                 raise outcome
 
@@ -60,7 +64,9 @@ class Rollout:
 
         for _, tier in groupby(shares, lambda site: len(path_up(deployment.parents, site))):
             await asyncio.gather(*map(apply_at, tier))
-        failures = (f"At {site}: {one.reason}" for site, one in standing.items() if one.state == "failed")
+        failures = (
+            f"At {site}: {one.reason}" for site, one in standing.items() if one.state == "failed"
+        )
         return next(failures, None)
 
     async def withdraw(self, sites: Collection[str]) -> set[str]:

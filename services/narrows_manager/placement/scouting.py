@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from pydantic import BaseModel
 
+from narrows.algorithms.placement.instances import box_of
 from narrows.algorithms.placement.problem import path_up
 from narrows.model.errors import BadInput, NarrowsError, SiteUnreachable
 from narrows.model.link import Site
@@ -12,7 +13,7 @@ from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
 from narrows.model.schema import NUMBERS, Column, StreamSchema
 from narrows.model.sites import Labels
-from narrows.model.spread import Findings, Survey, share_name
+from narrows.model.spread import Findings, Measures, Survey, share_name
 from narrows_manager.placement.agent import Agent
 from narrows_manager.placement.deployment import without_secrets
 from narrows_manager.placement.messages import AskLabels, AskSurvey, Labelled
@@ -23,6 +24,8 @@ class Knowledge(BaseModel, frozen=True):
 
     labels: dict[str, Labels] = {}
     surveys: dict[str, Survey] = {}
+    measures: Measures = Measures()
+    """The latest of each, since a site measures afresh when its part changes."""
 
 
 class Scouted(Knowledge, frozen=True):
@@ -65,13 +68,22 @@ async def scout(
             return Survey(unable=dict.fromkeys(pipeline.boxes, error.detail.rstrip(".")))
 
     concerned = sorted(on_the_way | beside)
-    surveys = zip(concerned, await asyncio.gather(*map(survey, concerned)), strict=True)
+    found = zip(concerned, await asyncio.gather(*map(survey, concerned)), strict=True)
+    surveys, measures = {site: one for site, one in found if one}, Measures()
+    for some in (known.measures, *(one.measures for s, one in surveys.items() if s not in away)):
+        measures.rates |= _of(pipeline, some.rates)
+        measures.selectivities |= _of(pipeline, some.selectivities)
     return Scouted(
         labels=labels,
-        surveys={site: one for site, one in surveys if one},
+        surveys=surveys,
+        measures=measures,
         parents={site: parents[site] for site in concerned if site != top},
         sources=sources,
     )
+
+
+def _of(pipeline: Pipeline, measured: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in measured.items() if box_of(name) in pipeline.boxes}
 
 
 def at_site(site: str, error: NarrowsError) -> BadInput:
@@ -101,8 +113,8 @@ def _as_one(source: str, streams: Mapping[str, StreamSchema]) -> StreamSchema:
                 continue
             if not {other.type, column.type} <= NUMBERS:
                 raise BadInput(
-                    f"boxes.{source}: {column.name!r} is {other.type} at {first}, and {column.type} "
-                    f"at {site}. Give each a source of its own, and cast one in a map."
+                    f"boxes.{source}: {column.name!r} is {other.type} at {first}, and "
+                    f"{column.type} at {site}. Give each a source of its own, and cast one."
                 )
             columns[fold(column.name)] = first, other.model_copy(update={"type": "DOUBLE"})
     every = list(streams.values())
@@ -140,7 +152,9 @@ async def _labels(
         return {site: by_key.get(fold(site), {}) for site, up in parents.items() if up == parent}
 
     asked = {parent for parent in parents.values() if parent not in away}
-    return {s: one for some in await asyncio.gather(*map(of_children, asked)) for s, one in some.items()}
+    return {
+        s: one for some in await asyncio.gather(*map(of_children, asked)) for s, one in some.items()
+    }
 
 
 def _sources(

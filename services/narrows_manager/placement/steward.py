@@ -97,13 +97,17 @@ class Steward:
         check_operators(pipeline, scouted)
         ask = TypesAsk(pipeline=pipeline, findings=findings_of(pipeline, scouted, agent.site))
         types = await self._parts.context.peers.fetch(
-            "analytics", TYPES_PATH, Types, method="POST", content=ask.model_dump_json(),
+            "analytics",
+            TYPES_PATH,
+            Types,
+            method="POST",
+            content=ask.model_dump_json(),
             within_s=WITHIN_S,
         )
         given = agent.site, pipeline, scouted, types, record.deployment, _away(sites), freedom
         deployment = await asyncio.to_thread(planned, *given)
         await self.rollout.check(deployment, _away(sites))
-        return Proposal(deployment, Knowledge(labels=scouted.labels, surveys=scouted.surveys))
+        return Proposal(deployment, scouted)
 
     async def step(self, spec: dict[str, Any] | None, sites: list[Site], labels: str) -> float:
         """One round of what is due. Returns how long it may rest. Raises Unavailable."""
@@ -123,7 +127,11 @@ class Steward:
         lost = {one.site for one in stranded(deployment, away)} | record.lost.intersection(away)
         self._parts.losses.notify(record.name, deployment, new := lost - record.lost)
         await self._keep(lost=frozenset(lost))
-        lent = (one for one in stranded(deployment, new) if one.site != deployment.spots[one.instance].home)
+        lent = (
+            one
+            for one in stranded(deployment, new)
+            if one.site != deployment.spots[one.instance].home
+        )
         remedies = {deployment.pipeline.boxes[one.box].on_failure.do for one in lent}
         if "redeploy-pipeline" in remedies:
             return "all"
@@ -203,7 +211,11 @@ class Steward:
         surveyed, deployment = self.record.known.surveys, self.record.deployment
         concerned = deployment.parents if deployment else {}
         tree = [
-            (one.name, one.parent, one.connected and one.name in concerned and one.name not in surveyed)
+            (
+                one.name,
+                one.parent,
+                one.connected and one.name in concerned and one.name not in surveyed,
+            )
             for one in sites
         ]
         return digest_of([sorted(tree), labels])

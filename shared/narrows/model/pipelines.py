@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from narrows.model.box_terms import unless_set
 from narrows.model.box_checks import check_terms
+from narrows.model.box_terms import unless_set
 from narrows.model.boxes import (
     KINDS,
     Aggregate,

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, Field, model_validator
 
+from narrows.model.firings import DEAD_LETTERS
 from narrows.model.names import Columns, StreamName
 from narrows.model.quantities import Age, Width, in_words
 
@@ -52,3 +53,11 @@ class Privacy(BaseModel, frozen=True, extra="forbid"):
             f"Stream {self.stream!r} leaves {site!r} only as aggregates over whole buckets of "
             f"{in_words(self.granularity)}, by {by}"
         )
+
+
+def with_dead_letters(rules: dict[str, Privacy]) -> dict[str, Privacy]:
+    """By folded stream. A letter may quote any stream's row, and which is not always known."""
+    if not rules:
+        return rules
+    widest = max(rule.granularity for rule in rules.values())
+    return {DEAD_LETTERS: Privacy(stream=DEAD_LETTERS, granularity=widest, by=("kind",))} | rules

@@ -1,6 +1,6 @@
 """What sites tell one another to run one pipeline together. See docs/formats/spread.md."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
@@ -19,12 +19,15 @@ Schema = str
 """A table without rows, in the link's encoding and then in Base64."""
 
 
+_Measure = Annotated[float, Field(ge=0, le=1e12)]
+
+
 class Measures(BaseModel):
     """By instance."""
 
-    rates: dict[str, float] = {}
+    rates: dict[str, _Measure] = {}
     """Of sources, in rows a second."""
-    selectivities: dict[str, float] = {}
+    selectivities: dict[str, _Measure] = {}
 
 
 class Interface(BaseModel, frozen=True):

@@ -46,7 +46,9 @@ class Problem:
 
     def cost_of(self, name: str, placed: Mapping[str, Spot]) -> float:
         is_lent = placed[name].home != placed[name].site
-        return self.sizes[name] * len(self.crossed(name, placed)) + is_lent * self.loans.get(name, 0)
+        return self.sizes[name] * len(self.crossed(name, placed)) + is_lent * self.loans.get(
+            name, 0
+        )
 
     def cost(self, placed: Mapping[str, Spot]) -> float:
         return sum(self.cost_of(name, placed) for name in self.instances)
