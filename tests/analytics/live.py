@@ -26,7 +26,7 @@ def status(site, name):
 
 def rows_of(site, sql):
     """None while the stream does not exist."""
-    answer = ask(site, sql)
+    answer = ask(site, sql, allow_partial=True)
     return None if "no stream or table" in answer.text else answer.raise_for_status().json()["rows"]
 
 
