@@ -1,32 +1,45 @@
 """Finds the site's reusable operators."""
 
 import asyncio
-from importlib.metadata import entry_points
 
 from fastapi import APIRouter
 
-from narrows.model.operators import ENTRY_POINTS, OPERATORS_PATH, OperatorInfo, Operators
+from narrows.model.operators import MAX_LISTED, OPERATORS_PATH, OperatorInfo, Operators
 from narrows.runtime.auth import needs
 from narrows.runtime.service import Context
+from narrows_analytics.listing.images import Images
+from narrows_analytics.listing.packages import Packages
 
 
 class Catalog:
+    """Keep one, since it remembers what it has found."""
+
     def __init__(self, context: Context) -> None:
-        self._context = context
+        settings = context.settings
+        self._packages = Packages(context.folder, settings.pipeline_memory_bytes)
+        # For an empty address, the SDK would look for an engine by itself.
+        self._engines = [Images(address) for address in settings.docker_hosts if address]
 
     async def operators(self) -> list[OperatorInfo]:
-        return [
-            OperatorInfo(name=one.name, origin="package", provider=dist.name, version=dist.version)
-            for one in await asyncio.to_thread(entry_points, group=ENTRY_POINTS)
-            if (dist := one.dist)
-        ]
+        """With those that fail to load, and without the images of an engine that is down."""
+        return (await self.listing()).operators
+
+    async def listing(self) -> Operators:
+        in_images = asyncio.gather(*(engine.listing() for engine in self._engines))
+        found, engines = await asyncio.gather(self._packages.operators(), in_images)
+        found = list(dict.fromkeys(found + [one for each in engines for one in each.operators]))
+        problems = list(dict.fromkeys(problem for each in engines for problem in each.problems))
+        if len(found) > MAX_LISTED:
+            problems.append(f"Only {MAX_LISTED:,} operators are listed. Remove unused images.")
+        listed = sorted(found[:MAX_LISTED], key=lambda one: one.name)
+        return Operators(operators=listed, problems=problems)
 
     def router(self) -> APIRouter:
         routes = APIRouter(tags=["pipelines"], dependencies=needs("read"))
 
         @routes.get(OPERATORS_PATH)
         async def list_operators() -> Operators:
-            """The operators that a box can name."""
-            return Operators(operators=await self.operators())
+            """The operators that a box can name, from packages and container images."""
+            return await self.listing()
 
         return routes

@@ -12,6 +12,8 @@ ENTRY_POINTS = "narrows.operators"
 IMAGE_LABEL = "narrows.operators"
 """The label in which a container image lists its operators, as a JSON array of `Declared`."""
 MAX_IN_IMAGE = 256
+MAX_LISTED = 10_000
+MAX_SUMMARY = 1000
 
 
 class Declared(BaseModel, frozen=True):
@@ -19,7 +21,7 @@ class Declared(BaseModel, frozen=True):
 
     name: str = Field(min_length=1, max_length=255)
     version: str = Field("", max_length=255)
-    summary: str = Field("", max_length=1000)
+    summary: str = Field("", max_length=MAX_SUMMARY)
     input_format: Words = ()
     output_format: Word | None = None
 
@@ -38,7 +40,9 @@ class OperatorInfo(BaseModel, frozen=True):
 
 
 class Operators(BaseModel):
-    operators: list[OperatorInfo] = Field(max_length=10_000)
+    operators: list[OperatorInfo] = Field(max_length=MAX_LISTED)
+    problems: list[str] = []
+    """Why some may be missing: an engine that is down, or a label that cannot be read."""
 
 
 _LABEL = TypeAdapter[list[Declared]](Annotated[list[Declared], Field(max_length=MAX_IN_IMAGE)])

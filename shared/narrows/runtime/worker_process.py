@@ -9,11 +9,14 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import psutil
+
+from narrows.model.errors import NarrowsError
 
 NICENESS = 5
 
@@ -58,6 +61,16 @@ def join_parent() -> tuple[Connection, int]:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     return Connection(int(sys.argv[1])), int(sys.argv[2])
+
+
+def answer_jobs(channel: Connection, do: Callable[[Any], object]) -> None:
+    """Send each job's outcome, or its NarrowsError, until the parent hangs up."""
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            try:
+                channel.send(do(channel.recv()))
+            except NarrowsError as error:
+                channel.send(error)
 
 
 def give_way(memory_bytes: int, niceness: int = NICENESS) -> None:

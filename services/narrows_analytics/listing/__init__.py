@@ -1,0 +1,1 @@
+"""Where the catalog finds operators: in installed packages, and in container images."""
