@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import httpx
 import pyarrow as pa
 
+from narrows.formats.ipc import ARROW_STREAM
 from narrows.formats.problems import read_problem
 from narrows.model.sources import in_a_sentence
 from narrows.runtime.deadline import time_limit
 from narrows.runtime.peers import Peers, reaching
 
-_ARROW = b"application/vnd.apache.arrow.stream"
 _LONGEST_S = 3600
 
 
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
 class Datastore:
     def __init__(self, peers: Peers, secret: bytes) -> None:
         self._peers = peers
-        self._headers = {b"accept": _ARROW}
+        self._headers = {b"accept": ARROW_STREAM.encode()}
         if secret:
             self._headers[b"authorization"] = b"Bearer " + secret
 

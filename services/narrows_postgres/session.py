@@ -113,8 +113,10 @@ class Session:
         except NarrowsError as error:
             if error.facts.get("limit") == "time" and (is_local or "timeout_s" in terms):
                 remedy = "" if is_local else f", or raise {variables.TIMEOUT}"
-                cause = error.detail.partition(", or raise")[0]
-                raise Refusal(State.CANCELLED, f"{cause}{remedy}.") from error
+                # A site of an older release does not say how long it waited.
+                limit_s = error.facts.get("limit_s") or terms["timeout_s"]
+                told = f"The query took longer than its limit of {limit_s:g} s. Narrow it{remedy}."
+                raise Refusal(State.CANCELLED, told) from error
             raise _placed(refusal_of(error), statement) from error
         if not describe:
             missing, stats = answer.facts["missing_sites"], answer.facts["stats"]

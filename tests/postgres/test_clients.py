@@ -138,6 +138,13 @@ def test_set_changes_the_limits(ours, setting, sql, state):
     assert len(ours.execute(sql.replace("100000000000", "1")).fetchall()) in (1, 1000, 2 * ROWS)
 
 
+def test_a_timeout_names_the_sessions_own_setting(ours):
+    ours.execute("SET statement_timeout = 300")
+    with pytest.raises(psycopg.Error, match=r"of 0\.3 s\. Narrow it, or raise statement_timeout"):
+        ours.execute("SELECT sum(hash(range)) FROM range(100000000000)")
+    ours.execute("RESET statement_timeout")
+
+
 async def test_asyncpg_finds_the_types_of_parameters_and_arrays(cloud, real):
     url = f"postgresql://reader:{cloud.reader}@{cloud.postgres}/any"
     sql = "SELECT pump, array_agg(starts ORDER BY time, _site) FROM pumps p "

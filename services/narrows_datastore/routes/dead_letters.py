@@ -13,9 +13,9 @@ import orjson
 import pyarrow as pa
 from fastapi import Request
 
-from narrows.model.batch import TIME_TYPE, Batch
+from narrows.model.batch import ARROW_TYPES, TIME_TYPE, Batch
 from narrows.model.errors import BadInput, NarrowsError, UnsupportedFormat
-from narrows.model.firings import DEAD_LETTERS
+from narrows.model.firings import DEAD_LETTERS, LETTER_COLUMNS
 from narrows.model.names import MAX_NAME_BYTES, TIME
 from narrows.runtime.auth import grant_of
 from narrows.runtime.http import DamagedBody
@@ -38,9 +38,8 @@ BYTES_PER_S = 1024
 _LETTER_BYTES = 100
 _MAX_REASON = 1000
 _WARN_EVERY_S = 60
-_TEXTS = ("kind", "name", "place", "reason", "row")
 _SCHEMA = pa.schema(
-    [(TIME, TIME_TYPE), *((name, pa.string()) for name in _TEXTS), ("rows", pa.int64())]
+    [(TIME, TIME_TYPE), *((name, ARROW_TYPES[kind]) for name, kind in LETTER_COLUMNS.items())]
 )
 
 

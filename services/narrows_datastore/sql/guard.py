@@ -4,6 +4,7 @@ from narrows.backends.sql.functions import Functions
 from narrows.backends.sql.row_wise import is_row_wise
 from narrows.backends.sql.syntax import (
     ONE_QUERY,
+    READING_QUERIES,
     Node,
     children,
     identifier,
@@ -15,7 +16,6 @@ from narrows.model.errors import BadInput
 from narrows.model.names import INTERNAL_PREFIX
 from narrows_datastore.sql.listing import check_listing
 
-_QUERIES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"}
 _TABLES = {"BASE_TABLE", "SUBQUERY", "JOIN", "EMPTY", "EXPRESSION_LIST", "PIVOT", "TABLE_FUNCTION"}
 _GENERATORS = ("range", "generate_series", "unnest", "json_each", "json_tree")
 
@@ -24,7 +24,7 @@ def check_query(query: Node, functions: Functions) -> None:
     """That each table's name is a stream's or a CTE's is checked when the scans are found."""
     for node in walk(query):
         if is_query(node):
-            if node["type"] not in _QUERIES:
+            if node["type"] not in READING_QUERIES:
                 raise BadInput(f"The SQL would write. {ONE_QUERY}")
             for cte in node["cte_map"]["map"]:
                 if identifier(cte["key"]).startswith(INTERNAL_PREFIX):

@@ -3,15 +3,13 @@
 It runs in the datastore's folder, one job at a time, and dies with the datastore.
 """
 
-import contextlib
 import sys
 from typing import Any
 
 from narrows.backends.sql.confined import translated_errors
 from narrows.backends.sql.functions import Functions
-from narrows.model.errors import NarrowsError
 from narrows.runtime.worker_pool import Job
-from narrows.runtime.worker_process import give_way, join_parent
+from narrows.runtime.worker_process import answer_jobs, give_way, join_parent
 from narrows_datastore import jobs
 from narrows_datastore.sql.admission import checked_condition, checked_fragment
 from narrows_datastore.sql.engine import connect
@@ -86,9 +84,4 @@ def main() -> None:
     sys.setrecursionlimit(_RECURSION_LIMIT)
     worker = Worker(memory_bytes)
     give_way(memory_bytes)
-    with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            try:
-                channel.send(worker.do(channel.recv()))
-            except NarrowsError as error:
-                channel.send(error)
+    answer_jobs(channel, worker.do)

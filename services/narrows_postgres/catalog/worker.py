@@ -1,6 +1,5 @@
 """Answers questions about the server, from a confined database that holds nothing but names."""
 
-import contextlib
 from collections.abc import Sequence
 from importlib.resources import files
 
@@ -9,12 +8,12 @@ import pyarrow as pa
 from narrows.backends.sql import syntax
 from narrows.backends.sql.confined import Connection, connect, run, translated_errors
 from narrows.backends.sql.functions import Functions
-from narrows.backends.sql.syntax import Node, identifier, is_a, is_query, walk
-from narrows.model.errors import BadInput, NarrowsError
+from narrows.backends.sql.syntax import READING_QUERIES, Node, identifier, is_a, is_query, walk
+from narrows.model.errors import BadInput
 from narrows.model.limits import past_result_limit
 from narrows.model.names import sql_text
 from narrows.model.system_tables import SCHEMA, SYSTEM_TABLES
-from narrows.runtime.worker_process import give_way, join_parent
+from narrows.runtime.worker_process import answer_jobs, give_way, join_parent
 from narrows_postgres.catalog.dialect import translate
 from narrows_postgres.catalog.questions import AskCatalog
 from narrows_postgres.values.types import BY_DUCKDB, BY_OID, CHAR, OID, marked
@@ -22,7 +21,6 @@ from narrows_postgres.values.types import BY_DUCKDB, BY_OID, CHAR, OID, marked
 MAX_RESULT_BYTES = 64 * 2**20
 
 _TABLES = {"SUBQUERY", "JOIN", "EMPTY", "EXPRESSION_LIST", "BASE_TABLE"}
-_QUERIES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"}
 _KEYWORDS = "keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
 
 
@@ -64,7 +62,7 @@ class Catalog:
         known = self._relations | (ctes - self._duckdbs_own)
         for node in nodes:
             if is_query(node):
-                refused = node["type"] not in _QUERIES and "statements that write"
+                refused = node["type"] not in READING_QUERIES and "statements that write"
             elif is_a(node, "FUNCTION", "WINDOW"):
                 name = identifier(node["function_name"])
                 refused = name in self._forbidden and f"function {name}"
@@ -92,8 +90,10 @@ class Catalog:
 
     def _fill(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         run(self._db, f"TRUNCATE {table}")
-        columns = {f"c{number}": values for number, values in enumerate(zip(*rows, strict=True))}
-        self._db.from_arrow(pa.table({k: list(v) for k, v in columns.items()})).insert_into(table)
+        columns = {
+            f"c{number}": list(values) for number, values in enumerate(zip(*rows, strict=True))
+        }
+        self._db.from_arrow(pa.table(columns)).insert_into(table)
 
 
 def _typed(field: pa.Field) -> pa.Field:
@@ -112,9 +112,4 @@ def main() -> None:
     channel, memory_bytes = join_parent()
     catalog = Catalog(memory_bytes)
     give_way(memory_bytes)
-    with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            try:
-                channel.send(catalog.answer(channel.recv()))
-            except NarrowsError as error:
-                channel.send(error)
+    answer_jobs(channel, catalog.answer)

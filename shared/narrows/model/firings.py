@@ -5,13 +5,17 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
+from narrows.model.schema import ColumnType
+
 FIRINGS_PATH = "/internal/firings"
 """At the controller, which takes a JSON array of up to MAX_FIRINGS and answers 204."""
 MAX_FIRINGS = 1000
 
 DEAD_LETTERS = "narrows_dead_letters"
 """An `append` stream of `time`, the tags `kind` and `name`, and the other LETTER_COLUMNS."""
-LETTER_COLUMNS = dict.fromkeys(("kind", "name", "place", "reason", "row"), "VARCHAR")
+LETTER_COLUMNS: dict[str, ColumnType] = dict.fromkeys(
+    ("kind", "name", "place", "reason", "row"), "VARCHAR"
+)
 LETTER_COLUMNS["rows"] = "BIGINT"
 
 

@@ -19,4 +19,5 @@ async def time_limit(timeout_s: float) -> AsyncIterator[float]:
             f"The query took longer than its limit of {timeout_s:g} s. Narrow it, or raise "
             "query_timeout_s.",
             limit="time",
+            limit_s=timeout_s,
         ) from None

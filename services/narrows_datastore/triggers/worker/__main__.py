@@ -1,15 +1,13 @@
 """The worker's loop."""
 
-import contextlib
 from collections import defaultdict
 
 import psutil
 
 from narrows.backends.sql.confined import connect, translated_errors
 from narrows.backends.sql.functions import Functions
-from narrows.model.errors import NarrowsError
 from narrows.runtime.heap import lasting, spare_dataframes
-from narrows.runtime.worker_process import give_way, join_parent
+from narrows.runtime.worker_process import answer_jobs, give_way, join_parent
 from narrows_datastore.triggers.jobs import Check, Forget, Judge
 from narrows_datastore.triggers.worker.binding import check
 from narrows_datastore.triggers.worker.conditions import Parser
@@ -52,12 +50,7 @@ def main() -> None:
     with lasting():
         worker = Worker(memory_bytes)
     give_way(memory_bytes, niceness=0)
-    with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            try:
-                channel.send(worker.do(channel.recv()))
-            except NarrowsError as error:
-                channel.send(error)
+    answer_jobs(channel, worker.do)
 
 
 if __name__ == "__main__":

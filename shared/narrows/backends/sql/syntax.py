@@ -10,6 +10,8 @@ from narrows.model.errors import BadInput
 
 Node = dict[str, Any]
 
+READING_QUERIES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"}
+"""The types of query that write nothing."""
 ONE_QUERY = "Send one read-only SELECT over streams."
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
