@@ -11,6 +11,7 @@ from narrows.model.errors import BadInput
 from narrows.model.replication import DEFAULT_THRESHOLD
 from narrows_loadgen.simulate import flags, shedding
 from narrows_loadgen.simulate.plots import Panel, bar, check_plot_file, save_bars
+from narrows_loadgen.simulate.provisioning import cli as provisioning
 from narrows_loadgen.simulate.topk import cli as topk
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def command() -> None:
     """Ask what an algorithm would have cost, without a site."""
 
 
+command.add_command(provisioning.command)
 command.add_command(shedding.command)
 command.add_command(topk.command)
 

@@ -21,6 +21,8 @@ class Thresholds:
     """How long new instances work before the readings count again."""
     drain_s: float = 60.0
     """A backlog that is on course to be gone in this time needs no more instances."""
+    growth: float = 1.0
+    """The most that a box grows by at once, as a share of its instances, or else by one."""
 
 
 class Demand:
@@ -46,8 +48,9 @@ class Demand:
         settled = not starting and now - self._grew_at >= self._thresholds.settle_s
         self.more = 0
         if self.pressed and settled and not self._is_draining(now, box):
-            # One for each time that the queue holds its limit, but at most twice as many as now.
-            self.more = max(1, min(ready, int(box.queued // box.queue_limit)))
+            # One for each time that the queue holds its limit.
+            most = ready * self._thresholds.growth
+            self.more = max(1, int(min(most, box.queued / box.queue_limit)))
         self._last_queue = now, box.queued
         self._remember(now, self._needed(box, ready, starting))
         is_known = now - self._first_seen >= self._thresholds.calm_s
