@@ -85,10 +85,15 @@ class Process:
                 self._descendants += psutil.Process(self.pid).children(recursive=True)
 
 
-def wait_until(condition: Callable[[], bool], timeout_s: float, failure: Callable[[], str]) -> None:
+def wait_until(
+    condition: Callable[[], object],
+    timeout_s: float,
+    failure: Callable[[], str],
+    poll_s: float = _POLL_S,
+) -> None:
     """Poll `condition`. Raises NarrowsError with the text of `failure` when time is up."""
     deadline = time.monotonic() + timeout_s
     while not condition():
         if time.monotonic() > deadline:
             raise NarrowsError(failure())
-        time.sleep(_POLL_S)
+        time.sleep(poll_s)

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from narrows_loadgen.bench.machine import this_machine
+from narrows_loadgen.bench.placement import cli as placement
 from narrows_loadgen.bench.shedding import cli as shedding
 from narrows_loadgen.scratch import scratch_folder
 from narrows_loadgen.simulate import strategies_bench
@@ -23,6 +24,7 @@ def command() -> None:
     """Measure narrows beside its peers, on this machine."""
 
 
+command.add_command(placement.command)
 command.add_command(shedding.command)
 command.add_command(strategies_bench.command)
 

@@ -173,8 +173,7 @@ class Branch:
         while not self._standpoint.is_waiting and await self._next_cut():
             await self._move(await self._next_cut())
         self._error = ""
-        if not self._standpoint.is_waiting:
-            await self._start()
+        await self._start()
 
     async def _next_cut(self) -> tuple[Note, Place] | None:
         """The note that the piece would read next, if that is a child's new cut."""
@@ -206,13 +205,15 @@ class Branch:
         return await asyncio.to_thread(piece_of, self._branching, cut, learned)
 
     async def _start(self) -> None:
-        means, self._piece = self._around.means, await self._piece_at(self._standpoint)
-        sources = PieceSources(self.name, self._piece, means, self)
-        new = Running(means, self.name, self._piece, self.journal, sources=sources)
-        self._around.running[fold(self.name)] = new
+        """While it waits for state, it only fixes where any new source starts."""
+        means, piece = self._around.means, await self._piece_at(self._standpoint)
+        sources = PieceSources(self.name, piece, means, self)
+        new = Running(means, self.name, piece, self.journal, sources=sources)
         with suppress(NarrowsError):
             await new.run.pin()
-        new.start()
+        if not self._standpoint.is_waiting:
+            self._piece, self._around.running[fold(self.name)] = piece, new
+            new.start()
 
     async def _carry(self) -> None:
         children = self._branching.children

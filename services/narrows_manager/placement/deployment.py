@@ -18,7 +18,7 @@ class Deployment(BaseModel, frozen=True):
     lanes: dict[str, tuple[str, ...]]
     spots: dict[str, Spot]
     able: dict[str, tuple[str, ...]]
-    """By site, the boxes that it may run."""
+    """By site, the boxes that it has the means to run."""
     boxes: dict[str, Placed]
     """By instance."""
     measured: bool

@@ -11,10 +11,11 @@ from narrows.algorithms.placement.privacy import private_boxes
 from narrows.algorithms.placement.problem import Problem, Spot
 from narrows.algorithms.placement.traffic import rates_of
 from narrows.model.box_checks import format_fault
-from narrows.model.boxes import Python, has_state
+from narrows.model.boxes import Lookup, Python, has_state
 from narrows.model.errors import BadInput, TooLarge
+from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
-from narrows.model.spread import Measures, Placed, Types
+from narrows.model.spread import Measures, Placed, Survey, Types
 from narrows_manager.placement.deployment import Deployment
 from narrows_manager.placement.scouting import Scouted
 
@@ -86,10 +87,7 @@ def planned(
         lanes=lanes,
         spots=placed,
         able={
-            site: tuple(
-                name for name in pipeline.boxes if not ground.objection(pipeline, name, site)
-            )
-            for site in ground.children
+            site: _able(pipeline, scouted.surveys.get(site, Survey())) for site in ground.children
         },
         boxes=boxes,
         measured=bool(measures.rates),
@@ -108,6 +106,16 @@ def _ground(
         {site: surveys[site].unable if site in surveys else unknown for site in sites},
         {s: private_boxes(pipeline, one.privacy, types.streams) for s, one in surveys.items()},
         lost,
+    )
+
+
+def _able(pipeline: Pipeline, survey: Survey) -> tuple[str, ...]:
+    """Whatever their `at` and `pool`, since rows that have come this far must not be lost."""
+    return tuple(
+        name
+        for name, box in pipeline.boxes.items()
+        if (not isinstance(box, Python) or name in survey.interfaces)
+        and (not isinstance(box, Lookup) or fold(box.lookup) in survey.tables)
     )
 
 

@@ -42,7 +42,9 @@ def placement(site, name):
 
 def where(site, name):
     boxes = placement(site, name)["boxes"]
-    return {f"{one['box']}@{one['lane']}" if one["lane"] else one["box"]: one["site"] for one in boxes}
+    return {
+        f"{one['box']}@{one['lane']}" if one["lane"] else one["box"]: one["site"] for one in boxes
+    }
 
 
 def deploy(site, name, spec, state="applied"):
@@ -64,9 +66,9 @@ def delete(site, name):
 
 def until(found, expected, context=lambda: None):
     try:
-        eventually(lambda: found() == expected, 60)
+        eventually(lambda: found() == expected, 20)
     except AssertionError:
-        assert found() == expected, context()
+        assert (last := found()) == expected, f"{last} is not {expected}: {context()}"
 
 
 class Readings:
@@ -108,3 +110,7 @@ class Readings:
 def letters(site, name):
     sql = f"SELECT place, reason, rows FROM narrows_dead_letters WHERE name LIKE '{name}%'"
     return rows_of(site, f"{sql} AND _site = '{site.name}'") or []
+
+
+def journals(site):
+    return list((site.folder_of("analytics") / "analytics").glob("*.sqlite"))

@@ -8,8 +8,8 @@ from tests.analytics.spread.sites import (
     Readings,
     below,
     cut,
-    delete,
     deploy,
+    journals,
     letters,
     mend,
     placement,
@@ -31,7 +31,10 @@ outputs:
   all: {stream: STREAM_all}
 """
 WINDOW = "epoch_us(time) // 10000000"
-EACH = f"SELECT {WINDOW} AS w, _site, pump, count(*) AS n, sum(v) AS total FROM readings WHERE v >= 20 GROUP BY ALL"
+EACH = f"""
+SELECT {WINDOW} AS w, _site, pump, count(*) AS n, sum(v) AS total
+FROM readings WHERE v >= 20 GROUP BY ALL
+"""
 
 
 def counts(stream, **changes):
@@ -81,7 +84,7 @@ def name(sites, request):
         mend(cloud, plant)
     cloud.http.delete(f"{cloud.url}/v1/pipelines/{name}")
     for site in sites:
-        eventually(lambda site=site: not list(site.folder_of("analytics").glob("*.sqlite")))
+        eventually(lambda site=site: not journals(site))
 
 
 _USED = []
@@ -237,7 +240,12 @@ def test_a_box_that_may_not_move_waits_while_its_fallback_runs(sites, name):
 
     mend(cloud, c)
     readings.agree(cloud, f"SELECT w FROM {name}_out", "SELECT 2 * v FROM readings")
-    until(lambda: [p["name"] for p in cloud.http.get(f"{cloud.url}/v1/pipelines").json()["pipelines"]], [name])
+    until(
+        lambda: [
+            p["name"] for p in cloud.http.get(f"{cloud.url}/v1/pipelines").json()["pipelines"]
+        ],
+        [name],
+    )
 
 
 def test_an_update_that_fails_at_one_site_is_rolled_back_at_all(sites, name):
@@ -286,7 +294,11 @@ def test_micro_batches_wait_for_their_rows(sites, name):
     cloud, a, _, _ = sites
     spec = f"""
     boxes:
-      readings: {{source: {name}, at: a, columns: {{v: bigint}}, transfer: {{rows: 100, every: 1h}}}}
+      readings:
+        source: {name}
+        at: a
+        columns: {{v: bigint}}
+        transfer: {{rows: 100, every: 1h}}
     outputs:
       out: {{stream: {name}_out}}
     """
@@ -295,7 +307,12 @@ def test_micro_batches_wait_for_their_rows(sites, name):
     until(lambda: status(cloud, name)["arrows"]["a"]["state"], "live")
     for total in (40, 80):
         readings.write([a])
-        until(lambda: metric(a, f'narrows_task_rows_in_total{{number="0",pipeline="{name}@cloud",task="outputs'), total)
+        until(
+            lambda: metric(
+                a, f'narrows_task_rows_in_total{{number="0",pipeline="{name}@cloud",task="outputs'
+            ),
+            total,
+        )
     assert status(cloud, name)["arrows"]["a"]["rows"] == 0
     readings.write([a])
     readings.agree(cloud, f"SELECT v FROM {name}_out", "SELECT v FROM readings")
@@ -329,14 +346,19 @@ def test_a_privacy_rule_binds_the_placement_and_the_arrow(sites, name):
         assert "boxes.whole: It must run at cloud" in refusal(cloud, counts(name), name)
         assert status(cloud, name)["arrows"]["a"]["rows"] == 0
 
-        deploy(cloud, name, counts(name, summed={"from": "readings", "pool": "edge"}).replace("summed", "coarse"))
+        deploy(
+            cloud,
+            name,
+            counts(name, summed={"from": "readings", "pool": "edge"}).replace("summed", "coarse"),
+        )
         assert "only as aggregates" in next(
             one["why"] for one in placement(cloud, name)["boxes"] if one["box"] == "coarse"
         )
         readings.write([a], 5)
         readings.agree(
             cloud,
-            f"SELECT {WINDOW}, pump, sum(n * _change) FROM {name}_each WHERE _origin = 'a' GROUP BY ALL",
+            f"SELECT {WINDOW}, pump, sum(n * _change) FROM {name}_each "
+            "WHERE _origin = 'a' GROUP BY ALL",
             f"SELECT {WINDOW}, pump, count(*) FROM readings WHERE _site = 'a' GROUP BY ALL",
         )
     finally:
@@ -357,7 +379,9 @@ def test_a_pipeline_keeps_its_state_as_it_spreads_and_gathers_again(sites, name)
         deploy(cloud, name, spec.replace("WHERE", members), "applied" if members else None)
         until(lambda: status(cloud, name)["state"], "applied")
         readings.write([cloud], 3)
-    readings.agree(cloud, f"SELECT sum(total * _change) FROM {name}_out", "SELECT sum(v) FROM readings")
+    readings.agree(
+        cloud, f"SELECT sum(total * _change) FROM {name}_out", "SELECT sum(v) FROM readings"
+    )
 
 
 @pytest.mark.parametrize(
@@ -365,7 +389,10 @@ def test_a_pipeline_keeps_its_state_as_it_spreads_and_gathers_again(sites, name)
     [
         ({"readings": {"at": "nowhere"}}, "boxes.readings.at: No site 'nowhere' has connected"),
         ({"readings": {"at": {"labels": {"kind": "mill"}}}}, "It selects no site"),
-        ({"readings": {"pool": "gpu"}}, "boxes.readings: It cannot read at a: it has no pool 'gpu'"),
+        (
+            {"readings": {"pool": "gpu"}},
+            "boxes.readings: It cannot read at a: it has no pool 'gpu'",
+        ),
         ({"kept": {"pool": "fpga"}}, "boxes.kept: No site can run it."),
         ({"kept": {"filter": "w > 1"}}, "boxes.kept.filter: There is no column 'w'"),
         ({"readings": {"columns": {}}}, "None of its sites has the stream"),

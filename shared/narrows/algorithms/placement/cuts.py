@@ -74,7 +74,7 @@ class Branching:
             is_fed = is_top or name in ran or runs.issuperset(one.senders)
             if (name in here or stands_in) and is_fed:
                 runs.add(name)
-        claim = self._claim(runs)
+        claim = Claim(runs=frozenset(runs)) if is_top else self._claim(runs)
         local = self._leading_to({*claim.gives, *here}, runs - below)
         workers = {n: one for n, one in (before.workers if before else {}).items() if n not in here}
         workers = {name: one for name, one in (workers | share.workers).items() if name in local}
