@@ -22,7 +22,7 @@ from packaging.requirements import Requirement
 
 _NEEDED = ("aiokafka", "psutil", "pyarrow", "pydantic")
 _SOURCES = ("narrows", "narrows_analytics", "narrows_loadgen")
-_UNUSED = re.compile(r"/(tests?|include|idlelib|ensurepip|config-[^/]*)/|flight|substrait|\.pth$")
+_UNUSED = re.compile(r"/(tests?|include|idlelib|ensurepip|config-[^/]*)/|flight|\.pth$")
 _LIBRARY = "/opt/worker"
 
 
@@ -81,6 +81,9 @@ def build(engine: str, name: str, further: Sequence[Path] = ()) -> None:
             link = tarfile.TarInfo("bin/python")
             link.type, link.linkname = tarfile.SYMTYPE, str(python)
             tar.addfile(link)
+            scratch = tarfile.TarInfo("tmp")
+            scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777
+            tar.addfile(scratch)
         changes = [f"ENV PATH=/bin PYTHONPATH={_LIBRARY}", "USER 10001:10001"]
         with closing(APIClient(engine, "auto", timeout=300)) as client:
             client.import_image_from_file(archive.name, name, changes=changes)

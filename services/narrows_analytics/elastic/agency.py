@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from narrows.model.boxes import Python
@@ -13,7 +14,7 @@ from narrows.model.names import fold
 from narrows.model.scaling import Scaling, scales
 from narrows.runtime.service import Context
 from narrows.runtime.tasks import background
-from narrows_analytics.elastic.foreman import Foreman, Post
+from narrows_analytics.elastic.foreman import Aims, Foreman, Post
 from narrows_analytics.elastic.gauge import Gauge
 from narrows_analytics.elastic.pool import Described
 from narrows_analytics.elastic.pools import Pools, placed
@@ -23,7 +24,7 @@ from narrows_analytics.messages import Design, Signature
 
 LINGER_S = 5
 """How long workers wait for the next version or attempt of their pipeline."""
-_WATCH_EVERY_S = 0.5
+_WATCH_EVERY_S, _MOST_FAULTS = 0.5, 3
 
 
 @dataclass(eq=False)
@@ -73,7 +74,7 @@ class Workers:
         try:
             for in_containers in (False, True):
                 if some := {b: job for b, job in jobs.items() if bool(job.image) == in_containers}:
-                    crews.append(self._crew(design, scaling, some))
+                    crews.append(self._crew(design, some))
             for crew in self._idle(design):
                 self._disband(crew)
             for crew in crews:
@@ -97,7 +98,8 @@ class Workers:
             while True:
                 for crew in list(self._crews):
                     self._look_after(crew)
-                self._context.health.report("workers", next(self._faults(), None), quietly=True)
+                faults = " ".join(islice(self._faults(), _MOST_FAULTS))
+                self._context.health.report("workers", faults or None, quietly=True)
                 await asyncio.sleep(_WATCH_EVERY_S)
 
     async def close(self) -> None:
@@ -107,22 +109,21 @@ class Workers:
         if self._pools.yard:
             await self._pools.yard.close()
 
-    def _crew(self, design: Design, scaling: Scaling, jobs: Mapping[str, Job]) -> _Crew:
+    def _crew(self, design: Design, jobs: Mapping[str, Job]) -> _Crew:
         """Where a box's work is the same as in the run before, so are its workers."""
-        hosts = tuple(self._pools.pool(next(iter(jobs.values())), "", "", 1).hosts)
-        idle = ((one.foreman.scaling, one.foreman.hosts, one) for one in self._idle(design))
-        crew = next((one for *alike, one in idle if alike == [scaling, hosts]), None)
+        aims, hosts = Aims.of(design.pipeline), self._pools.hosts(next(iter(jobs.values())))
+        idle = (one for one in self._idle(design) if one.foreman.hosts == hosts)
+        crew = next((one for one in idle if one.foreman.aims == aims), None)
         if crew is None:
-            foreman = Foreman(design.name, scaling, hosts, self._free)
+            foreman = Foreman(design.name, aims, hosts, self._free)
             deciding = asyncio.create_task(foreman.keep_deciding())
             self._crews.append(crew := _Crew(foreman, deciding, _is_standing(design)))
         foreman, before, crew.idle_since = crew.foreman, crew.foreman.posts, None
-        foreman.headroom = shedding.headroom if (shedding := design.pipeline.shedding) else 0
         foreman.posts, work, crew.work = {}, crew.work, {}
         for box, job in jobs.items():
             spec, signature = design.pipeline.boxes[box], design.signatures[box]
             assert isinstance(spec, Python) and isinstance(signature, Described)
-            crew.work[box] = job, signature, (most := scaling.bounds(spec)[1])
+            crew.work[box] = job, signature, (most := aims.scaling.bounds(spec)[1])
             if work.get(box) == crew.work[box] and not before[box].team.is_outdated:
                 foreman.posts[box] = replace(before.pop(box), spec=spec)
             else:

@@ -2,8 +2,8 @@
 
 from collections import deque
 
-_FIRST_S, LAST_S = 0.1, 30.0
-_RECENT_S, _OFTEN = 60, 3
+_FIRST_S, _LAST_S = 0.1, 30.0
+_RECENT_S, _OFTEN = 90, 3
 _MOST_COUNTED = 100
 
 
@@ -20,16 +20,15 @@ class Backoff:
 
     def crashed(self, now: float) -> float:
         """The pause before its next start."""
-        self._unmade = min(self._unmade + 1, _MOST_COUNTED) if self.recent(now) else 1
+        self._unmade = min(self._unmade + 1, _MOST_COUNTED) if self._recent(now) else 1
         self._times.append(now)
-        return min(LAST_S, _FIRST_S * max(2.0 ** (self._unmade - 1), self.recent(now)))
+        return min(_LAST_S, _FIRST_S * max(2.0 ** (self._unmade - 1), self._recent(now)))
 
     def answered(self) -> None:
         self._unmade = max(0, self._unmade - 1)
 
-    def recent(self, now: float) -> int:
-        """Its crashes. One that is slow to start and then fails must still count as failing."""
-        return sum(now - then < _RECENT_S + LAST_S for then in self._times)
+    def _recent(self, now: float) -> int:
+        return sum(now - then < _RECENT_S for then in self._times)
 
     def keeps_crashing(self, now: float) -> bool:
-        return self.recent(now) >= _OFTEN
+        return self._recent(now) >= _OFTEN and now - self._times[-1] < 1.5 * _LAST_S

@@ -97,8 +97,9 @@ class Containers:
                 await one.join()
                 yield one
             finally:
-                one.watching.cancel()
                 del self._exchange.members[name]
+                if not one.watching.cancel():
+                    await engine.log_last_words(name)
 
     async def close(self) -> None:
         await self._exchange.close()
@@ -109,6 +110,7 @@ class Containers:
             await engine.start(name, Orders(job=self._job), self._labels, self._yard.network)
             while not (why := await engine.ending(name)):  # noqa: ASYNC110
                 await asyncio.sleep(_LOOK_EVERY_S)
+            await engine.log_last_words(name)
             try:
                 return Hello.model_validate_json(await engine.last_line(name))
             except ValidationError:

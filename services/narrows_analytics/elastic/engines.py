@@ -1,8 +1,10 @@
 """One Docker engine, as far as workers need it."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from narrows.model.errors import BadInput, Unavailable
@@ -11,6 +13,8 @@ from narrows_analytics.elastic.group import VARIABLE, Orders
 
 if TYPE_CHECKING:
     from docker import APIClient
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -100,6 +104,13 @@ class Engine:
     async def last_line(self, name: str) -> bytes:
         printed = await self._call(lambda client: client.logs(name, stderr=False))
         return printed.strip().rpartition(b"\n")[2]
+
+    async def log_last_words(self, name: str) -> None:
+        """They would go with the container."""
+        with suppress(Unavailable):
+            said = await self._call(lambda client: client.logs(name, stdout=False, tail=30))
+            if text := said[-4000:].decode(errors="replace").strip():
+                log.warning("The container %s has ended with: %s", name, text)
 
     async def remove(self, name: str, *, gently: bool = False) -> None:
         """`gently` gives it time to leave its group, which then need not wait for it."""

@@ -6,18 +6,34 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from narrows.algorithms import provisioning as terms
 from narrows.model.boxes import Python
+from narrows.model.pipelines import Pipeline
 from narrows.model.scaling import DEFAULT_QUEUE_ROWS, Scaling
-from narrows_analytics.elastic.gauge import DRAIN_S, SETTLE_S, Gauge
+from narrows_analytics.elastic.gauge import SETTLE_S, Gauge
 from narrows_analytics.elastic.leases import Leases
 from narrows_analytics.elastic.team import Seat, Team
 
 _DECIDE_EVERY_S, _SAMPLES = 1.0, 4
-_SHUN_S = 60
+_DRAIN_S, _SHUN_S = 10, 60
 _NO_ROOM = "No host has room for a worker. Raise max_host_workers, or add to docker_hosts."
+
+
+class Aims(NamedTuple):
+    scaling: Scaling
+    drain_s: float = _DRAIN_S
+    """A backlog that will be gone so soon needs no more workers."""
+    headroom: float = 0
+    """That of the pipeline's shedding."""
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Aims":
+        stated = (box.response_time or _DRAIN_S for box in pipeline.boxes.values())
+        drain_s = min(_DRAIN_S, *stated, pipeline.delay_s / 2 if pipeline.sheds else _DRAIN_S)
+        headroom = pipeline.shedding.headroom if pipeline.shedding else 0
+        return cls(pipeline.scaling or Scaling(), drain_s, headroom)
 
 
 @dataclass
@@ -33,18 +49,17 @@ class Foreman:
     """For the boxes of one run that have one kind of worker, and so the same hosts."""
 
     def __init__(
-        self, name: str, scaling: Scaling, hosts: Sequence[str], free: Callable[[str], int]
+        self, name: str, aims: Aims, hosts: Sequence[str], free: Callable[[str], int]
     ) -> None:
         """`free` gives the room that all of the site's workers leave on a host."""
-        self.name, self.scaling, self.hosts = name, scaling, tuple(hosts)
+        self.name, self.aims, self.hosts = name, aims, tuple(hosts)
+        scaling = aims.scaling
         self.posts: dict[str, Post] = {}
         self.leases = Leases(scaling.unit)
         self.decisions = Counter[tuple[str, str]]()
         """By box, which is empty for a host's, and action."""
-        self.headroom = 0.0
-        """That of the pipeline's shedding."""
         self._free, self._shunned = free, dict[str, float]()
-        thresholds = terms.Thresholds(calm_s=scaling.calm, settle_s=SETTLE_S, drain_s=DRAIN_S)
+        thresholds = terms.Thresholds(calm_s=scaling.calm, settle_s=SETTLE_S, drain_s=aims.drain_s)
         self._policy: terms.Policy = terms.ThresholdPolicy(thresholds)
         if scaling.policy == "billing-unit" and scaling.unit:
             self._policy = terms.BillingUnitPolicy(scaling.unit, thresholds)
@@ -63,7 +78,7 @@ class Foreman:
                     post.gauge.sample()
             for post in self.posts.values():
                 # A plan of drops holds a bottleneck just below its headroom.
-                post.gauge.read(time.monotonic(), pressed_above=(1 - self.headroom) / 2)
+                post.gauge.read(time.monotonic(), pressed_above=(1 - self.aims.headroom) / 2)
             self.decide(time.monotonic())
 
     def decide(self, now: float) -> None:
@@ -98,13 +113,13 @@ class Foreman:
 
     def fault(self, box: str) -> str | None:
         post = self.posts[box]
-        is_wanted = self.scaling.bounds(post.spec)[0] or post.team.line
+        is_wanted = self.aims.scaling.bounds(post.spec)[0] or post.team.line
         is_shut_out = is_wanted and not post.team.seats and not any(map(self._free, self.hosts))
         return _NO_ROOM if is_shut_out else post.team.fault
 
     def status(self, box: str) -> dict[str, Any]:
         post, paid = self.posts[box], self.leases.paid(time.monotonic())
-        least, most = self.scaling.bounds(post.spec)
+        least, most = self.aims.scaling.bounds(post.spec)
         return {
             "least": least,
             "most": most,
@@ -124,7 +139,7 @@ class Foreman:
         }
 
     def _box(self, name: str, post: Post) -> terms.Box:
-        least, most = self.scaling.bounds(post.spec)
+        least, most = self.aims.scaling.bounds(post.spec)
         spec, gauge = post.spec, post.gauge
         is_late = gauge.waited_s > (spec.response_time or math.inf)
         is_unserved = bool(post.team.line) and not post.team.seats

@@ -9,6 +9,7 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -59,19 +60,22 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         print(why, file=sys.stderr)
 
     async def _work(self) -> str:
-        while True:
-            try:
-                record = await asyncio.wait_for(self._consumer.getone(), ABANDONED_S)
-            except TimeoutError:
-                return f"It had heard nothing from its site for {ABANDONED_S} s."
-            if not record.key:
-                continue
-            self._state = self._state.model_copy(update={"errand": record.key.decode()})
-            # Before the work, or Kafka would hand rows that kill a container to each in turn.
-            with suppress(KafkaError, TimeoutError):
-                await asyncio.wait_for(self._consumer.commit(), _COMMIT_WITHIN_S)
-            await self._tell(await self._worker.do(record.value))
-            self._state = self._state.model_copy(update={"errand": None})
+        heard_at = time.monotonic()
+        while time.monotonic() - heard_at < ABANDONED_S:
+            # After `getone`, the next fetch would leave out that partition for its whole wait.
+            if fetched := await self._consumer.getmany(timeout_ms=1000):
+                for record in (one for some in fetched.values() for one in some if one.key):
+                    await self._answer(record.key.decode(), record.value)
+                heard_at = time.monotonic()
+        return f"It had heard nothing from its site for {ABANDONED_S} s."
+
+    async def _answer(self, errand: str, content: bytes) -> None:
+        self._state = self._state.model_copy(update={"errand": errand})
+        # Before the work, or Kafka would hand rows that kill a container to each in turn.
+        with suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self._consumer.commit(), _COMMIT_WITHIN_S)
+        await self._tell(await self._worker.do(content))
+        self._state = self._state.model_copy(update={"errand": None})
 
     async def _beat(self) -> str:
         while True:

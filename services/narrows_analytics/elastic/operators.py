@@ -7,7 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from narrows.model.errors import BadInput
-from narrows.model.operators import ENTRY_POINTS
+
+# As in narrows.model.operators, whose imports would slow each worker's start.
+_ENTRY_POINTS = "narrows.operators"
 
 
 class Loaded:
@@ -16,7 +18,7 @@ class Loaded:
     def __init__(
         self, name: str, params: Mapping[str, Any], number: int, home: str = "This site"
     ) -> None:
-        points = entry_points(group=ENTRY_POINTS)
+        points = entry_points(group=_ENTRY_POINTS)
         if name not in points.names:
             known = ", ".join(sorted(points.names)) or "none"
             raise BadInput(f"No operator {name[:60]!r} is installed. {home} has {known}.")

@@ -48,6 +48,9 @@ class Pools:
             operator=spec.python, params=spec.params, image=image, memory_bytes=scaling.memory
         )
 
+    def hosts(self, job: Job) -> tuple[str, ...]:
+        return tuple(self.yard.engines) if job.image and self.yard else Processes.hosts
+
     def pool(self, job: Job, pipeline: str, box: str, most: int) -> Pool:
         if not (job.image and self.yard):
             return Processes(job, self._folder)

@@ -51,7 +51,7 @@ class Scatter:
         self._row_s, self._timed_rows = 0.0, _FIRST_ROWS // _GROWTH
         self._begin()
 
-    def __call__(self, given: pa.Table, epoch: float) -> Outcome:
+    def __call__(self, given: pa.Table, epoch: float, following: int = 0) -> Outcome:
         """Blocks until each row has been answered, or is known to be at fault."""
         sent, waiting = 0, dict[Future[bytes], _Span]()
         while sent < len(given) or self._again or waiting:
@@ -64,7 +64,7 @@ class Scatter:
                 if len(content := pack(given.slice(span.first, span.rows))) > MAX_MESSAGE_BYTES:
                     self._fail(span, _TOO_LARGE)
                     continue
-                behind = len(given) - sent + sum(one.rows for one in self._again)
+                behind = following + len(given) - sent + sum(one.rows for one in self._again)
                 head = Slice(
                     task=self._task, epoch=epoch, rows=span.rows, behind=behind, is_again=is_again
                 )
@@ -81,9 +81,11 @@ class Scatter:
         self._faults: dict[int, str] = {}
 
     def _size(self, given: pa.Table) -> int:
-        share, row_s = math.ceil(len(given) / self.advice.workers), max(self._row_s, 1e-9)
-        timed = min(max(share, _LEAST_S / row_s), _MOST_S / row_s, _GROWTH * self._timed_rows)
-        return max(1, int(min(timed, _SLICE_BYTES * len(given) / max(1, given.nbytes))))
+        """So that each worker gets as many slices, and none waits for the others at the end."""
+        row_s, row_bytes = max(self._row_s, 1e-9), max(1, given.nbytes) / len(given)
+        most = max(1, min(_MOST_S / row_s, _GROWTH * self._timed_rows, _SLICE_BYTES / row_bytes))
+        share = len(given) / self.advice.workers
+        return math.ceil(max(share / math.ceil(share / most), min(most, _LEAST_S / row_s)))
 
     def _take(self, span: _Span, future: Future[bytes]) -> None:
         try:

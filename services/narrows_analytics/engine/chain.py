@@ -77,6 +77,10 @@ class Chain(Operator):
     def stalls(self) -> int:
         return sum(step.stalls for step in self._written)
 
+    def note_following(self, rows: int) -> None:
+        for step in self._written:
+            step.following = rows
+
     def needs(self, wanted: Set[str]) -> list[set[str]]:
         return [self._used(wanted)[1].union(self.by)]
 

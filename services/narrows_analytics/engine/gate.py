@@ -67,11 +67,11 @@ class Gate:
                 if (size := cost.to_try(_count(batches), within_s, began)) == _count(batches):
                     break
                 tried, batches = _split(batches, size)
-                made.append(self._call(tried, before, before, figures))
+                made.append(self._call(tried, before, before, figures, _count(batches)))
             # A box may come to the end of its workers in the midst of a long batch.
             while self._is_spared and (size := self._piece(batches, pace)) < _count(batches):
                 tried, batches = _split(batches, size)
-                made.append(self._call(tried, before, before, figures))
+                made.append(self._call(tried, before, before, figures, _count(batches)))
             self._operator.more_follows = False
             left_s = max(within_s / 2, within_s - figures.work_s)
             if (share := cost.share_within(_count(batches), left_s)) < 1 and not self._is_spared:
@@ -125,13 +125,20 @@ class Gate:
         return left
 
     def _call(
-        self, batches: Sequence[Batch], before: Progress, now: Progress, figures: TaskFigures
+        self,
+        batches: Sequence[Batch],
+        before: Progress,
+        now: Progress,
+        figures: TaskFigures,
+        following: int = 0,
     ) -> Batch:
         operator, began = self._operator, time.monotonic()
         self._note_loss()
         if isinstance(operator, TimeWindows):
             operator.cut(self.trail.cuts)
-        if not isinstance(operator, Chain):
+        if isinstance(operator, Chain):
+            operator.note_following(following)
+        else:
             batches = list(map(_fitted, batches, self._bound))
         stalls = self._stalls
         batch, ended = operator.process(batches, before, now), time.monotonic()

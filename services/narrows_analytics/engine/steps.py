@@ -47,6 +47,8 @@ class Step(ABC):
 
     def __init__(self, bench: Workbench, box: str) -> None:
         self.bench, self.box = bench, box
+        self.following = 0
+        """The rows of the epoch that its task has yet to give it, after those in hand."""
 
     @property
     def is_spared(self) -> bool:
@@ -212,7 +214,7 @@ class CallWorkers(Call):
         if failed and _is_same(failed[0], given):
             return failed[1]
         assert self._scatter, "one that only compiles is given no rows"
-        return self._scatter(given, self.bench.now_s)
+        return self._scatter(given, self.bench.now_s, self.following)
 
 
 def steps_of(bench: Workbench, box: str, spec: Stateless, schema: pa.Schema) -> list[Step]:
