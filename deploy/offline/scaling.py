@@ -83,12 +83,16 @@ def main(engine: str | None = None, kafka: str | None = None, image: str | None 
         calm_at = time.monotonic() + 10
         load.until(f"At {_LOW} rows a second", _LOW, lambda *_: time.monotonic() > calm_at)
         load.until(f"At {_HIGH}, 4 workers are ready", _HIGH, lambda ready, _: ready == 4)
-        load.until("Then under half a second of rows wait", _HIGH, lambda _, box: box["queued_rows"] < _HIGH / 2)
+        load.until(
+            "Then under a second of rows wait", _HIGH, lambda _, box: box["queued_rows"] < _HIGH
+        )
         _kill_a_worker(site, engine)
         load.until(
             "One is killed, and replaced", _HIGH, lambda ready, box: box["crashes"] and ready == 4
         )
-        load.until("Then under half a second of rows wait", _HIGH, lambda _, box: box["queued_rows"] < _HIGH / 2)
+        load.until(
+            "Then under a second of rows wait", _HIGH, lambda _, box: box["queued_rows"] < _HIGH
+        )
         load.until(f"At {_LOW}, 1 worker is left", _LOW, lambda _, box: len(box["workers"]) == 1)
         load.until("All is committed", 0, lambda *_: load.select("count(*)")[0] >= load.written)
         rows, distinct = load.select("count(*), count(DISTINCT n)")

@@ -24,7 +24,7 @@ OWNER = "narrows.owner"
 _WITHIN_S, _LEAVE_WITHIN_S = 30, 3
 _MEMBER_BYTES, _TMP_BYTES, _MAX_PIDS = 192 * 2**20, 64 * 2**20, 512
 _PROGRAM = ["python", "-P", "-m", "narrows_analytics.elastic.member"]
-_SIGNALLED = 128
+_SIGNALLED, _LINES = 128, 30
 
 
 class Engine:
@@ -90,14 +90,14 @@ class Engine:
             try:
                 if (state := client.inspect_container(name)["State"])["Running"]:
                     return None
-                lines = client.logs(name, stdout=False, tail=1).decode(errors="replace")
+                said = client.logs(name, stdout=False, tail=_LINES).decode(errors="replace")
             except APIError as error:
                 if error.is_client_error():
                     return "Its container was removed."
                 raise
             code = OUT_OF_MEMORY if state["OOMKilled"] else state["ExitCode"]
             cause = cause_of(_SIGNALLED - code if code > _SIGNALLED else code)
-            return f"{cause} {lines.strip()[:500]}".strip()
+            return " ".join([cause, *(line[:500] for line in said.strip().splitlines()[-1:])])
 
         return await self._call(ending)
 
@@ -108,7 +108,7 @@ class Engine:
     async def log_last_words(self, name: str) -> None:
         """They would go with the container."""
         with suppress(Unavailable):
-            said = await self._call(lambda client: client.logs(name, stdout=False, tail=30))
+            said = await self._call(lambda client: client.logs(name, stdout=False, tail=_LINES))
             if text := said[-4000:].decode(errors="replace").strip():
                 log.warning("The container %s has ended with: %s", name, text)
 

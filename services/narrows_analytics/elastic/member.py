@@ -34,7 +34,7 @@ from narrows_analytics.elastic.wire import Crashed, Hello
 
 # The least that Kafka allows by default. A container that is killed holds up its group so long.
 _SESSION_MS = 6000
-_COMMIT_WITHIN_S = 2
+_COMMIT_WITHIN_S, _END_WITHIN_S = 2, 10
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -56,6 +56,8 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             why = first.result()
         except Crashed as error:
             why = error.detail
+        # Kafka may be gone, and a client then waits for it as it stops.
+        asyncio.get_running_loop().call_later(_END_WITHIN_S, os._exit, 1)
         await self._tell(ended=why)
         print(why, file=sys.stderr)
 

@@ -63,8 +63,12 @@ class Side:
         return container in [one["Id"] for one in self.engine.containers()]
 
     async def topics(self):
-        async with AIOKafkaAdminClient(bootstrap_servers=self.kafka.address) as admin:
+        admin = AIOKafkaAdminClient(bootstrap_servers=self.kafka.address)
+        try:
+            await admin.start()
             return [name for name in await admin.list_topics() if ".workers." in name]
+        finally:
+            await admin.close()
 
 
 async def admit_guest(kafka, prefix):
