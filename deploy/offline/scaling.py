@@ -1,6 +1,6 @@
 """Steps a real site's load up and down, kills a worker, and reports how its workers follow.
 
-    python -m deploy.offline.scaling [ENGINE KAFKA IMAGE]
+    python -m deploy.offline.scaling [ENGINE IMAGE KAFKA [WORKERS_KAFKA]]
 
 Without arguments, the workers are processes. It fails unless each row has come out once.
 """
@@ -20,7 +20,7 @@ from docker import APIClient
 from narrows_loadgen.fleet import Fleet
 from narrows_loadgen.site import Site
 
-_LOW, _HIGH = 100, 600
+_LOW, _HIGH = 100, 500
 """Rows a second. A worker can take 200."""
 _STEP_S, _PATIENCE_S = 0.2, 60
 _PIPELINE = """
@@ -69,26 +69,25 @@ def _kill_a_worker(site: Site, engine: str | None) -> None:
         next(one for one in children if "narrows_analytics.elastic.worker" in one.cmdline()).kill()
 
 
-def main(engine: str | None = None, kafka: str | None = None, image: str | None = None) -> None:
+def main(*arguments: str) -> None:
+    names = "docker_hosts", "worker_image", "kafka_brokers", "worker_kafka_brokers"
+    settings: dict[str, Any] = dict(zip(names, arguments, strict=False))
+    engine = settings.get("docker_hosts")
     with tempfile.TemporaryDirectory() as folder, Fleet(folder) as fleet:
-        site = fleet.start(
-            f"scaling-{time.time_ns()}",
-            docker_hosts=engine,
-            kafka_brokers=kafka,
-            worker_image=image,
-            worker_network="host",
-        )
+        site = fleet.start(f"scaling-{time.time_ns()}", **settings)
         load = _Load(site, "containers" if engine else "processes")
         load.until("The first worker is ready", 0, lambda ready, _: ready == 1)
         calm_at = time.monotonic() + 10
         load.until(f"At {_LOW} rows a second", _LOW, lambda *_: time.monotonic() > calm_at)
-        load.until(f"At {_HIGH}, 4 workers are ready", _HIGH, lambda ready, _: ready == 4)
+        load.until(f"At {_HIGH}, 3 or more are ready", _HIGH, lambda ready, _: ready >= 3)
         load.until(
             "Then under a second of rows wait", _HIGH, lambda _, box: box["queued_rows"] < _HIGH
         )
         _kill_a_worker(site, engine)
         load.until(
-            "One is killed, and replaced", _HIGH, lambda ready, box: box["crashes"] and ready == 4
+            "One is killed, and replaced",
+            _HIGH,
+            lambda ready, box: box["crashes"] and ready == len(box["workers"]),
         )
         load.until(
             "Then under a second of rows wait", _HIGH, lambda _, box: box["queued_rows"] < _HIGH

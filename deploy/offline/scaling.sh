@@ -14,11 +14,14 @@ trap '[ -z "$kafka" ] || { kill "$kafka"; wait "$kafka"; } || true
 deploy/offline/engine.sh start "$folder"
 "$python" -m deploy.offline.worker_image "$engine" narrows-stand-in/worker
 
+bridge=$(docker -H "$engine" network inspect -f '{{(index .IPAM.Config 0).Subnet}}' bridge)
+gateway=${bridge%.*}.1
 cat >"$folder/kafka.properties" <<END
 process.roles=broker,controller
 node.id=1
 log.dirs=$folder/kafka
-listeners=PLAINTEXT://127.0.0.1:9092,CONTROLLER://127.0.0.1:9093
+listeners=PLAINTEXT://127.0.0.1:9092,WORKERS://$gateway:9094,CONTROLLER://127.0.0.1:9093
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,WORKERS:PLAINTEXT,CONTROLLER:PLAINTEXT
 controller.listener.names=CONTROLLER
 controller.quorum.voters=1@127.0.0.1:9093
 offsets.topic.replication.factor=1
@@ -35,5 +38,5 @@ until grep -q "Kafka Server started" "$folder/kafka.log"; do
     sleep 1
 done
 
-deploy/offline/engine.sh run "$folder" \
-    "$python" -m deploy.offline.scaling "$engine" 127.0.0.1:9092 narrows-stand-in/worker
+deploy/offline/engine.sh run "$folder" "$python" -m deploy.offline.scaling \
+    "$engine" narrows-stand-in/worker 127.0.0.1:9092 "$gateway:9094"

@@ -73,11 +73,18 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _answer(self, errand: str, content: bytes) -> None:
         self._state = self._state.model_copy(update={"errand": errand})
-        # Before the work, or Kafka would hand rows that kill a container to each in turn.
+        # Not after the work, or Kafka would hand rows that kill a container to each in turn.
+        committing = asyncio.create_task(self._commit())
+        try:
+            await self._tell(await self._worker.do(content))
+        finally:
+            await committing
+        self._state = self._state.model_copy(update={"errand": None})
+
+    async def _commit(self) -> None:
+        """If it fails, another member may do the same rows, and the first answer counts."""
         with suppress(KafkaError, TimeoutError):
             await asyncio.wait_for(self._consumer.commit(), _COMMIT_WITHIN_S)
-        await self._tell(await self._worker.do(content))
-        self._state = self._state.model_copy(update={"errand": None})
 
     async def _beat(self) -> str:
         while True:
