@@ -1,8 +1,10 @@
 """One Docker engine, as far as workers need it."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from narrows.model.errors import BadInput, Unavailable
@@ -12,6 +14,8 @@ from narrows_analytics.elastic.group import VARIABLE, Orders
 if TYPE_CHECKING:
     from docker import APIClient
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 OWNER = "narrows.owner"
@@ -20,7 +24,7 @@ OWNER = "narrows.owner"
 _WITHIN_S, _LEAVE_WITHIN_S = 30, 3
 _MEMBER_BYTES, _TMP_BYTES, _MAX_PIDS = 192 * 2**20, 64 * 2**20, 512
 _PROGRAM = ["python", "-P", "-m", "narrows_analytics.elastic.member"]
-_SIGNALLED = 128
+_SIGNALLED, _LINES = 128, 30
 
 
 class Engine:
@@ -86,20 +90,27 @@ class Engine:
             try:
                 if (state := client.inspect_container(name)["State"])["Running"]:
                     return None
-                lines = client.logs(name, stdout=False, tail=1).decode(errors="replace")
+                said = client.logs(name, stdout=False, tail=_LINES).decode(errors="replace")
             except APIError as error:
                 if error.is_client_error():
                     return "Its container was removed."
                 raise
             code = OUT_OF_MEMORY if state["OOMKilled"] else state["ExitCode"]
             cause = cause_of(_SIGNALLED - code if code > _SIGNALLED else code)
-            return f"{cause} {lines.strip()[:500]}".strip()
+            return " ".join([cause, *(line[:500] for line in said.strip().splitlines()[-1:])])
 
         return await self._call(ending)
 
     async def last_line(self, name: str) -> bytes:
         printed = await self._call(lambda client: client.logs(name, stderr=False))
         return printed.strip().rpartition(b"\n")[2]
+
+    async def log_last_words(self, name: str) -> None:
+        """They would go with the container."""
+        with suppress(Unavailable):
+            said = await self._call(lambda client: client.logs(name, stdout=False, tail=_LINES))
+            if text := said[-4000:].decode(errors="replace").strip():
+                log.warning("The container %s has ended with: %s", name, text)
 
     async def remove(self, name: str, *, gently: bool = False) -> None:
         """`gently` gives it time to leave its group, which then need not wait for it."""
