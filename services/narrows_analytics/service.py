@@ -19,6 +19,7 @@ from narrows_analytics.passing import Passing
 from narrows_analytics.routes import router
 from narrows_analytics.spread import routes as spread
 from narrows_analytics.spread.guests import Guests
+from narrows_analytics.spread.metrics import ArrowMetrics
 from narrows_analytics.spread.survey import Surveyor
 from narrows_analytics.supervisor import Supervisor
 
@@ -30,6 +31,7 @@ def create(context: Context) -> Service:
     guests = Guests(context.settings, means.datastore, supervisor.sharing, means.spawn)
     passing = Passing(supervisor.means)
     context.metrics.register(Metrics(supervisor, passing))
+    context.metrics.register(ArrowMetrics(supervisor.branches))
     context.metrics.register(WorkerMetrics(workers))
 
     @asynccontextmanager

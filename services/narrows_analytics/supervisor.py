@@ -27,6 +27,7 @@ from narrows_analytics.checking import Checker, check_standing
 from narrows_analytics.datastore import Datastore
 from narrows_analytics.journal import Journal, delete_journal
 from narrows_analytics.messages import Feed
+from narrows_analytics.objectives import missed
 from narrows_analytics.plans import Plans
 from narrows_analytics.process import Process, Spares
 from narrows_analytics.running import Means, Running
@@ -64,7 +65,8 @@ class Supervisor:
         memory_bytes = int(context.settings.pipeline_memory_bytes)
         self._spares = Spares(partial(Process, context.folder, memory_bytes))
         outside, datastore = Outside(context.settings), Datastore(context.peers)
-        self.children, self.sharing = Children(context), Sharing(context)
+        self.children = Children(context)
+        self.sharing = Sharing(context, lambda: self.branches.wake())
         self.lending = Lending(self.children, lambda key: self.branches.by_key.get(key))
         plans, agencies = Plans(context), (self.lending, *agencies)
         self.means = Means(
@@ -111,6 +113,7 @@ class Supervisor:
 
     def status(self, name: str) -> dict[str, Any]:
         own = one.status() if (one := self.running.get(fold(name))) else {"running": False}
+        own |= {"missed": missed(one.run)} if one else {}
         for agency in self.means.agencies:
             own |= agency.status(name)
         own |= branch.status() if (branch := self.branches.by_key.get(fold(name))) else {}
@@ -157,7 +160,11 @@ class Supervisor:
         runs = [one.run for one in self.running.values() if one.run.figures.is_shedding]
         reasons = (f" {run.name}: {drops.reason}" for run in runs if (drops := run.drops))
         names = ", ".join(run.name for run in runs)
-        return f"Load is shed by {names}.{next(reasons, '')}" if runs else None
+        late = (
+            (one.name, *each) for one in self.running.values() for each in missed(one.run).items()
+        )
+        slow = next((f"{name}: boxes.{box}: {how}" for name, box, how in late), None)
+        return f"Load is shed by {names}.{next(reasons, '')}" if runs else slow
 
     def _check_beside_others(self, name: str, pipeline: Pipeline) -> None:
         most = self._context.settings.max_pipelines

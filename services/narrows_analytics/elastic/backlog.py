@@ -89,7 +89,7 @@ def _sources_of(design: Design, box: str) -> set[str]:
     pipeline, before = design.pipeline, {box}
     for name in reversed(pipeline.in_order()):
         before.update(pipeline.boxes[name].inputs if name in before else ())
-    return before & pipeline.sources.keys()
+    return {name for name in before if not pipeline.boxes[name].inputs}
 
 
 def _counted(found: Mapping[str, Read]) -> Counter[str]:

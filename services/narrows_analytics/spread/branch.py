@@ -49,6 +49,7 @@ class Branch:
         self._standpoint = Standpoint.model_validate_json(journal.memos.get(_STANDPOINT_MEMO, "{}"))
         self._is_owner = share.owner == around.means.context.settings.site
         self._piece: Piece | None = None
+        self._is_interrupted = False
         self._changing, self._due = asyncio.Lock(), asyncio.Event()
         self._carrying: dict[str, asyncio.Task[None]] = {}
         journal.hold(UP)
@@ -143,6 +144,7 @@ class Branch:
         known = self._standpoint.learned
         more = {box: known.get(box, frozenset()).union(names) for box, names in learned.items()}
         self._standpoint = self._standpoint.model_copy(update={"learned": known | more})
+        self._is_interrupted = True
         self._due.set()
         await asyncio.Event().wait()
 
@@ -163,12 +165,12 @@ class Branch:
             return
         supposed = await asyncio.to_thread(recut, self._branching, self._standpoint, None)
         is_same = supposed.cut == self.cut and await self._piece_at(supposed) == self._piece
-        if is_same and not await self._next_cut():
+        if is_same and not self._is_interrupted:
             return
         await self._around.spares.warm()
         if old := self._around.running.pop(fold(self.name), None):
             await old.stop()
-        self._piece = None
+        self._piece, self._is_interrupted = None, False
         await self._move(None)
         while not self._standpoint.is_waiting and await self._next_cut():
             await self._move(await self._next_cut())

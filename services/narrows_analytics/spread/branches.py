@@ -115,6 +115,10 @@ class Branches:
             await branch.receive(note)
         return await give(branch, pull)
 
+    def wake(self) -> None:
+        for one in self.by_key.values():
+            one.journal.changed.notify()
+
     def faults(self) -> Mapping[str, str]:
         return {one.name: fault for one in self.by_key.values() if (fault := one.fault)}
 

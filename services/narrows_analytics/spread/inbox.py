@@ -25,7 +25,6 @@ from narrows_analytics.spread.parts import Piece, schema_of
 
 _NOTES_A_PAGE = 512
 _AWAY_AFTER_S = 5
-_OF_INLETS = Place(stream=INBOX)
 _STRAY = "They were on their way when the pipeline changed, and no box takes them now."
 
 _Page = list[tuple[bytes, str | None]]
@@ -79,9 +78,18 @@ class PieceSources(Sources):
         }
 
     async def pinned(self, known: Mapping[str, Place]) -> dict[str, Place]:
+        place = place_at(inbox_mark(self._journal, known))
+        place = (
+            place
+            if known
+            else place.model_copy(update={"stored_until": self._journal.end(INBOX).number})
+        )
+        return dict.fromkeys([INBOX, *self._inlets], place) | await super().pinned(known)
+
+    async def design(self) -> Design:
+        """Each attempt begins here, and reads again what was not committed."""
         self._heard = {}
-        own = dict.fromkeys(self._inlets, _OF_INLETS) | await super().pinned(known)
-        return own | {INBOX: place_at(inbox_mark(self._journal, known))}
+        return await super().design()
 
     async def _read_logs(
         self, design: Design, places: Mapping[str, Place], resting: Collection[str]
@@ -105,7 +113,7 @@ class PieceSources(Sources):
             contents = tuple(content for content, _ in pages[inlet])
             sites = tuple(site for _, site in pages[inlet])
             found[inlet] = Read(
-                _OF_INLETS, contents, progress=merged(Progress(), lanes), lanes=sites
+                place_at(mark), contents, progress=merged(Progress(), lanes), lanes=sites
             )
         return found
 

@@ -1,7 +1,7 @@
 """Holds what a pipeline sends out of this site to the site's privacy rules."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from narrows.algorithms.placement.cuts import Cut
 from narrows.algorithms.placement.instances import box_of
@@ -19,8 +19,8 @@ _WITHHELD = "They were on their way up when a privacy rule came into force, and 
 
 
 class Sharing:
-    def __init__(self, context: Context) -> None:
-        self.cache = ResourceCache(context, PRIVACY, Privacy)
+    def __init__(self, context: Context, on_change: Callable[[], None]) -> None:
+        self.cache = ResourceCache(context, PRIVACY, Privacy, on_change)
         self._site = context.settings.site
 
     async def rules(self) -> list[Privacy]:

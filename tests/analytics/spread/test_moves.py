@@ -84,7 +84,9 @@ class Site:
         self.standpoint, self.state = move.standpoint, move.state
         for entry in move.entries:
             note = Note.of(entry.content)
-            self.up.append(note) if entry.output == UP else self.handing.append((entry.output, note))
+            self.up.append(note) if entry.output == UP else self.handing.append(
+                (entry.output, note)
+            )
 
     def read(self):
         child, note = self.inbox.popleft()

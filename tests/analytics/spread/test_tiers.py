@@ -75,12 +75,14 @@ def sites(shared_fleet):
     return cloud, plant, *lines
 
 
-def test_no_row_is_lost_or_repeated_however_boxes_move_and_links_fail(sites):
+@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("FLEET_SEEDS", 1))))
+def test_no_row_is_lost_or_repeated_however_boxes_move_and_links_fail(sites, seed):
     cloud, plant, *lines = sites
-    chance, readings = random.Random(int(os.environ.get("SEED", 1))), Readings("moving")
+    name = f"moving_{seed}"
+    chance, readings = random.Random(seed), Readings(name)
     tiers = [[line.name for line in lines], ["plant"], ["cloud"]]
-    deploy(cloud, "moving", spec("moving"))
-    assert where(cloud, "moving")["running"] == "plant"
+    deploy(cloud, name, spec(name))
+    assert where(cloud, name)["running"] == "plant"
     heights = [(0, 0, 2, 2), (2, 2, 2, 2), (0, 0, 0, 1), (0, 1, 1, 2), (0, 0, 0, 2), (1, 1, 1, 1)]
     for filters, pairs, summed, running in chance.sample(heights, len(heights)):
         places = {"high": filters, "low": filters, "pairs": pairs, "summed": summed}
@@ -89,8 +91,8 @@ def test_no_row_is_lost_or_repeated_however_boxes_move_and_links_fail(sites):
         away = chance.choice([plant, *lines])
         cut(cloud, away)
         readings.write(lines, 2)
-        deploy(cloud, "moving", spec("moving", **places), state=None)
-        until(lambda: placement(cloud, "moving")["sites"].get("cloud", {}).get("state"), "applied")
+        deploy(cloud, name, spec(name, **places), state=None)
+        until(lambda: placement(cloud, name)["sites"].get("cloud", {}).get("state"), "applied")
         readings.write(lines, 2)
         if chance.random() < 0.4:
             (victim := chance.choice(sites)).kill("analytics")
@@ -99,15 +101,15 @@ def test_no_row_is_lost_or_repeated_however_boxes_move_and_links_fail(sites):
         readings.write(lines, 1, ago=5)
         if chance.random() < 0.7:
             until(
-                lambda: placement(cloud, "moving")["state"],
+                lambda: placement(cloud, name)["state"],
                 "applied",
-                lambda: status(cloud, "moving"),
+                lambda: status(cloud, name),
             )
-    until(lambda: placement(cloud, "moving")["state"], "applied", lambda: status(cloud, "moving"))
+    until(lambda: placement(cloud, name)["state"], "applied", lambda: status(cloud, name))
     readings.write(lines, 2)
     agree(cloud, readings)
-    assert not any(letters(site, "moving") for site in sites)
-    cloud.http.delete(f"{cloud.url}/v1/pipelines/moving").raise_for_status()
+    assert not any(letters(site, name) for site in sites)
+    cloud.http.delete(f"{cloud.url}/v1/pipelines/{name}").raise_for_status()
 
 
 def test_a_site_that_gets_the_label_joins_in_and_one_that_was_away_is_rid_of_it(sites):
