@@ -121,7 +121,8 @@ def test_each_row_passes_each_box_once_and_no_state_is_lost(seeds):
         sites = {name: Site(name, results) for name in ("cloud", "plant", "line-1", "line-2")}
         shares, steps = any_placement(chance), 0
         while steps < 400 or any(_is_busy(site, shares) for site in sites.values()):
-            assert (steps := steps + 1) < 20_000, seed
+            steps += 1
+            assert steps < 20_000, seed
             site, deed = chance.choice(list(sites.values())), chance.random()
             parent = sites.get(PARENTS.get(site.name))
             if deed < 0.03 and steps < 400:
