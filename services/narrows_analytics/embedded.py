@@ -62,11 +62,11 @@ class EmbeddedRun(Run):
         for agency in self._agencies:
             design = await agency.described(design)
         self.design, doers = design, dict[str, Doer]()
-        book, chunks = await self.journal.load()
         async with AsyncExitStack() as held:
             for agency in self._agencies:
                 doers |= await held.enter_async_context(agency.hired(design))
             held.callback((process := self._spawn()).end)
+            book, chunks = await self.journal.load(but=process.preloaded)
             self.layout = layout = await process.compile(Start(design, book.state, chunks))
             del chunks
             self.restarted.update(layout.restarted)

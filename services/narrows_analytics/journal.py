@@ -5,10 +5,11 @@ has to remember the last that it has taken.
 """
 
 import asyncio
+import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -145,8 +146,25 @@ class Journal:
         """After any commit that a cancelled caller has left under way, as `load` is."""
         return await self._run(lambda: self.book.places)
 
-    async def load(self) -> tuple[Book, dict[str, bytes]]:
-        return await self._run(lambda: (self.book, dict(self._db.execute("SELECT * FROM chunks"))))
+    async def load(self, but: Set[str] = frozenset()) -> tuple[Book, dict[str, bytes]]:
+        """With the chunks of its state."""
+
+        def read() -> tuple[Book, dict[str, bytes]]:
+            names = json.dumps(list(self.book.state.chunks - but))
+            sql = "SELECT * FROM chunks WHERE name IN (SELECT value FROM json_each(?))"
+            return self.book, dict(self._db.execute(sql, [names]))
+
+        return await self._run(read)
+
+    def chunk(self, name: str) -> bytes:
+        """It blocks."""
+        sql = "SELECT content FROM chunks WHERE name = ?"
+        try:
+            return bytes(
+                self._thread.submit(lambda: self._db.execute(sql, [name]).fetchone()).result()[0]
+            )
+        except sqlite3.DatabaseError as error:
+            raise self._failure(error) from error
 
     async def commit(
         self,
@@ -232,7 +250,10 @@ class Journal:
         try:
             return await asyncio.shield(done)
         except sqlite3.DatabaseError as error:
-            raise Unavailable(f"Cannot use {self.path}: {error}. Check its disk.") from error
+            raise self._failure(error) from error
+
+    def _failure(self, error: sqlite3.DatabaseError) -> Unavailable:
+        return Unavailable(f"Cannot use {self.path}: {error}. Check its disk.")
 
 
 def delete_journal(path: Path) -> None:

@@ -108,6 +108,13 @@ class Lodged:
 
 
 @dataclass(frozen=True)
+class Preload:
+    """Chunks that a Start may then leave out. It is answered with None."""
+
+    chunks: Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
 class Start:
     """Answered with a Layout. Each Epoch that follows is answered with a Commit."""
 

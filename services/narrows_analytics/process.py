@@ -1,14 +1,16 @@
 """The service's end of a pipeline's process."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from narrows.model.errors import NarrowsError, TooCostly, Unavailable
 from narrows.runtime.worker_process import WorkerProcess
-from narrows_analytics.messages import Check, Describe, Epoch, Lodged, Returned, Start
+from narrows_analytics.journal import Journal
+from narrows_analytics.messages import Check, Describe, Epoch, Lodged, Preload, Returned, Start
 
 _COMPILE_WITHIN_S = 120
 _SPARE_S = 20
@@ -23,12 +25,13 @@ class Process:
         self._threads = ThreadPoolExecutor(2, "pipeline")
         self._sending = ThreadPoolExecutor(1, "pipeline")
         self._has_ended = False
+        self.preloaded: Set[str] = frozenset()
 
     @property
     def is_alive(self) -> bool:
         return not self._has_ended and self._worker.process.poll() is None
 
-    async def compile(self, job: Check | Describe | Start) -> Any:
+    async def compile(self, job: Check | Describe | Preload | Start) -> Any:
         try:
             async with asyncio.timeout(_COMPILE_WITHIN_S):
                 await self.send(job)
@@ -42,7 +45,9 @@ class Process:
             self.end()
             raise
 
-    async def send(self, message: Check | Describe | Lodged | Start | Epoch | Returned) -> None:
+    async def send(
+        self, message: Check | Describe | Lodged | Preload | Start | Epoch | Returned
+    ) -> None:
         """If the process has ended, `receive` says why."""
         try:
             await asyncio.wrap_future(self._sending.submit(self._worker.channel.send, message))
@@ -76,17 +81,22 @@ class Spares:
         self._new, self._one_at_a_time = new, asyncio.Lock()
         self._spare: tuple[Process, asyncio.TimerHandle] | None = None
 
-    async def ask(self, job: Check | Describe) -> Any:
+    async def ask(self, job: Check | Describe | Preload) -> Any:
         async with self._one_at_a_time:
             process = self.take()
             try:
-                return await process.compile(job)
+                answer = await process.compile(job)
+                process.preloaded = (
+                    set(job.chunks) if isinstance(job, Preload) else process.preloaded
+                )
+                return answer
             finally:
                 self.give_back(process)
 
-    async def warm(self) -> None:
-        """So that the next to be taken is ready at once."""
-        await self.ask(Describe({}))
+    async def warm(self, journal: Journal) -> None:
+        """While the last version still runs, so that the pause does not grow with the state."""
+        with suppress(NarrowsError):
+            await self.ask(Preload((await journal.load())[1]))
 
     def take(self) -> Process:
         spare, self._spare = self._spare, None

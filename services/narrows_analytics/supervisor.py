@@ -248,6 +248,7 @@ class Supervisor:
         elif not old or old.run.pipeline.model_dump_json() != continuous.model_dump_json():
             journal = old.journal if old else await asyncio.to_thread(Journal, self._path(key))
             if old:
+                await self._spares.warm(journal)
                 await old.stop()
             new = self.running[key] = Running(self.means, name, continuous, journal)
             # So that a row which is written as soon as the pipeline is accepted counts as new.

@@ -76,11 +76,17 @@ class Gate:
 
 
 class Unready:
-    """Passes a check, which makes it only for the first task, and then cannot start."""
+    """Passes a check, which makes it only for the first task, and cannot start at one site."""
 
-    reads = ()
+    reads = ("v",)
     adds = (("ready", pa.bool_()),)
 
+    def __init__(self, site):
+        self.fails = f"/{site}." in str(Path.cwd())
+
     def begin(self, number):
-        if number:
+        if number and self.fails:
             raise OSError("no second device")
+
+    def __call__(self, rows):
+        return {"ready": [True] * len(rows)}

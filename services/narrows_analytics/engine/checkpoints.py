@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from narrows.algorithms.pipelines.progress import Progress
-from narrows.formats.ipc import unpack
 from narrows_analytics.engine.batch import KEY, conformed, hashes, visible
 from narrows_analytics.engine.operator import Operator
 from narrows_analytics.engine.steps import is_number
@@ -15,12 +14,16 @@ from narrows_analytics.messages import SavedBox
 
 
 def restore(
-    operators: Sequence[Operator], saved: SavedBox, chunks: Mapping[str, bytes], *, is_update: bool
+    operators: Sequence[Operator],
+    saved: SavedBox,
+    chunks: Mapping[str, pa.Table],
+    *,
+    is_update: bool,
 ) -> tuple[Progress, bool]:
     """Returns the progress to go on from, and whether the state was carried over."""
     first, progress = operators[0], min(task.progress for task in saved.tasks)
     held = [
-        (number, store, name, unpack(chunks[name]))
+        (number, store, name, chunks[name])
         for number, task in enumerate(saved.tasks)
         for store, names in task.stores.items()
         for name in names

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from narrows.backends.sql.confined import Connection
 from narrows.backends.sql.functions import Functions
-from narrows.formats.ipc import pack
+from narrows.formats.ipc import pack, unpack
 from narrows.model.errors import TooCostly
 from narrows_analytics.engine.arrows import Arrow
 from narrows_analytics.engine.batch import joined
@@ -44,12 +45,15 @@ class Runner:
         max_bytes: int,
         random: np.random.Generator,
         errands: Errands | None = None,
+        preloaded: Mapping[str, pa.Table] | None = None,
     ) -> None:
         design, restarted = start.design, []
         self._design, self._saved, self._max_bytes = design, start.state, max_bytes
         self._digest = f"{salt(design.pipeline.model_dump_json()):x}"
         is_update = self._digest != start.state.digest
         nodes, layout = compiled(design, Workbench(db, functions, design))
+        chunks = {name: unpack(content) for name, content in start.chunks.items()}
+        chunks |= preloaded or {}
         self._tasks: dict[str, list[Task]] = {}
         for node in nodes:
             benches = (Workbench(db, functions, design, n, errands) for n in range(node.parallel))
@@ -58,7 +62,7 @@ class Runner:
             self._tasks[node.place] = tasks
             self._connect(tasks)
             if (saved := start.state.boxes.get(node.place)) and _has_state(tasks):
-                progress, is_carried = restore(operators, saved, start.chunks, is_update=is_update)
+                progress, is_carried = restore(operators, saved, chunks, is_update=is_update)
                 restarted += [] if is_carried else [node.place]
                 for task in tasks:
                     task.progress = progress

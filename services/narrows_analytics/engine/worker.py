@@ -62,8 +62,10 @@ def _serve(channel: Connection, sending: threading.Lock, memory_bytes: int) -> N
             channel.send(message)
 
     errands, max_bytes = Errands(send), memory_bytes // _STATE_SHARE
-    runner = Runner(db, functions, job, max_bytes, np.random.default_rng(), errands)
-    del job
+    runner = Runner(
+        db, functions, job, max_bytes, np.random.default_rng(), errands, chores.preloaded
+    )
+    del job, chores
     channel.send(runner.layout)
 
     def report() -> None:

@@ -167,7 +167,7 @@ class Branch:
         is_same = supposed.cut == self.cut and await self._piece_at(supposed) == self._piece
         if is_same and not self._is_interrupted:
             return
-        await self._around.spares.warm()
+        await self._around.spares.warm(self.journal)
         if old := self._around.running.pop(fold(self.name), None):
             await old.stop()
         self._piece, self._is_interrupted = None, False
@@ -188,9 +188,10 @@ class Branch:
         return (note, place_at(entry.mark)) if isinstance(note.head, Recut) else None
 
     async def _move(self, found: tuple[Note, Place] | None) -> None:
-        book, chunks = await self.journal.load()
-        given = self._branching, self._standpoint, found and found[0], book.state, chunks
-        move = await asyncio.to_thread(moved, *given, is_owner=self._is_owner)
+        await self.journal.places()  # After any commit that is still under way.
+        book = self.journal.book
+        given = self._branching, self._standpoint, found and found[0], book.state
+        move = await asyncio.to_thread(moved, *given, self.journal.chunk, is_owner=self._is_owner)
         await self._commit(move, book.places | {INBOX: found[1]} if found else None)
 
     async def _commit(

@@ -1,14 +1,15 @@
 """Takes a site from one cut to the next, with the state of each box that moves."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from narrows.algorithms.placement.cuts import Branching, Claim, Cut
+from narrows.algorithms.placement.instances import box_of
 from narrows.model.boxes import has_state
-from narrows_analytics.messages import Entry, SavedBox, State
+from narrows_analytics.messages import Entry, State
 from narrows_analytics.spread.notes import UP, Handed, Note, Recut, chunks_of, down
 
 
@@ -52,57 +53,42 @@ def moved(
     before: Standpoint,
     note: Note | None,
     state: State,
-    chunks: Mapping[str, bytes],
+    stored: Callable[[str], bytes],
     *,
     is_owner: bool,
 ) -> Move:
-    """`note` is a child's new cut, if that is the occasion."""
-    told = note.head if note and isinstance(note.head, Recut) else None
-    after, old = recut(branching, before, told), before.cut or Cut()
-    cut = after.cut or Cut()
+    """`note` is a child's new cut, if that is the occasion. `stored` gives a chunk by name."""
+    told = note.head if note and isinstance(note.head, Recut) else Recut(claim=Claim())
+    after = recut(branching, before, told if note else None)
+    old, cut = before.cut or Cut(), after.cut or Cut()
     boxes, entries, wants = dict(state.boxes), list[Entry](), dict[str, Want]()
-    contents = {
-        **chunks,
-        **(dict(zip(told.chunks, note.tables, strict=True)) if note and told else {}),
-    }
+    come = dict(zip(told.chunks, note.tables if note else (), strict=True))
+    theirs = {name for name, child in branching.child_of.items() if child == told.child}
 
-    def with_chunks(head: Recut | Handed, states: list[SavedBox | None]) -> Note:
-        head.chunks = chunks_of(states)
-        return Note(head, [contents[name] for name in head.chunks])
+    def send(log: str, head: Recut | Handed) -> None:
+        head.chunks = chunks_of(head)
+        entries.append(Note(head, [come.get(n) or stored(n) for n in head.chunks]).entry(log))
 
-    for token, name in told.wants.items() if told else ():
-        assert told is not None
-        is_theirs = branching.child_of.get(name) == told.child
-        if is_theirs and name not in old.local and not is_owner:
+    for token, name in told.wants.items():
+        if name in theirs and name not in old.local and not is_owner:
             wants[token] = Want(instance=name, child=told.child)
         else:
-            saved = boxes.pop(_place(name), None) if is_theirs else None
-            entries.append(
-                with_chunks(Handed(token=token, state=saved), [saved]).entry(down(told.child))
-            )
-    free = {name: boxes.pop(_place(name)) for name in old.local if _place(name) in boxes}
-    free |= {
-        name: saved
-        for name, saved in (told.states.items() if told else ())
-        if told and branching.child_of.get(name) == told.child
-    }
-    boxes |= {_place(name): free.pop(name) for name in cut.local if name in free}
-    rising = {
-        n: saved
-        for n, saved in free.items()
-        if _keeps_rows(branching, n) and n not in cut.claim.runs
-    }
-    for name in cut.local if before.cut and not is_owner else ():
-        if _keeps_rows(branching, name) and name not in old.claim.runs:
-            wants[secrets.token_hex(6)] = Want(instance=name)
+            saved = boxes.pop(_place(name), None) if name in theirs else None
+            send(down(told.child), Handed(token=token, state=saved))
 
-    if not is_owner and (cut.claim != old.claim or wants or rising):
-        asked = {token: want.instance for token, want in wants.items()}
-        head = Recut(claim=cut.claim, states=rising, wants=asked)
-        entries.append(with_chunks(head, list(rising.values())).entry(UP))
-    state = state.model_copy(update={"boxes": boxes})
-    gained = {name: contents[name] for name in state.chunks - chunks.keys()}
-    return Move(after.model_copy(update={"wants": before.wants | wants}), state, gained, entries)
+    free = {name: boxes.pop(_place(name)) for name in old.local if _place(name) in boxes}
+    free |= {name: saved for name, saved in told.states.items() if name in theirs}
+    boxes |= {_place(name): free[name] for name in cut.local if name in free}
+    if not is_owner:
+        for name in _keeping_rows(branching, cut.local if before.cut else (), but=old):
+            wants[secrets.token_hex(6)] = Want(instance=name)
+        rising = {name: free[name] for name in _keeping_rows(branching, free, but=cut)}
+        if cut.claim != old.claim or wants or rising:
+            asked = {token: want.instance for token, want in wants.items()}
+            send(UP, Recut(claim=cut.claim, states=rising, wants=asked))
+    kept = state.model_copy(update={"boxes": boxes})
+    gained = {name: come[name] for name in kept.chunks - state.chunks}
+    return Move(after.model_copy(update={"wants": before.wants | wants}), kept, gained, entries)
 
 
 def received(before: Standpoint, note: Note, state: State) -> Move | None:
@@ -122,6 +108,7 @@ def _place(instance: str) -> str:
     return f"boxes.{instance}"
 
 
-def _keeps_rows(branching: Branching, name: str) -> bool:
-    one = branching.instances.get(name)
-    return bool(one and not one.is_output and has_state(branching.share.pipeline.boxes[one.box]))
+def _keeping_rows(branching: Branching, names: Iterable[str], but: Cut) -> list[str]:
+    """Of those with state, the ones that run above under that cut."""
+    boxes, above = branching.share.pipeline.boxes, branching.instances.keys() - but.claim.runs
+    return [name for name in names if name in above and has_state(boxes[box_of(name)])]

@@ -1,6 +1,6 @@
 """What passes along the arrow between two sites. See docs/formats/spread.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 import pyarrow as pa
@@ -76,6 +76,7 @@ class Note(NamedTuple):
         return pa.ipc.open_stream(self.tables[0]).schema
 
 
-def chunks_of(states: Iterable[SavedBox | None]) -> list[str]:
+def chunks_of(head: Recut | Handed) -> list[str]:
+    states = head.states.values() if isinstance(head, Recut) else [head.state]
     tasks = (task for state in states if state for task in state.tasks)
     return [name for task in tasks for names in task.stores.values() for name in names]

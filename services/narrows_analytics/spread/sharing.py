@@ -66,7 +66,7 @@ class Sharing:
                     if box_of(n) in free and {*boxes[box_of(n)].inputs} <= free
                 )
                 head.states = {instance: head.states[instance] for instance in able}
-                head.chunks = chunks_of(head.states.values())
+                head.chunks = chunks_of(head)
                 tables = [contents[chunk] for chunk in head.chunks]
             cleared.append(Note(head, tables))
         if withheld:

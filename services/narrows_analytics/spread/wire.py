@@ -16,12 +16,13 @@ from narrows.model.fleet import Reason
 from narrows.model.pipelines import CHANGE
 from narrows_analytics.engine.batch import as_log, hashes, integers, netted, retractions
 from narrows_analytics.journal import Mark
-from narrows_analytics.messages import SavedBox
-from narrows_analytics.spread.notes import Handed, Head, Note, Recut, Rows, chunks_of
+from narrows_analytics.spread.notes import Head, Note, Rows, chunks_of
 
 Standing = Literal["live", "behind", "stopped"]
 LONGEST_WAIT_S = 900
 
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+"""So that no id and time add up to another's, as small numbers would."""
 _REPLACES = 2
 """As `_change`: a retraction and its row in one, which spares the eight bytes of an id."""
 
@@ -68,7 +69,7 @@ def decoded(kind: type[M], content: bytes) -> tuple[M, list[Note]]:
         for head in message.notes:
             if isinstance(head, Rows):
                 some = [_expanded(decode_table(next(tables)))] if head.count else []
-            elif head.chunks == chunks_of(_states(head)):
+            elif head.chunks == chunks_of(head):
                 some = [decode_table(next(tables)) for _ in head.chunks]
             else:
                 raise ValueError("its state lacks a chunk")
@@ -76,10 +77,6 @@ def decoded(kind: type[M], content: bytes) -> tuple[M, list[Note]]:
     except (ValidationError, ValueError, KeyError, StopIteration, pa.ArrowException) as error:
         raise NarrowsError(f"A site sent a message that cannot be read: {error}") from error
     return message, notes
-
-
-def _states(head: Recut | Handed) -> list[SavedBox | None]:
-    return list(head.states.values()) if isinstance(head, Recut) else [head.state]
 
 
 def _gathered(notes: Sequence[Note]) -> Iterator[tuple[Head, list[pa.Table]]]:
@@ -109,7 +106,7 @@ def _compacted(log: pa.Table) -> pa.Table:
     if CHANGE not in log.column_names:
         return log
     rows, retracted = netted(log, np.asarray(log[CHANGE]) < 0)
-    old, new = (hashes(one) ^ integers(one).view(np.uint64) for one in (retracted, rows))
+    old, new = (hashes(one) + integers(one).view(np.uint64) * _SPREAD for one in (retracted, rows))
     changes = np.where(np.isin(new, old), _REPLACES, 1)
     rows = rows.set_column(rows.column_names.index(CHANGE), CHANGE, pa.array(changes))
     return as_log(retracted.filter(~np.isin(old, new)), rows)

@@ -66,7 +66,7 @@ def delete(site, name):
 
 def until(found, expected, context=lambda: None):
     try:
-        eventually(lambda: found() == expected, 20)
+        eventually(lambda: found() == expected)
     except AssertionError:
         assert (last := found()) == expected, f"{last} is not {expected}: {context()}"
 

@@ -78,7 +78,9 @@ class Site:
 
     def move(self, note):
         is_owner = self.name == "cloud"
-        self.commit(moved(self.branching, self.standpoint, note, self.state, {}, is_owner=is_owner))
+        self.commit(
+            moved(self.branching, self.standpoint, note, self.state, None, is_owner=is_owner)
+        )
 
     def commit(self, move):
         self.standpoint, self.state = move.standpoint, move.state

@@ -106,8 +106,8 @@ def test_rows_are_stored_and_forwarded_through_an_outage_and_kills(sites, name):
         readings.write([a, b], 10)
     newest = f"SELECT max({WINDOW}) >= {readings.at // 10 - 2} FROM {name}_all"
     eventually(lambda: rows_of(cloud, newest) == [[True]])
-    assert status(cloud, name)["arrows"]["a"]["state"] == "away"
-    assert placement(cloud, name)["lost"] == ["a"]
+    until(lambda: status(cloud, name)["arrows"]["a"]["state"], "away")
+    until(lambda: placement(cloud, name)["lost"], ["a"])
     for site in (a, cloud):
         site.kill()
         site.restart()
@@ -254,13 +254,17 @@ def test_an_update_that_fails_at_one_site_is_rolled_back_at_all(sites, name):
     deploy(cloud, name, counts(name))
     readings.write([a, b], 13)
     spec = yaml.safe_load(counts(name))
-    failing = {"python": "unready", "parallel": 2, "pool": "edge", "from": "readings"}
-    spec["boxes"] |= {"kept": {"filter": "ready", "from": "model"}, "model": failing}
+    failing = {"python": "unready", "params": {"site": "b"}, "parallel": 2, "from": "readings"}
+    spec["boxes"] |= {
+        "kept": {"filter": "ready AND v >= 20", "from": "model"},
+        "model": failing | {"pool": "edge"},
+    }
     deploy(cloud, name, yaml.safe_dump(spec, sort_keys=False), state="rolled back")
     found = status(cloud, name)
     assert found["state"] == "failed"
-    assert "At a: boxes.model@a" in found["error"]
+    assert "At b: boxes.model@b: The operator cannot be made" in found["error"]
     assert "model@a" not in where(cloud, name)
+    assert "model@a" not in a.http.get(f"{a.url}/v1/resources/pipeline-share").text
     readings.write([a, b], 7)
     agree(cloud, readings, name)
 
