@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from narrows.model.box_terms import Terms
+from narrows.model.boxes import has_state
 from narrows.model.errors import BadInput
 from narrows.model.fleet import digest_of
 from narrows.model.link import Site
@@ -180,7 +182,7 @@ class Steward:
         if fault := await self.rollout.apply(deployment, away):
             await self._keep(deployment=before)
             await (self.rollout.apply(before, away) if before else self._withdraw(holders))
-            return Setback(state="rolled back", reason=fault)
+            return Setback(state="rolled back", reason=fault + _state_at_risk(before, deployment))
         return None
 
     async def _converge(self, away: Collection[str], known: Collection[str]) -> float:
@@ -228,3 +230,14 @@ class Steward:
 
 def _away(sites: Collection[Site]) -> set[str]:
     return {one.name for one in sites if not one.connected}
+
+
+def _state_at_risk(restored: Deployment | None, failed: Deployment) -> str:
+    """Where the failed version has run, what it left out or changed has started afresh."""
+    unplaced = {*Terms.model_fields, "after", "parallel"}
+    new = {name: box.model_dump(exclude=unplaced) for name, box in failed.pipeline.boxes.items()}
+    old = restored.pipeline.boxes.items() if restored else ()
+    names = [
+        n for n, box in old if has_state(box) and new.get(n) != box.model_dump(exclude=unplaced)
+    ]
+    return f" The open windows of {', '.join(names)} may lack their earlier rows." if names else ""

@@ -259,14 +259,20 @@ def test_an_update_that_fails_at_one_site_is_rolled_back_at_all(sites, name):
         "kept": {"filter": "ready AND v >= 20", "from": "model"},
         "model": failing | {"pool": "edge"},
     }
+    spec["outputs"]["all"]["from"] = "whole"
     deploy(cloud, name, yaml.safe_dump(spec, sort_keys=False), state="rolled back")
     found = status(cloud, name)
     assert found["state"] == "failed"
     assert "At b: boxes.model@b: The operator cannot be made" in found["error"]
     assert "model@a" not in where(cloud, name)
     assert "model@a" not in a.http.get(f"{a.url}/v1/resources/pipeline-share").text
+    assert "may lack" not in found["error"]
     readings.write([a, b], 7)
     agree(cloud, readings, name)
+
+    spec["boxes"]["whole"]["window"] = "20s"
+    deploy(cloud, name, yaml.safe_dump(spec, sort_keys=False), state="rolled back")
+    assert "The open windows of whole may lack" in status(cloud, name)["error"]
 
 
 def test_measured_selectivity_moves_a_box_to_where_it_saves_bytes(sites, name):
