@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KAFKA_LIBS ?= .ci/kafka/libs
+FLINK_LIB ?= .ci/flink/lib
 
-.PHONY: demo test lint lint-console install pins kafka
+.PHONY: demo test lint lint-console install pins kafka flink
 
 demo: $(VENV)/.installed
 	$(BIN)/narrows demo
@@ -28,6 +29,9 @@ install: $(VENV)/.installed
 # The broker that tests run. Needs Maven and Java 17.
 kafka: $(KAFKA_LIBS)/.fetched
 
+# The cluster that tests run. Needs Maven and a JDK 17.
+flink: $(FLINK_LIB)/narrows-flink.jar
+
 # Needs uv. Add ARGS=--upgrade to move to newer versions.
 pins:
 	uv pip compile -q --universal --no-header --no-annotate --python-version 3.11 $(ARGS) \
@@ -49,4 +53,11 @@ $(VENV)/.installed-dev: $(VENV)/.installed requirements/dev.txt
 $(KAFKA_LIBS)/.fetched: .ci/kafka/pom.xml
 	test ! -e $@ || rm -f $(KAFKA_LIBS)/*.jar
 	mvn -B -q -f $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(KAFKA_LIBS))
+	touch $@
+
+$(FLINK_LIB)/narrows-flink.jar: $(FLINK_LIB)/.fetched deploy/flink/install.sh $(wildcard services/narrows_analytics/flink/java/*)
+	deploy/flink/install.sh $(FLINK_LIB)
+
+$(FLINK_LIB)/.fetched: .ci/flink/fetch
+	PYTHON=$(PYTHON) $< $(FLINK_LIB)
 	touch $@

@@ -15,6 +15,8 @@ from narrows.model.pipelines import Output, Pipeline, output_fault
 from narrows.model.schema import NUMBERS, StreamSchema
 from narrows.runtime.desk import require
 from narrows.runtime.keyring import Grant
+from narrows_analytics.flink.run import check_site
+from narrows_analytics.flink.translator import translate
 from narrows_analytics.messages import Check
 from narrows_analytics.process import Spares
 from narrows_analytics.running import Means, identity_of
@@ -53,6 +55,8 @@ class Checker:
         """Raises BadInput with the place of the first fault."""
         for output, spec in pipeline.outputs.items():
             self._check_sinks(output, spec)
+        if pipeline.runner == "flink":
+            await self._check_for_flink(name, pipeline.continuous)
         design = await self._means.sources(name, pipeline).design()
         for agency in self._means.agencies:
             design = await agency.described(design)
@@ -72,6 +76,14 @@ class Checker:
                 )
             if reached.stream:
                 _check_fit(output, spec, layout.outputs[output], reached.stream)
+
+    async def _check_for_flink(self, name: str, continuous: Pipeline) -> None:
+        """Views run embedded, whatever the runner."""
+        check_site(self._means.context)
+        if continuous.outputs:
+            design = await self._means.sources(name, continuous).design()
+            async with self._one_at_a_time:
+                await translate(self._means.context, design)
 
     def _check_sinks(self, output: str, spec: Output) -> None:
         context, kafka = self._means.context, self._means.kafka

@@ -19,6 +19,7 @@ from narrows.runtime.http import stopping_error
 from narrows.runtime.routers import mount
 from narrows_analytics.checking import may_have, may_read
 from narrows_analytics.events import READER, Tail, resumed_at
+from narrows_analytics.flink import routes as flink
 from narrows_analytics.journal import Mark
 from narrows_analytics.passing import Passing
 from narrows_analytics.running import Running
@@ -139,5 +140,5 @@ def router(supervisor: Supervisor, passing: Passing) -> APIRouter:
     desk = Desk(
         context.peers, PIPELINE, Pipeline, ("write",), may_have, supervisor.check, supervisor.status
     )
-    mount(both := APIRouter(), routes, desk.router())
+    mount(both := APIRouter(), routes, flink.router(supervisor), desk.router())
     return both

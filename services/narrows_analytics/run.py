@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
+from typing import Any
 
 from narrows.model.errors import NarrowsError
 from narrows.model.pipelines import Pipeline
@@ -45,6 +46,10 @@ class Run(ABC):
     def drops(self) -> Drops | None:
         """What the manager has planned, while that holds."""
         return self._plans.drops(self.name, self.figures.run) if self.pipeline.sheds else None
+
+    def status(self) -> dict[str, Any]:
+        """What this kind of run adds to its pipeline's status, or changes in it."""
+        return {}
 
     async def pin(self) -> None:
         """Fix where each new source starts."""

@@ -18,6 +18,7 @@ from narrows_analytics.datastore import Datastore
 from narrows_analytics.delivery import Delivery
 from narrows_analytics.embedded import EmbeddedRun
 from narrows_analytics.entries import LETTERS
+from narrows_analytics.flink.run import FlinkRun
 from narrows_analytics.journal import Journal
 from narrows_analytics.messages import ID
 from narrows_analytics.plans import Plans
@@ -69,9 +70,13 @@ class Running:
         """One that is `passing` writes nothing, so its dead letters stay in its log."""
         self.name, self.journal, self._means = name, journal, means
         sources, stopping = sources or means.sources(name, pipeline), means.context.drain.begun
-        self.run: Run = EmbeddedRun(
-            pipeline, journal, sources, stopping, means.plans, means.spawn, means.agencies
-        )
+        self.run: Run
+        if pipeline.runner == "flink" and not passing:
+            self.run = FlinkRun(pipeline, journal, sources, means.plans, means.context, means.kafka)
+        else:
+            self.run = EmbeddedRun(
+                pipeline, journal, sources, stopping, means.plans, means.spawn, means.agencies
+            )
         self._max_bytes = int(means.context.settings.max_output_bytes)
         sinks = {
             (output, kind): self._sink(output, kind, spec)
@@ -127,6 +132,7 @@ class Running:
             ],
             "outputs": outputs,
             "drops": drops.model_dump(exclude={"run"}) if (drops := run.drops) else None,
+            **run.status(),
         }
 
     async def _run(self) -> None:

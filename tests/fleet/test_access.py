@@ -74,6 +74,8 @@ ALLOWED = {
     "/v1/triggers/{name}": {"write", "control"},
     "/v1/pipelines": {"write"},
     "/v1/pipelines/{name}": {"write"},
+    "/v1/pipelines/{name}/stop": {"write"},
+    "/v1/pipelines/{name}/resume": {"write"},
     "/v1/tail": {"read"},
     "/v1/operators": {"read"},
     "/v1/firings": {"read"},

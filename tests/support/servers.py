@@ -171,6 +171,9 @@ class Kafka(Server):
             "log.cleaner.dedupe.buffer.size": 2**21,
             "log.index.size.max.bytes": 2**16,
             "offsets.topic.replication.factor": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
             # After a kill, the broker cannot register until its old session has run out.
             "broker.session.timeout.ms": 3000,
             "broker.heartbeat.interval.ms": 250,

@@ -17,6 +17,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from narrows.backends.bus import Record, Subscription, Topic, check_sizes
+from narrows.backends.bus.kafka_lanes import Lanes
 from narrows.backends.bus.kafka_loop import ClientLoop
 from narrows.model.errors import Unavailable
 from narrows.model.names import fold
@@ -116,7 +117,11 @@ class KafkaBus:
         await self.publish_to(f"{self._prefix}.{topic}", records)
 
     def is_its_own(self, name: str) -> bool:
-        return name in (f"{self._prefix}.{topic}" for topic in get_args(Topic))
+        is_bus = name in (f"{self._prefix}.{topic}" for topic in get_args(Topic))
+        return is_bus or name.startswith(f"{self._prefix}.flink-")
+
+    def lanes(self) -> Lanes:
+        return Lanes(self._prefix, self._options, self._fault)
 
     async def publish_to(self, name: str, records: Sequence[Record]) -> None:
         """As `publish`, to a topic of any name."""
@@ -171,8 +176,7 @@ class KafkaBus:
             raise
         except Exception as error:
             refusal = _REFUSALS.get(type(error))
-            why = refusal.format(name) if refusal else _explain(error, name, loop.dial_fault)
-            detail = f"Cannot use Kafka at {self._address}: {why}"
+            detail = self._fault(error, name, loop.dial_fault)
             if refusal:
                 self._refused[use, name] = detail
             # A client that outlived a wiped Kafka would have it create topics without retention.
@@ -180,6 +184,11 @@ class KafkaBus:
                 each.end(detail)
             raise Unavailable(detail) from error
         self._refused.pop((use, name), None)
+
+    def _fault(self, error: Exception, name: str, dial_fault: str | None) -> str:
+        refusal = _REFUSALS.get(type(error))
+        why = refusal.format(name) if refusal else _explain(error, name, dial_fault)
+        return f"Cannot use Kafka at {self._address}: {why}"
 
     async def _admin(self, names: list[str], loop: ClientLoop) -> Any:
         admin = AIOKafkaAdminClient(**self._options)

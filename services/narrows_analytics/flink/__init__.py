@@ -1,0 +1,1 @@
+"""The runner that hands a pipeline's boxes to Apache Flink. See docs/flink.md."""
