@@ -104,8 +104,8 @@ services:
 
   cloud-analytics:
     extends: {file: deploy/roles.yml, service: analytics}
-    networks: {cloud: {aliases: [analytics]}}
-    environment: *cloud
+    networks: {cloud: {aliases: [analytics]}, flink: {}}
+    environment: {<<: *cloud, NARROWS_FLINK_URL: "http://flink-jobmanager:8081"}
     volumes: [cloud-analytics:/data, cloud-secrets:/secrets/site:ro, kafka-secrets:/secrets/kafka:ro]
     depends_on: *after-secrets
 
@@ -145,7 +145,7 @@ services:
     extends: {file: deploy/roles.yml, service: confined}
     image: ${KAFKA_IMAGE:-apache/kafka:4.3.2}
     user: "1000:1000"
-    networks: [cloud]
+    networks: [cloud, flink]
     entrypoint: [sh, /etc/narrows/start.sh]
     stop_grace_period: 30s
     volumes:
@@ -157,6 +157,28 @@ services:
       interval: 10s
       start_period: 5m
     depends_on: *after-secrets
+
+  # Flink runs any code that it is sent, so only the analytics service and Kafka share its network.
+  flink-jobmanager:
+    extends: {file: deploy/roles.yml, service: flink}
+    build:
+      context: .
+      dockerfile: deploy/flink/Dockerfile
+      args:
+        FLINK_IMAGE: ${FLINK_IMAGE:-flink:2.2.1-java17}
+        MAVEN_IMAGE: ${MAVEN_IMAGE:-maven:3.9.11-eclipse-temurin-17}
+    networks: [flink]
+    entrypoint: [/opt/flink/bin/jobmanager.sh, start-foreground]
+    volumes: [flink:/checkpoints]
+    healthcheck: {test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/8081"]}
+
+  flink-taskmanager:
+    extends: {file: deploy/roles.yml, service: flink}
+    networks: [flink]
+    entrypoint: [/opt/flink/bin/taskmanager.sh, start-foreground]
+    volumes: [flink:/checkpoints]
+    healthcheck: {test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/6122"]}
+    depends_on: [flink-jobmanager]
 
   redis:
     extends: {file: deploy/roles.yml, service: confined}
@@ -406,6 +428,7 @@ networks:
   uplink-a: {internal: true}
   uplink-b: {internal: true}
   internet: {internal: true}
+  flink: {internal: true}
 
 volumes:
   authority:
@@ -439,6 +462,7 @@ volumes:
   edge-b-collector:
   edge-b-postgres:
   edge-b-console:
+  flink:
   kafka:
   kafka-secrets:
   redis:

@@ -101,6 +101,16 @@ services:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/"]
       interval: 10s
 
+  flink:
+    extends: confined
+    profiles: [flink]
+    image: ${NARROWS_FLINK_IMAGE:-narrows-flink:local}
+    pull_policy: never
+    user: "9999:9999"
+    environment: {FLINK_CONF_DIR: /etc/narrows, FLINK_LOG_DIR: /tmp}
+    volumes: [./flink/conf:/etc/narrows:ro]
+    healthcheck: {interval: 10s, start_period: 5m}
+
   wan:
     extends: narrows
     command:

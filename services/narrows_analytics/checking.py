@@ -15,6 +15,7 @@ from narrows.model.pipelines import Output, Pipeline, output_fault
 from narrows.model.schema import NUMBERS, StreamSchema
 from narrows.runtime.desk import require
 from narrows.runtime.keyring import Grant
+from narrows_analytics.flink.cluster import Cluster
 from narrows_analytics.flink.run import check_site
 from narrows_analytics.flink.translator import translate
 from narrows_analytics.messages import Check
@@ -84,6 +85,8 @@ class Checker:
             design = await self._means.sources(name, continuous).design()
             async with self._one_at_a_time:
                 await translate(self._means.context, design)
+            async with Cluster.of(self._means.context.settings) as cluster:
+                await cluster.checkpoints()
 
     def _check_sinks(self, output: str, spec: Output) -> None:
         context, kafka = self._means.context, self._means.kafka

@@ -80,6 +80,7 @@ def test_only_the_brokers_join_the_sites_and_only_through_a_wan(stack):
         "uplink-a": {"edge-a-broker", "wan-a"},
         "uplink-b": {"edge-b-broker", "wan-b"},
         "internet": {"wan-a", "wan-b", "cloud-proxy"},
+        "flink": {"flink-jobmanager", "flink-taskmanager", "cloud-analytics", "kafka"},
     }
     for edge in ("edge-a", "edge-b"):
         assert all(name.startswith(edge) for name in members[edge])
@@ -115,16 +116,29 @@ def test_every_server_has_a_health_check_and_restarts(containers):
 
 def test_every_image_is_pinned_and_can_be_replaced(containers):
     def images(services):
-        bases = {s["build"]["args"]["PYTHON_IMAGE"] for s in services.values() if "build" in s}
+        bases = {i for s in services.values() if "build" in s for i in s["build"]["args"].values()}
         return bases | {service["image"] for service in services.values()}
 
-    pulled = images(containers) - {"narrows:local"}
+    pulled = images(containers) - {"narrows:local", "narrows-flink:local"}
     assert [image for image in pulled if not re.search(r":v?\d+\.\d+\.\d+", image)] == []
     assert re.search(r"ARG PYTHON_IMAGE=(\S+)", DOCKERFILE)[1] in pulled
 
     names = ("narrows", "python", "nginx", "kafka", "redis", "prometheus", "grafana")
+    names += ("narrows_flink", "flink", "maven")
     replaced = config(STACK, **{f"{name.upper()}_IMAGE": f"mirror/{name}" for name in names})
     assert images(replaced["services"]) == {f"mirror/{name}" for name in names}
+
+
+def test_flink_is_a_profile_whose_nodes_share_the_folder_of_checkpoints(stack):
+    settings = yaml.safe_load((DEPLOY / "flink/conf/config.yaml").read_text())
+    nodes = {name: one for name, one in stack.items() if one.get("profiles") == ["flink"]}
+    assert nodes.keys() == users_of(stack, "flink") == {"flink-jobmanager", "flink-taskmanager"}
+    for node in nodes.values():
+        assert [f"file://{m['target']}" for m in mounts(node)] == [
+            settings["execution.checkpointing.dir"]
+        ]
+    address = f"http://{settings['jobmanager.rpc.address']}:{settings['rest.port']}"
+    assert stack["cloud-analytics"]["environment"]["NARROWS_FLINK_URL"] == address
 
 
 def test_every_secret_comes_from_a_file_in_a_volume(stack):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class _Node(Server):
 
 
 class Flink(_Node):
-    """It is the JobManager, and has no high availability: a kill makes it forget its jobs."""
+    """It has no high availability, so a kill makes it forget its jobs."""
 
     SLOTS = 12
 
@@ -94,9 +95,16 @@ class Flink(_Node):
             if f"/{pipeline} " in one["name"] and one["end-time"] < 0
         ]
 
-    def close(self):
-        self.task_manager.close()
-        super().close()
+    def start(self):
+        with ThreadPoolExecutor() as beside:
+            registered = beside.submit(self.task_manager.start)
+            super().start()
+            registered.result()
+        return self
+
+    def kill(self):
+        self.task_manager.kill()
+        super().kill()
 
     def _command(self):
         main = "entrypoint.StandaloneSessionClusterEntrypoint"

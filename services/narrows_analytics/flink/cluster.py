@@ -18,9 +18,10 @@ from narrows.runtime.tls import trusting
 PROTOCOL = 1
 """Job.java has the same."""
 
-_CALL_S, _SUBMIT_S, _POLL_S = 15, 120, 0.2
+_CALL_S, _SUBMIT_S, _LINGER_S, _POLL_S = 15, 120, 10, 0.2
 _MANIFEST = "Manifest-Version: 1.0\nMain-Class: narrows.flink.Job\n"
-_NO_JOB = "The program contains no Flink job"
+_NO_JOB = "No jobs included in application"
+_FOLDER = "execution.checkpointing.dir"
 _NOT_INSTALLED = (
     "Flink lacks narrows-flink.jar or the Kafka connector. Add them to the folder lib of each of "
     "its nodes with deploy/flink/install.sh, and restart those."
@@ -64,18 +65,30 @@ class Cluster:
         jar = "narrows.jar", await asyncio.to_thread(_jar, order), "application/x-java-archive"
         uploaded = await self._call("POST", "jars/upload", files={"jarfile": jar})
         path = f"jars/{uploaded['filename'].rpartition('/')[2]}"
+        asking = self._call("POST", f"{path}/run", _SUBMIT_S, json={"jobId": job_id})
         try:
-            await self._call("POST", f"{path}/run", _SUBMIT_S, json={"jobId": job_id})
+            await asyncio.shield(answer := asyncio.create_task(asking))
         except Unavailable as error:
             if job_id or _NO_JOB not in error.detail:
                 raise
         finally:
-            with suppress(Unavailable):
-                await asyncio.shield(self._call("DELETE", path))
+            # Whoever ends this pipeline's jobs next has to find this one.
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(_LINGER_S):
+                    await asyncio.gather(answer, return_exceptions=True)
+                    await self._call("DELETE", path)
 
-    async def stop(self, job_id: str) -> str:
-        """With a savepoint, whose path it returns."""
-        asked = await self._call("POST", f"jobs/{job_id}/stop", json={"drain": False})
+    async def checkpoints(self) -> str:
+        """The folder that has one for each pipeline."""
+        for one in await self._call("GET", "jobmanager/config"):
+            if one["key"] == _FOLDER:
+                return str(one["value"]).rstrip("/")
+        raise Unavailable(f"Set Flink's {_FOLDER} to a folder that all its nodes share.")
+
+    async def stop(self, job_id: str, folder: str) -> str:
+        """With a savepoint in a pipeline's folder. Returns its path."""
+        wish = {"drain": False, "targetDirectory": f"{await self.checkpoints()}/{folder}"}
+        asked = await self._call("POST", f"jobs/{job_id}/stop", json=wish)
         path = f"jobs/{job_id}/savepoints/{asked['request-id']}"
         outcome = None
         while not outcome:
@@ -109,7 +122,7 @@ class Cluster:
                 f"Cannot use Flink at {self._address}: {type(error).__name__}. Check that it runs, "
                 "and that flink_url is its REST address."
             ) from error
-        if not (answer.is_success and isinstance(body, dict)):
+        if not answer.is_success:
             told = "\n".join(map(str, body.get("errors", ()))) if isinstance(body, dict) else ""
             if re.search("ClassNotFoundException|NoClassDefFoundError", told):
                 raise Unavailable(_NOT_INSTALLED)

@@ -3,8 +3,8 @@
 import asyncio
 import hashlib
 import json
+import logging
 import secrets
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +18,8 @@ from narrows_analytics.flink.plan import Plan
 
 if TYPE_CHECKING:
     from narrows.backends.bus.kafka_lanes import Lanes
+
+log = logging.getLogger(__name__)
 
 SAVEPOINT_WITHIN_S = 60
 
@@ -91,9 +93,11 @@ class Job(BaseModel):
             for one in others:
                 if saving and one.is_working and one.id not in asked:
                     asked.add(one.id)
-                    with suppress(Unavailable, TimeoutError):
+                    try:
                         async with asyncio.timeout(SAVEPOINT_WITHIN_S):
-                            savepoint, saved = await cluster.stop(one.id), one.id
+                            savepoint, saved = await cluster.stop(one.id, self.id), one.id
+                    except (Unavailable, TimeoutError) as error:
+                        log.warning("%r ends at its last checkpoint. %r", one.name, error)
                 elif one.state != "CANCELLING" and one.id != saved:
                     await cluster.cancel(one.id)
             await asyncio.sleep(_POLL_S)

@@ -51,7 +51,7 @@ def standing(job: Job, offset: int = 0, receipts: int = 0) -> SavedBox:
 
 
 def letter(design: Design, place: str, reason: str) -> list[Entry]:
-    return addressed(pa.table({"place": [place], "reason": [reason], "rows": [0]}), design)
+    return addressed(pa.table([[place], [reason], [0], [None]], schema=_LETTER), design)
 
 
 async def committed(

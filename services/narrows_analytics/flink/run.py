@@ -125,9 +125,8 @@ class FlinkRun(Run):
                 kept = await lanes.bounds(old.results)
                 if kept.start <= boxes[JOB].tasks[0].values["offset"] <= kept.stop:
                     return old
-            job = self._job = Job(
-                journal=self.journal.path.name, is_stopped=bool(old and old.is_stopped)
-            )
+            new = Job(journal=self.journal.path.name, is_stopped=bool(old and old.is_stopped))
+            job = self._job = old if old and not is_made else new
             await job.save(self._context.folder)
             await lanes.create([job.pages, job.results])
             # The embedded runner's rows are of no use to Flink.

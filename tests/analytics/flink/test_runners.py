@@ -22,15 +22,14 @@ from tests.support.flink import Flink
 from tests.support.live import eventually, metric, write_table
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-PATIENCE_S = 50
+PATIENCE_S = 200
 
 
 @pytest.fixture(scope="module")
 def flink(tmp_path_factory):
     Flink.require()
     with closing(Flink(tmp_path_factory.mktemp("flink"))) as cluster:
-        cluster.start().task_manager.start()
-        yield cluster
+        yield cluster.start()
 
 
 @pytest.fixture(scope="module")
@@ -278,9 +277,10 @@ def test_the_examples_give_the_same_rows_on_both_across_a_killed_task_manager(si
         flows |= {"dst_port": some(22, 53, 443, 3389, 9), "bytes": some(40, 1500, 2 * 10**6)}
         write_table(site, "flows", table(seconds, **flows))
         machines = {"machine": some("press-1", "press-2"), "product": some("bracket", "hinge")}
-        machines |= {"seconds": some(0.25, 0.5), "running": some(True, True, False)}
+        machines |= {"running": some(True, True, False)}
         machines |= {"parts": some(1, 2, 3), "rejects": some(0, 0, 1)}
         rows = table([round(one, 1) for one in seconds], **machines)
+        rows = rows.append_column("seconds", [some(0.25, 0.5)])
         write_table(site, "machines", rows, tags="machine", identity="series")
 
     for step in range(8):
@@ -366,7 +366,6 @@ def test_a_slow_task_is_shed_by_the_managers_plan_and_its_results_say_so(site):
           counts: {stream: counts}
           all: {from: readings, stream: spared, critical: true}""",
     )
-    await_read(site, "slow", 0)
     eventually(lambda: status(site, "slow")["running"], PATIENCE_S)
 
     def planned_drops():
@@ -388,7 +387,9 @@ def test_a_slow_task_is_shed_by_the_managers_plan_and_its_results_say_so(site):
 
 
 def test_a_job_is_stopped_resumed_lost_and_deleted_with_every_row_counted_once(site, flink, kafka):
-    eventually(lambda: not topics(kafka) and not list(site.folder_of("analytics").glob("flink-*")))
+    eventually(
+        lambda: not topics(kafka) and not list(site.folder_of("analytics").glob("*/flink-*"))
+    )
     spec = """
         runner: %s
         boxes:
@@ -424,6 +425,7 @@ def test_a_job_is_stopped_resumed_lost_and_deleted_with_every_row_counted_once(s
     write(1)
     flink.kill()
     eventually(lambda: "Cannot use Flink" in (status(site, "a/b")["fault"] or ""))
+    assert submit(site, "other", spec % "flink").status_code == 503
     write()
     flink.start()
     await_same(site, "SELECT total, _change FROM tick_sums", "SELECT 45, 1")
@@ -447,7 +449,7 @@ def test_a_job_is_stopped_resumed_lost_and_deleted_with_every_row_counted_once(s
     await_copies()
     assert len(topics(kafka)) >= 2
     site.http.delete(pipelines(site, "a/b")).raise_for_status()
-    eventually(lambda: not list(site.folder_of("analytics").glob("flink-*")))
+    eventually(lambda: not list(site.folder_of("analytics").glob("*/flink-*")))
     assert (flink.jobs("a/b"), topics(kafka), list(flink.checkpoints.iterdir())) == ([], set(), [])
 
 

@@ -60,7 +60,6 @@ public final class Job {
         settings.keySet().removeAll(ofCluster.keySet());
         settings.putAll(texts(order.get("settings")));
         settings.put("execution.checkpointing.dir", folder.toString());
-        settings.put("execution.checkpointing.savepoint-dir", folder.toString());
         String latest = Savepoints.latest(folder);
         if (latest != null) settings.put("execution.state-recovery.path", latest);
         env.configure(Configuration.fromMap(settings));

@@ -58,7 +58,7 @@ class Lanes:
         async def work(admin: Any) -> None:
             new = [NewTopic(self.topic(lane), 1, -1, {}, _CONFIG) for lane in lanes]
             for _, code, message in (await admin.create_topics(new)).topic_errors:
-                if code:
+                if code and code != errors.TopicAlreadyExistsError.errno:
                     raise errors.for_code(code)(message)
             missing = set(map(self.topic, lanes))
             while missing:
