@@ -5,8 +5,8 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import httpx
@@ -52,13 +52,16 @@ class Cluster:
 
     async def jobs(self, word: str) -> list[Listed]:
         """Those that have not ended and have this word in their name, the oldest first."""
-        listed = (await self._call("GET", "jobs/overview"))["jobs"]
-        return [
-            Listed(one["jid"], one["name"], one["state"], 0 < tasks["running"] == tasks["total"])
-            for one in sorted(listed, key=lambda one: one["start-time"])
-            if word in one["name"].split() and (tasks := one["tasks"])
-            if one["state"] not in ("FINISHED", "CANCELED", "FAILED")
-        ]
+        overview = await self._call("GET", "jobs/overview")
+        with self._expecting_flink():
+            return [
+                Listed(
+                    one["jid"], one["name"], one["state"], 0 < tasks["running"] == tasks["total"]
+                )
+                for one in sorted(overview["jobs"], key=lambda one: one["start-time"])
+                if word in one["name"].split() and (tasks := one["tasks"])
+                if one["state"] not in ("FINISHED", "CANCELED", "FAILED")
+            ]
 
     async def run(self, order: Mapping[str, Any], job_id: str | None = None) -> None:
         """Has Job.java carry out an order. Without `job_id`, that makes no job."""
@@ -80,9 +83,10 @@ class Cluster:
 
     async def checkpoints(self) -> str:
         """The folder that has one for each pipeline."""
-        for one in await self._call("GET", "jobmanager/config"):
-            if one["key"] == _FOLDER:
-                return str(one["value"]).rstrip("/")
+        settings = await self._call("GET", "jobmanager/config")
+        with self._expecting_flink():
+            if folder := {one["key"]: one["value"] for one in settings}.get(_FOLDER):
+                return str(folder).rstrip("/")
         raise Unavailable(f"Set Flink's {_FOLDER} to a folder that all its nodes share.")
 
     async def stop(self, job_id: str, folder: str) -> str:
@@ -112,6 +116,15 @@ class Cluster:
         for failure in found["exceptionHistory"]["entries"]:
             return f"Flink is restarting its job, after: {_cause(failure['stacktrace'])}"
         return f"Its job waits to start, in {slots} of Flink's slots. Check that so many are free."
+
+    @contextmanager
+    def _expecting_flink(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, TypeError) as error:
+            raise Unavailable(
+                f"{self._address} is not Flink's REST API. Check flink_url."
+            ) from error
 
     async def _call(self, method: str, path: str, within_s: float = _CALL_S, **given: Any) -> Any:
         try:

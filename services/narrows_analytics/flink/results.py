@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from narrows.algorithms.pipelines.progress import Progress
-from narrows.model.errors import NarrowsError
+from narrows.model.errors import NarrowsError, TooCostly
 from narrows.model.pipelines import KEPT
 from narrows_analytics.entries import addressed, entries_of
 from narrows_analytics.flink import wire
@@ -55,17 +55,23 @@ def letter(design: Design, place: str, reason: str) -> list[Entry]:
 
 
 async def committed(
-    lanes: "Lanes", job: Job, journal: Journal, design: Design
+    lanes: "Lanes", job: Job, journal: Journal, design: Design, max_bytes: int
 ) -> AsyncIterator[Receipt]:
     """Results commit with the sources' places and the topic's offset, so each counts once."""
     saved, saved_at = journal.book.state.boxes[JOB].tasks[0].values, time.monotonic()
     count, entries, figures = saved["receipts"], list[Entry](), list[dict[str, Any]]()
+    held = 0
     async for offsets, messages in lanes.follow(job.results, saved["offset"]):
         for offset, (header, found) in zip(
             offsets, await asyncio.to_thread(_decoded, messages, design), strict=True
         ):
             entries += found
             figures += [header] if "task" in header else []
+            if (held := held + sum(len(one.content) for one in found)) > max_bytes:
+                raise TooCostly(
+                    f"The results of one checkpoint are past the limit of {max_bytes} bytes. Raise "
+                    "pipeline_memory_bytes."
+                )
             if "mark" not in header:
                 continue
             mark = Mark.model_validate_json(header["mark"]) if header["mark"] else None
@@ -83,7 +89,7 @@ async def committed(
                 await journal.commit(entries, places, State(boxes=boxes))
                 saved_at = time.monotonic()
             yield Receipt(header["session"], mark, figures)
-            entries, figures = [], []
+            entries, figures, held = [], [], 0
 
 
 def _decoded(messages: Sequence[bytes], design: Design) -> list[tuple[dict[str, Any], list[Entry]]]:
@@ -92,7 +98,7 @@ def _decoded(messages: Sequence[bytes], design: Design) -> list[tuple[dict[str, 
             (header, _entries(header, block, design))
             for header, block in map(wire.opened, messages)
         ]
-    except (ValueError, struct.error) as error:
+    except (KeyError, TypeError, ValueError, struct.error) as error:
         raise NarrowsError(
             "Its topic of results has a record that is not from its job. Delete the topic, and "
             "keep other programs from writing it."

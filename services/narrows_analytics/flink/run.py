@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from narrows.model.errors import BadInput, Unavailable
@@ -95,14 +96,14 @@ class FlinkRun(Run):
             with self._kafka.lanes() as lanes:
                 job = await self._sound_job(lanes)
                 session = Session(self, self._sources, design, plan, job, lanes)
-                leading = (
-                    self._rest(cluster, job)
-                    if job.is_stopped
-                    else self._lead(cluster, job, lanes, plan, session)
-                )
-                for ended in await race(*map(asyncio.create_task, (session.collect(), leading))):
-                    ended.result()
-        raise Outdated
+                collecting = session.collect(int(self._context.settings.pipeline_memory_bytes))
+                if job.is_stopped:
+                    await _until_one_ends(collecting, self._rest(cluster, job))
+                else:
+                    await _until_one_ends(
+                        collecting, self._lead(cluster, job, lanes, plan, session)
+                    )
+        raise Outdated  # It has been stopped or resumed, which is no fault.
 
     async def _translated(self, design: Design) -> Plan:
         """Not again for each try at a Flink that is down."""
@@ -158,14 +159,12 @@ class FlinkRun(Run):
             try:
                 await cluster.run(order, self._submission)
             except Unavailable as error:
-                if not error.__cause__:
+                if not error.__cause__:  # Flink has answered, and may have used up the id.
                     self._submission = secrets.token_hex(16)
                 raise
         self._submission = secrets.token_hex(16)
         slots = max(task["parallel"] for task in plan.tasks)
-        parts = session.feed(order["digest"]), self._watch(cluster, job, slots)
-        for ended in await race(*map(asyncio.create_task, parts)):
-            ended.result()
+        await _until_one_ends(session.feed(order["digest"]), self._watch(cluster, job, slots))
 
     async def _watch(self, cluster: Cluster, job: Job, slots: int) -> None:
         """Until it is to stop. Flink mends a failed task by itself, so that is only reported."""
@@ -181,3 +180,8 @@ class FlinkRun(Run):
             elif time.monotonic() > due_at:
                 self.error = Unavailable(await cluster.why_idle(self._listed.id, slots))
             await self.journal.changed.until(lambda: job.is_stopped, _WATCH_EVERY_S)
+
+
+async def _until_one_ends(*parts: Coroutine[Any, Any, None]) -> None:
+    for ended in await race(*map(asyncio.create_task, parts)):
+        ended.result()

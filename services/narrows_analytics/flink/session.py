@@ -57,8 +57,9 @@ class Session:
         self._in_flight = deque[_Sent]()
         self._tempo = Tempo(plan.layout.depth, run.pipeline.delay_s, time.monotonic())
 
-    async def collect(self) -> None:
-        async for receipt in committed(self._lanes, self._job, self._run.journal, self._design):
+    async def collect(self, max_bytes: int) -> None:
+        journal = self._run.journal
+        async for receipt in committed(self._lanes, self._job, journal, self._design, max_bytes):
             if receipt.session != self._id:
                 if self._opened.done():
                     raise Unavailable("Its job has turned to another reader. It starts again.")

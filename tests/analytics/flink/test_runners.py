@@ -80,7 +80,8 @@ def await_read(site, name, rows):
 
 
 def letters(site, name):
-    sql = f"SELECT place, rows, reason, row FROM narrows_dead_letters WHERE name = '{name}' ORDER BY 1"
+    sql = "SELECT place, rows, reason, row FROM narrows_dead_letters "
+    sql += f"WHERE name = '{name}' ORDER BY 1"
     return rows_of(site, sql) or []
 
 
@@ -115,11 +116,18 @@ def test_late_rows_and_overwrites_revise_just_what_they_change(site, runner):
         runner: {runner}
         history: 100s
         boxes:
-          a: {{source: {stream}, idle: 1h, delay: 0s, columns: {{pump: varchar, state: varchar, v: bigint}}}}
+          a:
+            source: {stream}
+            idle: 1h
+            delay: 0s
+            columns: {{pump: varchar, state: varchar, v: bigint}}
           shares: {{map: {{share: 100 // v}}}}
           sums: {{aggregate: {{total: sum(share)}}, by: state, window: 10s, parallel: 2}}
           large: {{filter: total > 5}}
-        outputs: {{out: {{keep: 1h}}}}""",
+          so_far: {{from: a, aggregate: {{n: count(*)}}, window: 1d, timeout: 1s}}
+        outputs:
+          out: {{from: large, keep: 1h}}
+          early: {{from: so_far, stream: early_{runner}}}""",
     )
 
     def write(*rows):
@@ -131,7 +139,7 @@ def test_late_rows_and_overwrites_revise_just_what_they_change(site, runner):
         rows = events.take(len(events.rows) + count)[-count:]
         return sorted((r["time"][-3:-1], r["state"], r["total"], r["_change"]) for r in rows)
 
-    with follow(site, pipeline=name) as events:
+    with follow(site, pipeline=name, output="out") as events:
         write(
             (1, "p", "on", 10),
             (2, "p", "on", 5),
@@ -157,8 +165,9 @@ def test_late_rows_and_overwrites_revise_just_what_they_change(site, runner):
         write((6, "p", "on", 1), (7, "p", "on", 1), (195, "p", "on", 2))
         assert changes(1) == [("10", "on", 50, 1)]
     assert len(applied(events.rows)) == 3
-    eventually(lambda: len(letters(site, name)) == 2)
-    failed, late = letters(site, name)
+    await_same(site, standing(f"early_{runner}", "n"), "SELECT 8, 1")
+    eventually(lambda: len(letters(site, name)) == 3)
+    failed, _, late = letters(site, name)
     assert failed[:2] == ["boxes.shares", 1]
     assert '"v":0' in failed[3]
     assert late[:3] == [
@@ -181,6 +190,7 @@ def test_unions_joins_look_ups_and_silence_give_the_batch_answer(site, runner):
             write_table(site, stream, rows)
 
     write(150)
+    write_table(site, f"log_{runner}", table([1, 2], v=[7, 8], _change=[1, 1]))
     put(
         site,
         f"mixed-{runner}",
@@ -192,13 +202,22 @@ def test_unions_joins_look_ups_and_silence_give_the_batch_answer(site, runner):
           pairs: {{join: [o, s], by: part, within: 2s, parallel: 2}}
           both: {{union: [o, s]}}
           made: {{lookup: {parts}, by: part, parallel: 2}}
-          sums: {{aggregate: {{total: sum(v)}}, by: "Maker's `name`", window: 3s, every: 2s, offset: 1s}}
+          sums:
+            aggregate: {{total: sum(v)}}
+            by: "Maker's `name`"
+            window: 3s
+            every: 2s
+            offset: 1s
+          log: {{source: log_{runner}, start: earliest}}
         outputs:
+          log: {{from: log, stream: echo_{runner}}}
           pairs: {{from: pairs, stream: pairs_{runner}}}
           sums: {{from: sums, stream: sums_{runner}}}""",
     )
-    await_read(site, f"mixed-{runner}", 300)
+    await_read(site, f"mixed-{runner}", 302)
     write(50)
+    write_table(site, f"log_{runner}", table([1, 1], v=[7, 9], _change=[-1, 1]))
+    await_same(site, standing(f"echo_{runner}", "v"), "VALUES (8, 1), (9, 1)")
     await_same(
         site,
         f"SELECT time, o_time, s_time, part, v, s_v FROM pairs_{runner}",
@@ -222,7 +241,11 @@ def test_state_outlasts_a_rescaling_a_new_table_a_wider_column_and_a_killed_site
         boxes:
           a: {{source: {stream}, idle: 1h, columns: {{k: bigint, v: bigint}}}}
           rated: {{lookup: {rates}, by: k}}
-          sums: {{aggregate: {{n: count(*), top: max(v), paid: sum(rate)}}, by: k, window: 1m, parallel: %d}}
+          sums:
+            aggregate: {{n: count(*), top: max(v), paid: sum(rate)}}
+            by: k
+            window: 1m
+            parallel: %d
         outputs: {{out: {{stream: totals_{runner}}}}}"""
 
     def write(second, v=1):
@@ -302,8 +325,8 @@ def test_the_examples_give_the_same_rows_on_both_across_a_killed_task_manager(si
             site,
             f"SELECT time, machine, oee FROM oee_{runner} WHERE _change = 1",
             "SELECT time_bucket(INTERVAL 1 MINUTE, time), machine, CASE WHEN bool_or(running) THEN "
-            "sum(parts * ideal_cycle_s) / sum(seconds) * (1 - sum(rejects) / sum(parts)) ELSE 0 END "
-            "FROM machines JOIN products USING (product) GROUP BY ALL",
+            "sum(parts * ideal_cycle_s) / sum(seconds) * (1 - sum(rejects) / sum(parts)) "
+            "ELSE 0 END FROM machines JOIN products USING (product) GROUP BY ALL",
         )
         await_same(
             site,
@@ -373,9 +396,8 @@ def test_a_slow_task_is_shed_by_the_managers_plan_and_its_results_say_so(site):
         return sum(one["dropped"] - one["dropped_unplanned"] for one in tasks)
 
     with writing(site, "flood", 60):
-        drops = eventually(lambda: status(site, "slow")["drops"], PATIENCE_S)
+        eventually(lambda: "model/0 gets" in str(status(site, "slow")["drops"]), PATIENCE_S)
         eventually(lambda: planned_drops() > 1500, PATIENCE_S)
-    assert "model/0" in drops["reason"]
     ((written,),) = rows_of(site, "SELECT count(*) FROM flood")
     await_same(site, "SELECT count(*) FROM spared", f"SELECT {written}")
     dropped = metric(site, "narrows_task_dropped_rows_total", "analytics")

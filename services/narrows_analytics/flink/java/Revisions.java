@@ -7,32 +7,32 @@ import org.apache.flink.streaming.api.operators.InternalTimerServiceImpl;
 
 /** Remembers each id's rows for the history, so that a revision reaches the keys that had them. */
 class Revisions extends Holder {
-    private transient ValueState<byte[]> held;
-    private transient InternalTimerServiceImpl<Long, Long> expiry;
+  private transient ValueState<byte[]> held;
+  private transient InternalTimerServiceImpl<Long, Long> expiry;
 
-    @Override
-    public void open() throws Exception {
-        super.open();
-        held = getRuntimeContext().getState(new ValueStateDescriptor<>("held", byte[].class));
-        expiry = timers("expiry", any -> held.clear());
-    }
+  @Override
+  public void open() throws Exception {
+    super.open();
+    held = getRuntimeContext().getState(new ValueStateDescriptor<>("held", byte[].class));
+    expiry = timers("expiry", any -> held.clear());
+  }
 
-    @Override
-    void take(Change change) throws Exception {
-        List<Object[]> before = enter(change);
-        give(change, change.replaces() ? before : List.of());
-    }
+  @Override
+  void take(Change change) throws Exception {
+    List<Object[]> before = enter(change);
+    give(change, change.replaces() ? before : List.of());
+  }
 
-    /** Returns the rows that its id had. */
-    List<Object[]> enter(Change change) throws Exception {
-        List<Object[]> before = rowsIn(held.value()), after = change.after(before);
-        held.update(after.isEmpty() ? null : saved(change.with(after)));
-        if (!after.isEmpty()) expiry.registerEventTimeTimer(0L, change.time());
-        return before;
-    }
+  /** Returns the rows that its id had. */
+  List<Object[]> enter(Change change) throws Exception {
+    List<Object[]> before = rowsIn(held.value()), after = change.after(before);
+    held.update(after.isEmpty() ? null : saved(change.with(after)));
+    if (!after.isEmpty()) expiry.registerEventTimeTimer(0L, change.time());
+    return before;
+  }
 
-    @Override
-    void end() throws Exception {
-        expiry.advanceWatermark(horizon - 1);
-    }
+  @Override
+  void end() throws Exception {
+    expiry.advanceWatermark(horizon - 1);
+  }
 }
