@@ -12,6 +12,7 @@ from narrows.runtime.backup import Member, of_file, small_files
 from narrows.runtime.routers import mount
 from narrows.runtime.service import Context, Service
 from narrows_analytics.catalog import Catalog
+from narrows_analytics.flink.sweeping import keep_sweeping
 from narrows_analytics.metrics import Metrics
 from narrows_analytics.passing import Passing
 from narrows_analytics.routes import router
@@ -26,9 +27,10 @@ def create(context: Context) -> Service:
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         loops = supervisor.cache.follow(), supervisor.keep_reporting(), supervisor.keep_retrying()
+        sweeping = keep_sweeping(supervisor.means, supervisor.running)
         try:
             async with context.health.vital(
-                "analytics", *loops, supervisor.means.plans.cache.follow()
+                "analytics", sweeping, *loops, supervisor.means.plans.cache.follow()
             ):
                 yield
         finally:
