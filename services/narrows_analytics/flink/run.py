@@ -164,9 +164,11 @@ class FlinkRun(Run):
                 raise
         self._submission = secrets.token_hex(16)
         slots = max(task["parallel"] for task in plan.tasks)
-        await _until_one_ends(session.feed(order["digest"]), self._watch(cluster, job, slots))
+        await _until_one_ends(
+            session.feed(order["digest"]), self._watch(cluster, job, lanes, slots)
+        )
 
-    async def _watch(self, cluster: Cluster, job: Job, slots: int) -> None:
+    async def _watch(self, cluster: Cluster, job: Job, lanes: "Lanes", slots: int) -> None:
         """Until it is to stop. Flink mends a failed task by itself, so that is only reported."""
         due_at = time.monotonic() + _STARTS_WITHIN_S
         while not job.is_stopped:
@@ -179,6 +181,8 @@ class FlinkRun(Run):
                 due_at = 0
             elif time.monotonic() > due_at:
                 self.error = Unavailable(await cluster.why_idle(self._listed.id, slots))
+                if not await lanes.exist([job.pages, job.results]):
+                    raise Unavailable("Its topics are gone from Kafka. It makes new ones.")
             await self.journal.changed.until(lambda: job.is_stopped, _WATCH_EVERY_S)
 
 

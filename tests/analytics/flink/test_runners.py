@@ -91,12 +91,10 @@ def standing(log, *names):
     return f"SELECT {listed}, sum(_change) FROM {log} GROUP BY {listed} HAVING sum(_change) <> 0"
 
 
-def topics(kafka, doomed=()):
+def topics(kafka):
     async def ask():
         await (admin := AIOKafkaAdminClient(bootstrap_servers=kafka.address)).start()
         try:
-            if doomed:
-                await admin.delete_topics(list(doomed))
             return {name for name in await admin.list_topics() if ".flink-" in name}
         finally:
             await admin.close()
