@@ -1,5 +1,6 @@
 """Whether a token may have a pipeline, and whether it could run here."""
 
+import asyncio
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
@@ -14,6 +15,9 @@ from narrows.model.pipelines import Output, Pipeline, output_fault
 from narrows.model.schema import NUMBERS, StreamSchema
 from narrows.runtime.desk import require
 from narrows.runtime.keyring import Grant
+from narrows_analytics.flink.cluster import Cluster
+from narrows_analytics.flink.run import check_site
+from narrows_analytics.flink.translator import translate
 from narrows_analytics.messages import Check, Layout
 from narrows_analytics.process import Spares
 from narrows_analytics.running import Means, identity_of
@@ -48,11 +52,14 @@ def may_have(grant: Grant, pipeline: Pipeline) -> None:
 class Checker:
     def __init__(self, means: Means, spares: Spares) -> None:
         self._means, self._spares = means, spares
+        self._one_at_a_time = asyncio.Lock()
 
     async def check(self, name: str, pipeline: Pipeline) -> None:
         """Raises BadInput with the place of the first fault."""
         for output, spec in pipeline.outputs.items():
             self._check_sinks(output, spec)
+        if pipeline.runner == "flink":
+            await self._check_for_flink(name, pipeline.continuous)
         design = await self._means.sources(name, pipeline).design()
         for agency in self._means.agencies:
             design = await agency.described(design)
@@ -67,6 +74,16 @@ class Checker:
                 )
             if reached.stream:
                 _check_fit(output, spec, layout.outputs[output], reached.stream)
+
+    async def _check_for_flink(self, name: str, continuous: Pipeline) -> None:
+        """Views run embedded, whatever the runner."""
+        check_site(self._means.context)
+        if continuous.outputs:
+            design = await self._means.sources(name, continuous).design()
+            async with self._one_at_a_time:
+                await translate(self._means.context, design)
+            async with Cluster.of(self._means.context.settings) as cluster:
+                await cluster.checkpoints()
 
     def _check_sinks(self, output: str, spec: Output) -> None:
         context, kafka = self._means.context, self._means.kafka

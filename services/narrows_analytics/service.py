@@ -14,6 +14,7 @@ from narrows.runtime.service import Context, Service
 from narrows_analytics.catalog import Catalog
 from narrows_analytics.elastic.agency import Workers
 from narrows_analytics.elastic.metrics import WorkerMetrics
+from narrows_analytics.flink.sweeping import keep_sweeping
 from narrows_analytics.metrics import Metrics
 from narrows_analytics.passing import Passing
 from narrows_analytics.routes import router
@@ -40,6 +41,7 @@ def create(context: Context) -> Service:
         loops = [cache.follow() for cache in caches]
         loops += [supervisor.keep_reporting(), supervisor.keep_retrying()]
         loops += [supervisor.children.keep_watching(), workers.keep_watch()]
+        loops += [keep_sweeping(means, supervisor.running)]
         try:
             async with context.health.vital("analytics", *loops):
                 yield
