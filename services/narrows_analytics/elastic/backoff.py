@@ -3,7 +3,7 @@
 from collections import deque
 
 _FIRST_S, _LAST_S = 0.1, 30.0
-_RECENT_S, _OFTEN = 90, 3
+_RECENT_S, _OFTEN, _WELL_S = 90, 3, 15
 _MOST_COUNTED = 100
 
 
@@ -30,5 +30,5 @@ class Backoff:
     def _recent(self, now: float) -> int:
         return sum(now - then < _RECENT_S for then in self._times)
 
-    def keeps_crashing(self, now: float) -> bool:
-        return self._recent(now) >= _OFTEN and now - self._times[-1] < 1.5 * _LAST_S
+    def keeps_crashing(self, now: float, *, is_up: bool) -> bool:
+        return self._recent(now) >= _OFTEN and not (is_up and now - self._times[-1] > _WELL_S)

@@ -73,7 +73,7 @@ class Team:
         for seat in self.seats:
             if seat.has_failed_to_start:
                 return f"A worker cannot start, and is backed off. {seat.fault}"
-            if seat.backoff.keeps_crashing(time.monotonic()):
+            if seat.backoff.keeps_crashing(time.monotonic(), is_up=seat.state == "ready"):
                 return f"A worker keeps crashing, and is backed off. {seat.fault}"
         return None
 

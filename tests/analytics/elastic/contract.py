@@ -65,12 +65,12 @@ class Contract:
 
     def test_a_pipeline_grows_survives_a_kill_and_shrinks(self, side, site):
         top = f"scaling: {{workers: {side.kind}, most: 3, calm: 1s}}"
-        plant = Plant(site, "grows", top, "params: {ms: 5}")
+        plant = Plant(site, "grows", top, "params: {ms: 5}, response_time: 1s")
 
         def loaded_until(condition):
             def step():
-                if plant.written - plant.metric("worker_rows_total", box="model") < 1000:
-                    plant.write(500)
+                if plant.written - plant.metric("worker_rows_total", box="model") < 500:
+                    plant.write(250)
                 return condition()
 
             eventually(step)
