@@ -22,7 +22,7 @@ from narrows_loadgen.site import Site
 
 _LOW, _HIGH = 100, 500
 """Rows a second. A worker can take 200."""
-_STEP_S, _PATIENCE_S = 0.2, 60
+_STEP_S, _PATIENCE_S = 0.2, 90
 _PIPELINE = """
 scaling: {workers: KIND, most: 4, calm: 10s}
 boxes:

@@ -19,7 +19,7 @@ class Gauge:
     def sample(self) -> None:
         """Rows further up count only while the pipeline waits for this box, and for no other."""
         line = self._team.line
-        self._lengths.append(line.in_hand + (line.to_come if self._team.is_pressed else 0))
+        self._lengths.append(line.unserved + (line.to_come if self._team.is_pressed else 0))
         self._longest_s = max(self._longest_s, line.waited_s)
 
     def read(self, now: float, pressed_above: float) -> None:

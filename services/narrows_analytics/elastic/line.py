@@ -56,9 +56,10 @@ class Line:
         return bool(self._waiting)
 
     @property
-    def in_hand(self) -> int:
-        """The rows of the tasks' batches that are not answered yet."""
-        return sum(one.rows for one in self._open) + sum(self._behind.values()) if self._open else 0
+    def unserved(self) -> int:
+        """The rows of the tasks' batches that no worker has yet."""
+        behind = sum(self._behind.values()) if self._open else 0
+        return behind + sum(one.rows for one in self._waiting)
 
     @property
     def to_come(self) -> float:

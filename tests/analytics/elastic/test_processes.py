@@ -129,7 +129,7 @@ def test_the_queue_counts_the_rows_that_wait_in_their_stream(site):
     plant.write(100, fragile.STUCK)
     for _ in range(30):
         plant.write(100)
-    eventually(lambda: 3000 <= plant.status.get("queued_rows", 0) <= 3131)
+    eventually(lambda: 2900 <= plant.status.get("queued_rows", 0) <= 3131)
 
 
 @pytest.mark.parametrize(
