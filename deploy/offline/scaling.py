@@ -20,7 +20,7 @@ from docker import APIClient
 from narrows_loadgen.fleet import Fleet
 from narrows_loadgen.site import Site
 
-_LOW, _HIGH = 100, 500
+_LOW, _HIGH = 50, 500
 """Rows a second. A worker can take 200."""
 _STEP_S, _PATIENCE_S = 0.2, 90
 _PIPELINE = """

@@ -17,7 +17,7 @@ STRIKES = 3
 """A row is at fault once so many workers have ended with it alone in hand."""
 
 # A short slice lets a new worker join in and an old one leave soon. A long one saves round trips.
-_LEAST_S, _MOST_S = 0.005, 0.5
+_LEAST_S, _MOST_S = 0.025, 0.5
 _FIRST_ROWS, _GROWTH, _SLICE_BYTES = 8, 4, 2**19
 # Each step of the search for a row costs a worker, so it takes few steps with many parts.
 _PARTS = 32
