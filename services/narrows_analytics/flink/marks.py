@@ -71,7 +71,7 @@ class Clocks:
                     furthest[name] = task.values.get("furthest", NEVER)
                     task.values["furthest"] = int(times[name].max(initial=furthest[name]))
                 self._read(place, times[name], microseconds(waited_s[name]), now_us)
-            watermark, horizon, idle = given[place] = task.progress
+            watermark, horizon, idle, _ = given[place] = task.progress
             if windows:
                 given[place] = Progress(
                     windows.first_open(watermark), windows.first_open(horizon), idle
