@@ -93,6 +93,7 @@ class Describe:
 class Loan(BaseModel):
     """What a site is told of a box that is lent to it."""
 
+    pipeline: str
     name: str
     box: Box
     history: float

@@ -62,7 +62,7 @@ class Outlet(Operator):
         super().__init__(setting)
         known = {SITE} if lane_of(name) else set()
         self.schema = narrowed(setting.inputs[0], set(spec.columns or ()) - known)
-        self._name, self._revised = name, revised
+        self._name, self._revised, self._exposures = name, revised, spec.exposures
         self._told: Progress | None = None
 
     def needs(self, wanted: Set[str]) -> list[set[str]]:
@@ -77,9 +77,10 @@ class Outlet(Operator):
         told, pieces = self._told, list(entries_of(UP, log))
         is_known = told and (told == progress or (told.idle and told[2:] == progress[2:]))
         for number, piece in enumerate(pieces, 1):
-            head = Rows(instance=self._name, count=piece.rows, at=now_s)
+            head = Rows(instance=self._name, count=piece.rows, at=now_s, exposures=self._exposures)
             head.progress = progress if number == len(pieces) else None
             yield Note(head, [piece.content]).entry(UP)
         if not (pieces or is_known):
-            yield Note(Rows(instance=self._name, progress=progress, at=now_s)).entry(UP)
+            head = Rows(instance=self._name, progress=progress, at=now_s, exposures=self._exposures)
+            yield Note(head).entry(UP)
         self._told = progress

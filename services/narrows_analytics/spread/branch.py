@@ -25,7 +25,7 @@ from narrows_analytics.spread.sharing import Sharing
 from narrows_analytics.spread.wire import Standing
 
 SHARE_MEMO, _STANDPOINT_MEMO = "share", "standpoint"
-_RETRY_S = 2
+_RETRY_S, _BROKEN_AFTER_S = 2, 10
 # Past this part of its memory, a pipeline keeps no more results for a site that is away.
 _PATIENT_SHARE = 6
 
@@ -77,6 +77,11 @@ class Branch:
         """Of this site's own part."""
         error = one.run.error if (one := self.running) else None
         return self._error or self._breach() or (error.detail if error else None)
+
+    @property
+    def broken_arrow(self) -> str | None:
+        silent = (one for one in self.carriers.values() if (one.silent_s or 0) > _BROKEN_AFTER_S)
+        return next((f"No rows come from {one.child}. {one.fault or ''}" for one in silent), None)
 
     async def adopt(self, share: Share) -> None:
         """Raises Unavailable, and then tries again by itself."""
@@ -226,7 +231,7 @@ class Branch:
             del self.carriers[child]
         submitted = self.name if self._is_owner else self.name.removesuffix(f"@{self.share.owner}")
         for child in (child for child in children if child not in self.carriers):
-            names = self.name, share_name(submitted, self.share.owner, child)
+            names = self.name, (share_name(submitted, self.share.owner, child), self.share.creation)
             one = self.carriers[child] = Carrier(self._around.children, self.journal, *names, child)
             self._carrying[child] = asyncio.create_task(self._vital(one))
 

@@ -70,6 +70,9 @@ class Branches:
         """Raises NarrowsError unless it now runs. One that fails its check leaves the last."""
         if not (branch := self.by_key.get(fold(name))):
             branch = await self._resume(name)
+        if branch and branch.share.creation != share.creation:
+            await self.end(fold(name), delete=True)
+            branch = None
         if not branch or branch.share != share:
             if share not in self._passed:
                 await self.check(name, share)
@@ -106,7 +109,14 @@ class Branches:
 
         def find() -> Branch | None:
             one = self.by_key.get(key)
-            return one if one and one.share.owner != site and one.cut.claim.runs else None
+            return (
+                one
+                if one
+                and one.share.owner != site
+                and one.share.creation == pull.creation
+                and one.cut.claim.runs
+                else None
+            )
 
         await self._changed.until(find, pull.wait_s if pull.knows == "stopped" else 0)
         if not (branch := find()):
@@ -120,7 +130,8 @@ class Branches:
             one.journal.changed.notify()
 
     def faults(self) -> Mapping[str, str]:
-        return {one.name: fault for one in self.by_key.values() if (fault := one.fault)}
+        every = self.by_key.values()
+        return {one.name: fault for one in every if (fault := one.fault or one.broken_arrow)}
 
     async def _resume(self, name: str) -> Branch | None:
         """Go on with the share that was in force, whether or not it would now pass its check."""

@@ -32,8 +32,9 @@ class Position(BaseModel):
 
 class Carrier:
     def __init__(
-        self, children: Children, journal: Journal, name: str, name_there: str, child: str
+        self, children: Children, journal: Journal, name: str, there: tuple[str, str], child: str
     ) -> None:
+        """`there` is the pipeline's name at the child, and its creation."""
         self.child, self._memo = child, f"position {child}"
         self.position = Position.model_validate_json(journal.memos.get(self._memo, "{}"))
         self.standing: Standing | None = None
@@ -42,7 +43,7 @@ class Carrier:
         self.rows = self.link_bytes = 0
         self._silent_since: float | None = time.monotonic()
         self._children, self._journal = children, journal
-        self._name, self._name_there = name, name_there
+        self._name, (self._name_there, self._creation) = name, there
         journal.hold(down(child))
 
     @property
@@ -70,7 +71,13 @@ class Carrier:
         journal, log, known = self._journal, down(self.child), self.position
         cursor = journal.cursors[log][LINK]
         handing = await journal.next(log, cursor.number) if journal.end(log) != cursor else None
-        pull = Pull(name=self._name_there, log=known.log, after=known.after, knows=self.standing)
+        pull = Pull(
+            name=self._name_there,
+            creation=self._creation,
+            log=known.log,
+            after=known.after,
+            knows=self.standing,
+        )
         pull.wait_s = 0 if handing else LONGEST_WAIT_S
         body = await asyncio.to_thread(
             lambda: encoded(pull, [Note.of(handing.content)] if handing else [])

@@ -14,6 +14,7 @@ from narrows.algorithms.placement.instances import box_of, lane_of
 from narrows.formats.ipc import unpack
 from narrows.model.names import NANOS
 from narrows.model.pipelines import CHANGE
+from narrows.model.spread import Share
 from narrows_analytics.entries import undelivered
 from narrows_analytics.journal import LINK, Journal, Mark, Place
 from narrows_analytics.messages import Design, Entry
@@ -33,6 +34,9 @@ _Page = list[tuple[bytes, str | None]]
 class Host(Protocol):
     journal: Journal
     carriers: dict[str, Carrier]
+
+    @property
+    def share(self) -> Share: ...
 
     @property
     def cut(self) -> Cut: ...
@@ -84,7 +88,11 @@ class PieceSources(Sources):
             if known
             else place.model_copy(update={"stored_until": self._journal.end(INBOX).number})
         )
-        return dict.fromkeys([INBOX, *self._inlets], place) | await super().pinned(known)
+        own = await super().pinned(known)
+        for name, outset in self._host.share.outsets.items():
+            if name in own and own[name] != known.get(name):
+                own[name] = own[name].model_copy(update=dict(outset))
+        return dict.fromkeys([INBOX, *self._inlets], place) | own
 
     async def design(self) -> Design:
         """Each attempt begins here, and reads again what was not committed."""

@@ -68,7 +68,12 @@ class Lending:
     async def _do(self, branch: Branch, name: str, lent: _Lent, content: bytes) -> bytes:
         """An errand changes nothing until its answer is back, so any site may do it, or two."""
         pipeline, waits = branch.pipeline, pauses()
-        loan = Loan(name=name, box=pipeline.boxes[box_of(name)], history=pipeline.history)
+        loan = Loan(
+            pipeline=branch.name,
+            name=name,
+            box=pipeline.boxes[box_of(name)],
+            history=pipeline.history,
+        )
         body = b"".join(join_parts([loan.model_dump_json().encode(), content]))
         while True:
             version, sites = self._children.version, branch.cut.workers.get(name, ())

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from narrows.algorithms.pipelines.progress import Progress
 from narrows.algorithms.placement.cuts import Claim
+from narrows.algorithms.placement.privacy import Exposure
 from narrows.formats.parts import join_parts, split_parts
 from narrows_analytics.messages import Entry, SavedBox
 
@@ -28,6 +29,8 @@ class Rows(BaseModel):
     progress: Progress | None = None
     at: float = 0
     """When it was stored."""
+    exposures: tuple[Exposure, ...] = ()
+    """For a privacy rule that comes before it leaves. They do not travel."""
     child: str = ""
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 import pyarrow as pa
 from pydantic import SerializeAsAny
 
+from narrows.algorithms.placement.privacy import Exposure
 from narrows.formats.wire import decode_table, encode_table
 from narrows.model.boxes import Part, Source
 from narrows.model.names import fold
@@ -35,6 +36,7 @@ class Outlet(Output):
     """Sends the rows of the box before it up. They lack any of `columns` that it lacks."""
 
     is_view: ClassVar[bool] = False
+    exposures: tuple[Exposure, ...]
 
 
 class Piece(Pipeline, frozen=True):

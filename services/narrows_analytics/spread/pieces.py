@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from narrows.algorithms.placement.cuts import Branching, Cut
 from narrows.algorithms.placement.instances import box_of
+from narrows.algorithms.placement.privacy import exposures_of
 from narrows.model import boxes
 from narrows.model.batch import NANOS_TYPE
 from narrows.model.names import NANOS, SITE, fold
@@ -37,14 +38,17 @@ def piece_of(branching: Branching, cut: Cut, learned: Learned) -> Piece:
     for name in cut.local:
         one, inputs = instances[name], [giving(senders) for senders in instances[name].inputs]
         if one.is_output:
-            _add_output(pipeline, name.removeprefix("outputs."), inputs[0], parts, outputs)
+            _add_output(pipeline, types, name.removeprefix("outputs."), inputs[0], parts, outputs)
         elif isinstance(box := pipeline.boxes[one.box], boxes.Source):
             parts[name] = box if one.lane is None else _lane(one.box, box, one.lane, types)
         else:
             parts[name] = _fed(box, inputs, is_lent=name in cut.workers)
+    exposures = exposures_of(pipeline, types.streams)
     for name in cut.claim.gives:
         wanted = (*types.shapes[box_of(name)].wanted, NANOS)
-        outputs[name] = Outlet.model_construct(after=giving([name]), columns=wanted)
+        outputs[name] = Outlet.model_construct(
+            after=giving([name]), columns=wanted, exposures=exposures[box_of(name)]
+        )
     return _piece(pipeline, parts, outputs, cut.workers, types)
 
 
@@ -54,7 +58,7 @@ def as_at_one_site(pipeline: Pipeline, findings: Findings) -> Piece:
     for name, source in pipeline.sources.items():
         parts[name] = _lane(name, source, "", findings) if source.at else source
     for name, output in pipeline.outputs.items():
-        _add_output(pipeline, name, output.after, parts, outputs)
+        _add_output(pipeline, findings, name, output.after, parts, outputs)
     far = [n for n, box in parts.items() if isinstance(box, boxes.Python | boxes.Lookup)]
     return _piece(pipeline, parts, outputs, far, findings)
 
@@ -117,6 +121,7 @@ def _inlet(instances: tuple[str, ...], shape: Shape, learned: Collection[str]) -
 
 def _add_output(
     pipeline: Pipeline,
+    found: Findings,
     name: str,
     after: str,
     parts: dict[str, boxes.Part],
@@ -125,9 +130,11 @@ def _add_output(
     """Results of two sites never overwrite one another."""
     output = pipeline.outputs[name]
     changes: dict[str, object] = {"after": after}
-    if _has_site(pipeline, output.after):
+    if _has(pipeline, found, output.after, SITE):
         changes["after"] = naming = f"{name}.{ORIGIN}"
-        parts[naming] = boxes.Map.model_construct(after=after, map={ORIGIN: SITE})
+        is_passed_on = _has(pipeline, found, output.after, ORIGIN)
+        origin = f"coalesce(CAST({ORIGIN} AS VARCHAR), {SITE})" if is_passed_on else SITE
+        parts[naming] = boxes.Map.model_construct(after=after, map={ORIGIN: origin})
         for member in ("tags", "columns"):
             if (given := getattr(output, member)) is not None:
                 others = (one for one in given if fold(one) not in (SITE, ORIGIN))
@@ -135,17 +142,21 @@ def _add_output(
     outputs[name] = output.model_copy(update=changes)
 
 
-def _has_site(pipeline: Pipeline, name: str) -> bool:
+def _has(pipeline: Pipeline, found: Findings, name: str, column: str) -> bool:
+    """Whether a box's rows have this column from a source, a map or an aggregate."""
     having = set[str]()
     for each in pipeline.in_order():
         match box := pipeline.boxes[each]:
             case boxes.Source():
-                has = box.at is not None
+                stream = found.streams.get(each)
+                own = [*box.columns, *(one.name for one in (stream.columns if stream else ()))]
+                has = column in map(fold, own) or (column == SITE and box.at is not None)
             case boxes.Aggregate():
-                has = SITE in map(fold, box.by)
+                has = column in map(fold, (*box.by, *box.aggregate))
             case boxes.Join():
                 has = box.join[0] in having
             case _:
-                has = not having.isdisjoint(box.inputs)
+                is_set = isinstance(box, boxes.Map) and column in map(fold, box.map)
+                has = is_set or not having.isdisjoint(box.inputs)
         having |= {each} if has else set()
     return name in having

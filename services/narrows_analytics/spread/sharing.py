@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from narrows.algorithms.placement.cuts import Cut
 from narrows.algorithms.placement.instances import box_of
-from narrows.algorithms.placement.privacy import private_boxes
+from narrows.algorithms.placement.privacy import private_boxes, rule_against
 from narrows.model.errors import Unavailable
 from narrows.model.retention import PRIVACY, Privacy
 from narrows.model.spread import Share
@@ -48,17 +48,16 @@ class Sharing:
     async def cleared(
         self, name: str, share: Share, notes: Sequence[Note], journal: Journal
     ) -> list[Note]:
-        """Without any rows or state from before a rule. Of a box that has gone, none is trusted."""
-        if not await self.rules():
+        """Without any rows or state from before a rule."""
+        if not (rules := await self.rules()):
             return list(notes)
-        private, boxes = self._private(share), share.pipeline.boxes
-        free = boxes.keys() - private.keys() if private else None
-        cleared, withheld = [], 0
+        boxes = share.pipeline.boxes
+        free, cleared, withheld = boxes.keys() - self._private(share).keys(), [], 0
         for head, tables in notes:
-            if isinstance(head, Rows) and free is not None and box_of(head.instance) not in free:
+            if isinstance(head, Rows) and rule_against(head.exposures, rules):
                 withheld += head.count
                 continue
-            if isinstance(head, Recut) and free is not None:
+            if isinstance(head, Recut):
                 contents = dict(zip(head.chunks, tables, strict=True))
                 able = (
                     n

@@ -34,7 +34,9 @@ class Surveyor:
         readings = [Reading(stream=one.source, rows=False) for one in pipeline.sources.values()]
         answer, _ = await datastore.follow(readings, pipeline.tables_read)
         found = zip(pipeline.sources, answer.reached, strict=True)
-        survey.streams = {source: one.stream for source, one in found if one.stream}
+        for source, one in found:
+            survey.streams |= {source: one.stream} if one.stream else {}
+            survey.positions |= {source: one.position} if one.position else {}
         survey.tables = {key: written((await datastore.table(key)).schema) for key in answer.tables}
         survey.operators = await operators_of(pipeline, self._catalog)
         for box, made in (await self._signatures(name, pipeline)).items():
@@ -47,8 +49,8 @@ class Surveyor:
                 survey.unable[box] = f"it has no table {spec.lookup!r}"
             if spec.pool and spec.pool not in self._means.context.settings.pools:
                 survey.unable[box] = f"it has no pool {spec.pool!r}"
-        if one := self._around.running.get(fold(name)):
-            survey.measures = _measures(one.run.pipeline, one.run.figures)
+        if running := self._around.running.get(fold(name)):
+            survey.measures = _measures(running.run.pipeline, running.run.figures)
         return survey
 
     async def types(self, ask: TypesAsk) -> Types:

@@ -33,6 +33,7 @@ class Message(BaseModel):
 
 class Pull(Message):
     name: str
+    creation: str
     log: str = ""
     """The identity of the child's journal, once the parent has had notes of it."""
     after: Mark = Mark()

@@ -6,7 +6,7 @@ from typing import TypeVar, assert_never
 
 from pydantic import BaseModel, ValidationError
 
-from narrows.model.errors import NarrowsError, NotFound, SiteUnreachable
+from narrows.model.errors import Forbidden, NarrowsError, NotFound, SiteUnreachable
 from narrows.model.link import DEPLOY
 from narrows.model.names import fold
 from narrows.model.sites import SiteRecord
@@ -44,11 +44,15 @@ class Agent:
         is_own = fold(request.site) == fold(self.site)
         if not is_own or isinstance(request.body, messages.AskLabels):
             self._obedience.require("below")
+        elif isinstance(request.body, messages.Withdraw):
+            # Without the permit, the site has dropped the parent's shares itself.
+            if (await self._shares.specs()).get(request.body.name, {}).get("owner") == self.site:
+                raise Forbidden("That pipeline is this site's own.")
         else:
             self._obedience.require("resources")
             self._obedience.require("react")
         if is_own and (share := getattr(request.body, "share", None)) and self._is_own(share):
-            raise NotFound("A site above has this site's name.")
+            raise Forbidden("That pipeline is this site's own.")
         return await self._answer(request)
 
     async def drop_unpermitted(self) -> None:

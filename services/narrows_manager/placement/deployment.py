@@ -7,11 +7,12 @@ from pydantic import BaseModel
 from narrows.algorithms.placement.problem import Spot, path_up
 from narrows.model.box_terms import OnFailure
 from narrows.model.pipelines import Output, Pipeline
-from narrows.model.spread import Placed, Share, Types
+from narrows.model.spread import Outset, Placed, Share, Types
 
 
 class Deployment(BaseModel, frozen=True):
     owner: str
+    creation: str
     pipeline: Pipeline
     types: Types
     parents: dict[str, str]
@@ -22,6 +23,8 @@ class Deployment(BaseModel, frozen=True):
     boxes: dict[str, Placed]
     """By instance."""
     measured: bool
+    outsets: dict[str, Outset] = {}
+    left_out: dict[str, str] = {}
 
     @cached_property
     def shares(self) -> dict[str, Share]:
@@ -49,6 +52,8 @@ class Deployment(BaseModel, frozen=True):
         lent = (self.boxes[name] for name in here if self.spots[name].site != site)
         return Share(
             owner=self.owner,
+            creation=self.creation,
+            outsets={name: self.outsets[name] for name in here if name in self.outsets},
             pipeline=pipeline,
             types=self.types,
             lanes={

@@ -26,7 +26,7 @@ from narrows_manager.fleet.obedience import Obedience
 from narrows_manager.fleet.records import DEPLOYMENTS, Records
 from narrows_manager.placement.agent import Agent
 from narrows_manager.placement.losses import Losses
-from narrows_manager.placement.steward import Parts, Record, Steward
+from narrows_manager.placement.steward import Occasion, Parts, Record, Steward
 from narrows_manager.resources import Resources
 
 _RETRY_S = 2
@@ -61,7 +61,9 @@ class Placer:
         """Raises BadInput. What it has worked out is used if the pipeline is then stored."""
         await self._has_begun.wait()
         steward = self._stewards.get(fold(name)) or Steward(self._parts, Record(name=name))
-        proposal = await steward.propose(pipeline, await self._sites(), "if it pays")
+        is_update = await self._spec(fold(name)) is not None
+        occasion: Occasion = "update" if is_update else "creation"
+        proposal = await steward.propose(pipeline, await self._sites(), "if it pays", occasion)
         self._stewards.setdefault(fold(name), steward).proposal = proposal
         self.wake()
 
@@ -100,16 +102,24 @@ class Placer:
         while True:
             seen, rest_s = self._round, float(_RETRY_S)
             with suppress(Unavailable):
-                specs = (await self._pipelines.specs()).items()
-                spec = next((s for n, s in specs if fold(n) == key and _is_spread(s)), None)
+                spec = await self._spec(key)
                 labels = digest_of(await self._labels.specs())
                 rest_s = await steward.step(spec, await self._sites(), labels)
+                self._report()
                 if not (spec or steward.proposal or steward.record.holders) and seen == self._round:
                     del self._stewards[key]
                     self._tended.discard(key)
                     await self._parts.records.delete(steward.record.name)
                     return
             await self._rest(seen, rest_s)
+
+    async def _spec(self, key: str) -> dict[str, Any] | None:
+        specs = (await self._pipelines.specs()).items()
+        return next((spec for name, spec in specs if fold(name) == key and _is_spread(spec)), None)
+
+    def _report(self) -> None:
+        faults = (f"{one.record.name}: {one.fault}" for one in self._stewards.values() if one.fault)
+        self._context.health.report("placement", next(faults, None), quietly=True)
 
     async def _rest(self, seen: int, rest_s: float) -> None:
         await self._news.until(lambda: self._round != seen, None if rest_s == math.inf else rest_s)

@@ -1,5 +1,6 @@
 """From what the sites have, to a deployment. All of this may block."""
 
+import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Literal
@@ -18,6 +19,7 @@ from narrows.model.pipelines import Pipeline
 from narrows.model.spread import Measures, Placed, Survey, Types
 from narrows_manager.placement.deployment import Deployment
 from narrows_manager.placement.scouting import Scouted
+from narrows_manager.placement.starts import outsets_of
 
 Freedom = Literal["all", "if it pays", "lost ones"]
 """Which instances may move, beside those that must."""
@@ -81,6 +83,11 @@ def planned(
     }
     return Deployment(
         owner=top,
+        creation=before.creation if before else secrets.token_hex(6),
+        outsets=outsets_of(
+            top, pipeline, instances, scouted, before.outsets if before else {}, scouted.at
+        ),
+        left_out=scouted.left_out,
         pipeline=pipeline,
         types=types,
         parents=scouted.parents,

@@ -75,9 +75,8 @@ class Rollout:
         async def withdraw_at(site: str) -> set[str]:
             try:
                 await self._agent.ask(site, Withdraw(name=self._name_at(site)), Done)
-            except NarrowsError as error:
-                # A site that has taken its permit away has dropped the share itself.
-                return set() if isinstance(error, Unavailable) else {site}
+            except NarrowsError:
+                return set()
             return {site}
 
         self.forget(sites)

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
 
 from pydantic import BaseModel
 
 from narrows.algorithms.placement.instances import box_of
 from narrows.algorithms.placement.problem import path_up
-from narrows.model.errors import BadInput, NarrowsError, SiteUnreachable
+from narrows.model.errors import BadInput, Forbidden, NarrowsError, SiteUnreachable, Unavailable
 from narrows.model.link import Site
 from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
@@ -33,15 +34,31 @@ class Scouted(Knowledge, frozen=True):
     """Of the sites concerned."""
     sources: dict[str, tuple[str, ...]]
     """The sites of each source with `at`."""
+    at: datetime
+    heard: frozenset[str]
+    """The sites whose surveys are of that time."""
+    left_out: dict[str, str]
 
 
 async def scout(
-    agent: Agent, name: str, pipeline: Pipeline, sites: Collection[Site], known: Knowledge
+    agent: Agent,
+    name: str,
+    pipeline: Pipeline,
+    sites: Collection[Site],
+    known: Knowledge,
+    left_out: Mapping[str, str] | None,
 ) -> Scouted:
-    """Raises BadInput if a site on the way of its rows cannot take part."""
-    top, parents = agent.site, {one.name: one.parent for one in sites}
-    away = {one.name for one in sites if not one.connected}
-    _check_names(pipeline, [top, *parents])
+    """Raises BadInput if a site on the way of its rows cannot take part.
+
+    In a review, which has `left_out`, a site that is gone or takes its permit away is left out.
+    """
+    top, at, parents = agent.site, datetime.now(UTC), {one.name: one.parent for one in sites}
+    parents = {
+        s: up for s, up in parents.items() if not {*path_up(parents, s)} & {*(left_out or ())}
+    }
+    away, refusing = {one.name for one in sites if not one.connected}, dict[str, str]()
+    if left_out is None:
+        _check_names(pipeline, [top, *parents])
     labels = known.labels
     if any(box.at and box.at.labels for box in pipeline.boxes.values()):
         labels = labels | await _labels(agent, parents, away)
@@ -61,14 +78,19 @@ async def scout(
             ask = AskSurvey(name=share_name(name, top, site), pipeline=told)
             return known.surveys.get(site) if site in away else await agent.ask(site, ask, Survey)
         except NarrowsError as error:
-            if isinstance(error, SiteUnreachable):
+            if isinstance(error, SiteUnreachable if left_out is None else Unavailable):
+                away.add(site)
                 return known.surveys.get(site)
-            if site in on_the_way:
+            if site in on_the_way and left_out is not None and isinstance(error, Forbidden):
+                refusing[site] = error.detail
+            elif site in on_the_way:
                 raise at_site(site, error) from None
             return Survey(unable=dict.fromkeys(pipeline.boxes, error.detail.rstrip(".")))
 
     concerned = sorted(on_the_way | beside)
     found = zip(concerned, await asyncio.gather(*map(survey, concerned)), strict=True)
+    if refusing:
+        return await scout(agent, name, pipeline, sites, known, {**(left_out or {}), **refusing})
     surveys, measures = {site: one for site, one in found if one}, Measures()
     for some in (known.measures, *(one.measures for s, one in surveys.items() if s not in away)):
         measures.rates |= _of(pipeline, some.rates)
@@ -79,6 +101,9 @@ async def scout(
         measures=measures,
         parents={site: parents[site] for site in concerned if site != top},
         sources=sources,
+        at=at,
+        heard=frozenset(surveys.keys() - away),
+        left_out=dict(left_out or {}),
     )
 
 
@@ -132,8 +157,8 @@ def _check_names(pipeline: Pipeline, sites: Collection[str]) -> None:
         for site in box.at.sites if box.at else ():
             if fold(site) not in known:
                 raise BadInput(
-                    f"boxes.{name}.at: No site {site[:60]!r} has connected below this one. See "
-                    "`narrows status`.",
+                    f"boxes.{name}.at: No site {site[:60]!r} is below this one. It has yet to "
+                    "connect, or is retired. See `narrows status`.",
                     place=f"boxes.{name}.at",
                 )
 

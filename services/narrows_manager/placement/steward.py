@@ -29,6 +29,8 @@ from narrows_manager.placement.scouting import Knowledge, findings_of, scout
 
 log = logging.getLogger(__name__)
 
+Occasion = Literal["creation", "update", "review"]
+
 _LONGEST_REVIEW_S = 3600
 _FIRST_RETRY_S, _LAST_RETRY_S = 1, 300
 
@@ -77,6 +79,15 @@ class Steward:
         self._review_s = parts.context.settings.placement_interval_s
         self._review_at, self._retry_s = time.monotonic() + self._review_s, _FIRST_RETRY_S
 
+    @property
+    def fault(self) -> str | None:
+        failures = (
+            (s, one.reason) for s, one in self.rollout.standing.items() if one.state == "failed"
+        )
+        left_out = self.record.deployment.left_out.items() if self.record.deployment else ()
+        named = (f"At {site}: {reason}" for site, reason in (*failures, *left_out))
+        return self.record.setback.reason if self.record.setback else next(named, None)
+
     def placement(self, spec: dict[str, Any]) -> Placement:
         record, sites = self.record, self.rollout.standing
         if record.tried != digest_of(spec):
@@ -89,13 +100,24 @@ class Steward:
             (dict(record.setback) if record.setback else {"state": state, "reason": reason})
             | {"sites": sites, "boxes": boxes, "lost": sorted(record.lost)}
             | {"bytes_per_s": round(sum(one.bytes_per_s for one in boxes), 1)}
+            | {"left_out": record.deployment.left_out if record.deployment else {}}
             | {"measured": bool(record.deployment and record.deployment.measured)}
         )
 
-    async def propose(self, pipeline: Pipeline, sites: list[Site], freedom: Freedom) -> Proposal:
+    async def propose(
+        self, pipeline: Pipeline, sites: list[Site], freedom: Freedom, occasion: Occasion
+    ) -> Proposal:
         """Raises BadInput for one that cannot run."""
         agent, record, pipeline = self._parts.agent, self.record, pipeline.continuous
-        scouted = await scout(agent, record.name, pipeline, sites, record.known)
+        before, left_out = None if occasion == "creation" else record.deployment, dict[str, str]()
+        known = (
+            record.known
+            if before
+            else Knowledge(labels=record.known.labels, surveys=record.known.surveys)
+        )
+        scouted = await scout(
+            agent, record.name, pipeline, sites, known, left_out if occasion == "review" else None
+        )
         check_operators(pipeline, scouted)
         ask = TypesAsk(pipeline=pipeline, findings=findings_of(pipeline, scouted, agent.site))
         types = await self._parts.context.peers.fetch(
@@ -106,7 +128,7 @@ class Steward:
             content=ask.model_dump_json(),
             within_s=WITHIN_S,
         )
-        given = agent.site, pipeline, scouted, types, record.deployment, _away(sites), freedom
+        given = agent.site, pipeline, scouted, types, before, _away(sites), freedom
         deployment = await asyncio.to_thread(planned, *given)
         await self.rollout.check(deployment, _away(sites))
         return Proposal(deployment, scouted)
@@ -115,7 +137,7 @@ class Steward:
         """One round of what is due. Returns how long it may rest. Raises Unavailable."""
         self.rollout.forget(away := _away(sites))
         if spec is None:
-            await self._keep(deployment=None, tried="")
+            await self._keep(deployment=None, tried="", setback=None)
         else:
             freedom = await self._note_losses(away)
             await self._revise(spec, sites, labels, freedom)
@@ -159,7 +181,12 @@ class Steward:
         if not (is_new or freedom or is_due or self._ground != self._ground_of(sites, labels)):
             return
         try:
-            proposal = proposal or await self.propose(pipeline, sites, freedom or "if it pays")
+            proposal = proposal or await self.propose(
+                pipeline,
+                sites,
+                freedom or "if it pays",
+                "update" if is_new or not record.deployment else "review",
+            )
             setback = await self._roll_out(proposal, _away(sites))
         except BadInput as error:
             setback = Setback(state="failed", reason=error.detail)
@@ -171,12 +198,15 @@ class Steward:
             setback = Setback(state="failed", reason=setback.reason)
         await self._keep(tried=digest, setback=setback)
         self._ground = self._ground_of(sites, labels)
+        if is_due and not is_new:  # A site's admin may have deleted its share.
+            self.rollout.forget(self.record.holders)
         if is_new or is_due:
             self._review_s = min(2 * self._review_s, max(_LONGEST_REVIEW_S, self._review_s))
             self._review_at = time.monotonic() + self._review_s
 
     async def _roll_out(self, proposal: Proposal, away: Collection[str]) -> Setback | None:
         before, deployment = self.record.deployment, proposal.deployment
+        before = before if before and before.creation == deployment.creation else None
         holders = self.record.holders.union(await asyncio.to_thread(lambda: deployment.shares))
         await self._keep(deployment=deployment, known=proposal.known, holders=holders)
         if fault := await self.rollout.apply(deployment, away):
@@ -210,14 +240,12 @@ class Steward:
 
     def _ground_of(self, sites: list[Site], labels: str) -> str:
         """Changes when there is reason to place it anew."""
-        surveyed, deployment = self.record.known.surveys, self.record.deployment
-        concerned = deployment.parents if deployment else {}
+        record, deployment = self.record, self.record.deployment
+        awaited = {*deployment.parents} - {*record.known.surveys} if deployment else set()
+        awaited |= {*deployment.left_out} if deployment else set()
+        is_failed = record.setback and record.setback.state == "failed"
         tree = [
-            (
-                one.name,
-                one.parent,
-                one.connected and one.name in concerned and one.name not in surveyed,
-            )
+            (one.name, one.parent, one.connected and bool(is_failed or one.name in awaited))
             for one in sites
         ]
         return digest_of([sorted(tree), labels])

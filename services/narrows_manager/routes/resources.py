@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from narrows.formats.documents import MAX_SPEC_BYTES
 from narrows.model.errors import BadInput, Conflict, Forbidden
 from narrows.model.requirements import REQUIREMENT
-from narrows.model.resources import PENDING_HEADER, TOKEN, Report, ResourceSet
+from narrows.model.resources import PENDING_HEADER, SHARE, TOKEN, Report, ResourceSet
 from narrows.runtime.auth import needs
 from narrows.runtime.feeds import Lag
 from narrows.runtime.http import MAX_WAIT_S, describe_faults, long_poll, read_body, worth_logging
@@ -110,7 +110,8 @@ def router(
         kind: str, name: str, request: Request, response: Response, conditions: Given
     ) -> None:
         """Delete a resource, and wait briefly for its consumers to drop it."""
-        resources = await to_change(kind, name)
+        # A share's owner may be gone for good. If it is not, it gives the share again.
+        resources = of(kind) if kind == SHARE else await to_change(kind, name)
         _changed(request, response, await resources.delete(name, conditions))
 
     @routes.get(_CHECKED, include_in_schema=False)

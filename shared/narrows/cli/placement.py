@@ -69,6 +69,7 @@ def _notes(found: Placement) -> list[str]:
         for site, one in found.sites.items()
         if one.state != "applied"
     ]
+    notes += [f"{site} is left out. {reason}" for site, reason in found.left_out.items()]
     notes += [f"Out of reach: {', '.join(found.lost)}."] if found.lost else []
     is_setback = found.state in ("failed", "rolled back")
     return [*notes, f"It is {found.state}. {found.reason if is_setback else ''}".rstrip()]

@@ -41,7 +41,8 @@ class Survey(BaseModel):
     """What one site has of all that a pipeline names."""
 
     streams: dict[str, StreamSchema] = {}
-    """By source."""
+    positions: dict[str, str] = {}
+    """By source, as `streams` is: the end of its change feed."""
     tables: dict[str, Schema] = {}
     """By folded name."""
     interfaces: dict[str, Interface] = {}
@@ -86,13 +87,24 @@ class Types(Findings):
     """By box."""
 
 
+class Outset(BaseModel, frozen=True):
+    """Where an instance of a source begins, unless it has begun."""
+
+    stream: str
+    after: str | None = None
+    since: int | None = None
+
+
 class Share(BaseModel, frozen=True):
     """What one site needs to know of a pipeline: what is placed there, and below it."""
 
     owner: str
     """The site where it was submitted, which has its outputs."""
+    creation: str
+    """It differs for a pipeline that is deleted and made anew."""
     pipeline: Pipeline
     types: Types
+    outsets: dict[str, Outset] = {}
     lanes: dict[str, tuple[str, ...]]
     """For each box that has an instance for each site: those sites, as far as they are here."""
     via: dict[str, str] = {}
@@ -147,6 +159,8 @@ class Placement(BaseModel):
     measured: bool = False
     """Whether rates and selectivities were measured, or are all assumed."""
     lost: list[str] = []
+    left_out: dict[str, str] = {}
+    """By site, why it has stopped taking part, or cannot begin."""
 
 
 def share_name(pipeline: str, owner: str, site: str) -> str:

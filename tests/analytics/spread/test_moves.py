@@ -44,6 +44,7 @@ def any_placement(chance):
         spots[name] = Spot(site, site)
     return Deployment(
         owner="cloud",
+        creation="",
         pipeline=PIPELINE,
         types=Types(),
         parents=PARENTS,

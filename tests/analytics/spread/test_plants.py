@@ -1,13 +1,19 @@
 """Pipelines over a cloud and three plants."""
 
+import json
+import time
+from datetime import UTC, datetime
+
 import pytest
 import yaml
 
 from tests.analytics.live import rows_of, status
 from tests.analytics.spread.sites import (
+    PERMITS,
     Readings,
     below,
     cut,
+    delete,
     deploy,
     journals,
     letters,
@@ -394,10 +400,101 @@ def test_a_pipeline_keeps_its_state_as_it_spreads_and_gathers_again(sites, name)
     )
 
 
+def test_it_starts_as_it_is_accepted_and_afresh_when_it_is_made_anew(sites, name):
+    cloud, a, b, _ = sites
+    source = {"source": name, "at": ["a", "b"], "columns": {"v": "bigint"}}
+    spec = {"boxes": {"readings": source}, "outputs": {"out": {"stream": f"{name}_first"}}}
+    earlier, readings = Readings(name), Readings(name, seed=1)
+    earlier.write([a, b])
+    cut(cloud, b)
+    deploy(cloud, name, json.dumps(spec), state=None)
+    readings.at = time.time()
+    readings.write([a, b])
+    mend(cloud, b)
+    readings.agree(cloud, f"SELECT _origin, v FROM {name}_first", "SELECT _site, v FROM readings")
+
+    cut(cloud, b)
+    readings.write([b])
+    cloud.http.delete(f"{cloud.url}/v1/pipelines/{name}").raise_for_status()
+    source["start"], spec["outputs"]["out"]["stream"] = "earliest", f"{name}_second"
+    deploy(cloud, name, json.dumps(spec), state=None)
+    mend(cloud, b)
+    counted = f"SELECT _origin, count(*) FROM {name}_second GROUP BY ALL ORDER BY ALL"
+    until(lambda: rows_of(cloud, counted), [["a", 80], ["b", 120]])
+
+
+def test_an_origin_from_further_down_is_kept(sites, name):
+    cloud, a, _, _ = sites
+    readings = Readings(name)
+    readings.write([a], rows=3, _origin=["line-1", "line-2", None])
+    spec = {"boxes": {"readings": {"source": name, "at": "a", "start": "earliest"}}}
+    spec["outputs"] = {"out": {"stream": f"{name}_out", "tags": [], "columns": "v"}}
+    deploy(cloud, name, json.dumps(spec))
+    batch = "SELECT coalesce(_origin, 'a'), v FROM readings"
+    readings.agree(cloud, f"SELECT _origin, v FROM {name}_out", batch)
+
+
+def test_a_stuck_box_that_is_lent_holds_up_no_other_and_misses_its_time(sites, name, tmp_path):
+    cloud = sites[0]
+    boxes = {"readings": {"source": name, "columns": {"v": "bigint"}}}
+    stuck = {"python": "gate", "params": {"path": str(tmp_path / "open")}, "response_time": "1s"}
+    for suffix, box in ("_stuck", stuck), ("", {"filter": "v >= 0"}):
+        outputs = {"out": {"stream": f"{name}{suffix}_out"}}
+        deploy(
+            cloud,
+            name + suffix,
+            json.dumps({"boxes": boxes | {"b": box | {"at": "c"}}, "outputs": outputs}),
+        )
+    try:
+        (readings := Readings(name)).write([cloud])
+        until(lambda: list(status(cloud, f"{name}_stuck")["missed"]), ["b"])
+        readings.write([cloud])
+        readings.agree(cloud, f"SELECT v FROM {name}_out", "SELECT v FROM readings")
+        (tmp_path / "open").touch()
+        readings.agree(cloud, f"SELECT v FROM {name}_stuck_out", "SELECT v FROM readings")
+        until(lambda: status(cloud, f"{name}_stuck")["missed"], {})
+    finally:
+        delete(cloud, f"{name}_stuck")
+
+
+def test_a_rule_holds_back_what_was_waiting_and_any_part_of_a_bucket(sites, name):
+    cloud, a, _, _ = sites
+    readings = Readings(name)
+    readings.write([a], 25)
+    start = datetime.fromtimestamp(readings.at - 22, UTC).isoformat()
+    summed = {"aggregate": {"n": "count(*)"}, "by": "_site", "window": "1s", "at": "a"}
+    source = {"source": name, "at": "a", "start": start, "idle": "1s"}
+    spec = {"boxes": {"fine": source, "summed": summed | {"transfer": {"every": "1h"}}}}
+    spec["outputs"] = {"out": {"stream": f"{name}_out"}}
+    deploy(cloud, name, json.dumps(spec))
+    until(lambda: status(cloud, name)["arrows"]["a"]["state"], "live")
+    readings.write([a], 5)
+    eventually(lambda: metric(a, "narrows_arrow_backlog_bytes") > 1000)
+    cut(cloud, a)
+    came = status(cloud, name)["arrows"]["a"]["rows"]
+    put(a, "privacy", "pumps", stream=name, granularity="10s")
+    try:
+        mend(cloud, a)
+        spec["boxes"] = {"coarse": source, "summed": summed | {"window": "10s"}}
+        deploy(cloud, name, json.dumps(spec))
+        readings.agree(
+            cloud,
+            f"SELECT {WINDOW}, sum(n * _change) FROM {name}_out "
+            "WHERE window_end - time = INTERVAL 10 SECOND GROUP BY ALL",
+            f"SELECT {WINDOW}, count(*) FROM readings "
+            f"WHERE epoch(time) >= {readings.at - 20} GROUP BY ALL",
+        )
+        fine = f"SELECT count(*) FROM {name}_out WHERE window_end - time = INTERVAL 1 SECOND"
+        assert rows_of(cloud, fine) == [[came]]
+        eventually(lambda: [one for one in letters(a, name) if "privacy rule" in one[1]])
+    finally:
+        a.http.delete(f"{a.url}/v1/resources/privacy/pumps").raise_for_status()
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"readings": {"at": "nowhere"}}, "boxes.readings.at: No site 'nowhere' has connected"),
+        ({"readings": {"at": "nowhere"}}, "boxes.readings.at: No site 'nowhere' is below this one"),
         ({"readings": {"at": {"labels": {"kind": "mill"}}}}, "It selects no site"),
         (
             {"readings": {"pool": "gpu"}},
@@ -414,10 +511,20 @@ def test_what_cannot_be_met_is_refused_by_name(sites, changes, words):
     assert words in refusal(sites[0], spec)
 
 
-def test_a_site_without_the_permit_is_named(sites):
+def test_a_site_without_the_permit_is_refused_by_name_and_holds_up_no_review(sites, name):
     cloud, _, _, c = sites
+    spec = counts(name, readings={"at": "all"})
+    deploy(cloud, name, spec)
     c.stop()
     c.restart(parent_may="resources")
-    detail = refusal(cloud, counts("never", readings={"at": "all"}))
-    assert "At c: Site 'c' does not permit this" in detail
-    assert "`react`" in detail
+    try:
+        assert "At c: Site 'c' does not permit this. Only there can `react`" in refusal(cloud, spec)
+        until(lambda: list(placement(cloud, name)["left_out"]), ["c"])
+        until(lambda: placement(cloud, name)["state"], "applied")
+        eventually(lambda: f"{name}: At c" in degraded(cloud).get("placement", ""))
+        assert not journals(c)
+    finally:
+        c.stop()
+        c.restart(parent_may=PERMITS)
+    until(lambda: where(cloud, name).get("readings@c"), "c")
+    eventually(lambda: "placement" not in degraded(cloud))
