@@ -64,7 +64,7 @@ class Contract:
             assert (await ask(second, 5))[0] == [25]
 
     def test_a_pipeline_grows_survives_a_kill_and_shrinks(self, side, site):
-        top = f"scaling: {{workers: {side.kind}, most: 3, calm: 1s}}"
+        top = f"scaling: {{workers: {side.kind}, most: 3, calm: 3s}}"
         plant = Plant(site, "grows", top, "params: {ms: 5}, response_time: 1s")
 
         def loaded_until(condition):
