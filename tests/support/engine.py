@@ -22,6 +22,8 @@ def absent():
     needed = ("apt-get", "docker", "ip", "ldd", "nsenter", "unshare")
     if missing := [one for one in needed if not shutil.which(one)]:
         return f"a private Docker engine needs {', '.join(missing)}"
+    if subprocess.run(["apt-cache", "show", "docker.io"], capture_output=True).returncode:
+        return "a private Docker engine needs the package docker.io in apt's lists"
     return None if find_spec("docker") else "the Docker SDK is not installed"
 
 

@@ -19,7 +19,7 @@ from narrows_analytics.entries import undelivered
 from narrows_analytics.journal import LINK, Journal, Mark, Place
 from narrows_analytics.messages import Design, Entry
 from narrows_analytics.running import Means
-from narrows_analytics.sources import PAGE_BYTES, POLL_S, Read, Sources
+from narrows_analytics.sources import PAGE_BYTES, POLL_S, Outdated, Read, Sources
 from narrows_analytics.spread.carrier import Carrier
 from narrows_analytics.spread.notes import INBOX, UP, Note, Recut, Rows
 from narrows_analytics.spread.parts import Piece, schema_of
@@ -98,6 +98,18 @@ class PieceSources(Sources):
         """Each attempt begins here, and reads again what was not committed."""
         self._heard = {}
         return await super().design()
+
+    async def read(
+        self,
+        design: Design,
+        places: Mapping[str, Place],
+        columns: Mapping[str, list[str]],
+        resting: Collection[str],
+    ) -> tuple[dict[str, Read], dict[str, pa.Table]]:
+        found = await super().read(design, places, columns, resting)
+        if self._host.is_held():  # By a rule that has come meanwhile.
+            raise Outdated
+        return found
 
     async def _read_logs(
         self, design: Design, places: Mapping[str, Place], resting: Collection[str]

@@ -475,7 +475,7 @@ def test_a_rule_holds_back_what_was_waiting_and_any_part_of_a_bucket(sites, name
     put(a, "privacy", "pumps", stream=name, granularity="10s")
     try:
         mend(cloud, a)
-        spec["boxes"] = {"coarse": source, "summed": summed | {"window": "10s"}}
+        spec["boxes"] = {"coarse": source, "tens": summed | {"window": "10s"}}
         deploy(cloud, name, json.dumps(spec))
         readings.agree(
             cloud,
