@@ -73,7 +73,9 @@ def moved(
         if name in theirs and name not in old.local and not is_owner:
             wants[token] = Want(instance=name, child=told.child)
         else:
-            saved = boxes.pop(_place(name), None) if name in theirs else None
+            # An inlet has the place of the instance that it stands for, and is no state of that.
+            has_run = name in theirs and name in old.local
+            saved = boxes.pop(_place(name), None) if has_run else None
             send(down(told.child), Handed(token=token, state=saved))
 
     free = {name: boxes.pop(_place(name)) for name in old.local if _place(name) in boxes}
