@@ -178,7 +178,8 @@ services:
     entrypoint: [/opt/flink/bin/taskmanager.sh, start-foreground]
     volumes: [flink:/checkpoints]
     healthcheck: {test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/6122"]}
-    depends_on: [flink-jobmanager]
+    depends_on:
+      flink-jobmanager: {condition: service_healthy}
 
   redis:
     extends: {file: deploy/roles.yml, service: confined}

@@ -12,6 +12,7 @@ RUN /source/deploy/flink/install.sh /flink-lib
 
 FROM flink
 COPY --from=build /flink-lib/narrows-flink.jar /flink-lib/flink-sql-connector-kafka-*.jar /opt/flink/lib/
+USER root
 # A new volume takes the owner of the folder that it is first mounted on.
 RUN install -d -o 9999 -g 9999 /checkpoints
 USER 9999:9999

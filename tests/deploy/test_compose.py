@@ -139,6 +139,14 @@ def test_flink_is_a_profile_whose_nodes_share_the_folder_of_checkpoints(stack):
         ]
     address = f"http://{settings['jobmanager.rpc.address']}:{settings['rest.port']}"
     assert stack["cloud-analytics"]["environment"]["NARROWS_FLINK_URL"] == address
+    awaited = nodes["flink-taskmanager"]["depends_on"]["flink-jobmanager"]
+    assert awaited["condition"] == "service_healthy"
+
+
+def test_flinks_image_is_changed_as_root_since_the_official_one_has_its_own_user():
+    last_stage = (DEPLOY / "flink/Dockerfile").read_text().rpartition("\nFROM ")[2]
+    steps = re.findall(r"^(USER .*|RUN)", last_stage, re.MULTILINE)
+    assert steps == ["USER root", "RUN", "USER 9999:9999"]
 
 
 def test_every_secret_comes_from_a_file_in_a_volume(stack):

@@ -9,10 +9,14 @@ rest.port: 8081
 taskmanager.bind-host: 0.0.0.0
 taskmanager.rpc.port: 6122
 taskmanager.numberOfTaskSlots: 8
+# Otherwise a job fills one TaskManager, and gains nothing from a second.
+taskmanager.load-balance.mode: SLOTS
 taskmanager.memory.process.size: 2g
 # State is on the heap.
 taskmanager.memory.managed.size: 0
 
 execution.checkpointing.dir: file:///checkpoints
 heartbeat.interval: 2s
+# The default of 10 s is too short while the whole stack starts on a small machine.
+pekko.startup-timeout: 2min
 env.java.opts.all: --add-opens=java.base/java.lang=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED
