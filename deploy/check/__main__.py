@@ -10,6 +10,7 @@ import click
 import httpx
 
 from deploy.check.box import add_a_box
+from deploy.check.flink import Flink
 from deploy.check.stack import SITES, Stack
 from deploy.check.tools import use_the_tools
 from narrows.model.errors import NarrowsError
@@ -18,7 +19,10 @@ from narrows_loadgen.ports import Port
 
 @click.command()
 @click.option("--no-grafana", is_flag=True, help="Leave Grafana out, where its image is absent.")
-def main(no_grafana: bool) -> None:
+@click.option(
+    "--flink", is_flag=True, help="Check the profile flink instead, with the cloud alone."
+)
+def main(no_grafana: bool, flink: bool) -> None:
     """Build the Compose stack, put it through outages, and remove it again.
 
     It uses the engine that `docker` uses, which must run on this machine.
@@ -31,10 +35,11 @@ def main(no_grafana: bool) -> None:
     click.echo(f"The containers' output goes to {log}")
     began = time.monotonic()
     try:
-        stack = Stack(ports, ["grafana"] if no_grafana else [], log)
+        stack = Flink(ports) if flink else Stack(ports, ["grafana"] if no_grafana else [], log)
         checks = {check.__name__: check for check in stack.checks()}
-        checks["use_the_tools"] = partial(use_the_tools, stack, ports["cloud-postgres"])
-        checks["add_a_box"] = partial(add_a_box, stack, ports, log)
+        if isinstance(stack, Stack):
+            checks["use_the_tools"] = partial(use_the_tools, stack, ports["cloud-postgres"])
+            checks["add_a_box"] = partial(add_a_box, stack, ports, log)
 
         with stack.compose.removed_afterwards(log):
             for name, check in checks.items():

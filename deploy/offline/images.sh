@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds stand-ins for the official images, from Debian's packages, Python wheels and the jars of
-# `make kafka`, into the engine that DOCKER_HOST names. Needs root, and the host's network.
+# `make kafka`, into the engine that DOCKER_HOST names. Needs root, Maven, a JDK, and
+# the host's network.
 #
 #   images.sh FOLDER
 #
@@ -82,3 +83,21 @@ inside 'useradd -u 1000 appuser && install -d -m 775 -o appuser -g root /var/lib
 install -D -m 644 -t "$root/opt/kafka/libs" "$jars"/*.jar
 finish kafka "USER appuser" "VOLUME /var/lib/kafka/data" \
     "ENV JAVA_TOOL_OPTIONS=-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+
+# One of its makers' wheels has Flink's jars, and the other its scripts.
+begin openjdk-21-jre-headless
+python3 -m pip install -q --root-user-action ignore --no-deps --no-compile --only-binary :all: \
+    --python-version 3.12 --target "$work/wheels" apache-flink{,-libraries}==2.2.1
+mkdir "$root/opt/flink"
+cp -r "$work"/wheels/pyflink/{bin,conf,lib,plugins} "$root/opt/flink"
+inside 'groupadd -g 9999 flink && useradd -u 9999 -g flink -d /opt/flink flink
+    chown -R flink: /opt/flink'
+finish flink "USER flink" "WORKDIR /opt/flink" "ENV FLINK_HOME=/opt/flink"
+
+# A build has no network, so one run of its script here fills Maven's repository.
+begin openjdk-21-jdk-headless maven
+MAVEN_OPTS="${MAVEN_OPTS:-} -Dmaven.repo.local=$root/root/.m2/repository" \
+    "$repository/deploy/flink/install.sh" "$work/wheels/pyflink/lib"
+# These name the mirror that each file came from, which the stand-in does not know.
+find "$root/root/.m2" -name _remote.repositories -delete
+finish maven "ENV MAVEN_ARGS=--offline"
