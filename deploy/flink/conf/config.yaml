@@ -17,6 +17,5 @@ taskmanager.memory.managed.size: 0
 
 execution.checkpointing.dir: file:///checkpoints
 heartbeat.interval: 2s
-# The default of 10 s is too short while the whole stack starts on a small machine.
-pekko.startup-timeout: 2min
-env.java.opts.all: --add-opens=java.base/java.lang=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED
+# Pekko's 10 s to start are too few on a busy machine, and pekko.startup-timeout does not reach it.
+env.java.opts.all: --add-opens=java.base/java.lang=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED -Dpekko.remote.classic.startup-timeout=120s
