@@ -1,7 +1,6 @@
 """`narrows bench placement`."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from narrows_loadgen.scratch import scratch_folder
 @click.option(
     "--seconds",
     type=click.FloatRange(3, 86_400),
-    default=300,
+    default=120,
     show_default=True,
     help="How long the machines report.",
 )
@@ -34,10 +33,8 @@ def command(example: Path, seconds: float, rounds: int, only: str | None, as_jso
     from narrows_loadgen.bench.placement import effectiveness, pauses
 
     ways = () if only == "pauses" else effectiveness.WAYS
-    with scratch_folder("narrows-bench-") as folder, ThreadPoolExecutor() as threads:
-        traffic = list(
-            threads.map(lambda w: effectiveness.measure(folder, example, w, seconds), ways)
-        )
+    with scratch_folder("narrows-bench-") as folder:
+        traffic = [effectiveness.measure(folder, example, way, seconds) for way in ways]
         paused = None if only == "bytes" else pauses.measure(folder, rounds)
     if as_json:
         report = {"traffic": list(map(asdict, traffic)), "pauses": paused and asdict(paused)}
