@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 
 from narrows.formats.templates import as_json, fill
-from narrows.model.errors import NarrowsError, NotFound, Unavailable
+from narrows.model.errors import BadInput, NarrowsError, NotFound, Unavailable
 from narrows.model.outside import Webhook
 from narrows.model.spread import Placed, fallback_name
 from narrows.runtime.outside import Outside, pauses
@@ -44,14 +44,17 @@ class Losses:
     async def fall_back(
         self, name: str, deployment: Deployment | None, lost: Collection[str]
     ) -> bool:
-        """Returns whether the fallback is now stored."""
+        """Returns whether the fallback is called for."""
         asking = (
             deployment.pipeline.boxes[one.box] for one in stranded(deployment, lost) if deployment
         )
         if deployment and any(box.on_failure.do == "fallback" for box in asking):
             assert deployment.pipeline.fallback is not None
             spec = deployment.pipeline.fallback.model_dump(mode="json")
-            await self._pipelines.put(fallback_name(name), spec, Conditions())
+            try:
+                await self._pipelines.put(fallback_name(name), spec, Conditions())
+            except BadInput as error:
+                log.warning("Cannot run the fallback of %r. %s", name, error)
             return True
         with suppress(NotFound):
             await self._pipelines.delete(fallback_name(name), Conditions())

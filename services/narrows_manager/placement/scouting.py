@@ -25,6 +25,8 @@ class Knowledge(BaseModel, frozen=True):
 
     labels: dict[str, Labels] = {}
     surveys: dict[str, Survey] = {}
+    heard: frozenset[str] = frozenset()
+    """The sites that answered the last time."""
     measures: Measures = Measures()
     """The latest of each, since a site measures afresh when its part changes."""
 
@@ -35,8 +37,6 @@ class Scouted(Knowledge, frozen=True):
     sources: dict[str, tuple[str, ...]]
     """The sites of each source with `at`."""
     at: datetime
-    heard: frozenset[str]
-    """The sites whose surveys are of that time."""
     left_out: dict[str, str]
 
 
@@ -121,9 +121,13 @@ def findings_of(pipeline: Pipeline, scouted: Scouted, top: str) -> Findings:
     for survey in scouted.surveys.values():
         found.tables = survey.tables | found.tables
         found.interfaces = survey.interfaces | found.interfaces
-    for name in pipeline.sources:
+    for name, source in pipeline.sources.items():
         surveys = ((site, scouted.surveys.get(site)) for site in scouted.sources.get(name, [top]))
-        if streams := {s: one.streams[name] for s, one in surveys if one and name in one.streams}:
+        streams = {site: one.streams[name] for site, one in surveys if one and name in one.streams}
+        # A site that is away was last asked of another version.
+        if streams := {
+            s: one for s, one in streams.items() if fold(one.name) == fold(source.source)
+        }:
             found.streams[name] = _as_one(name, streams)
     return found
 

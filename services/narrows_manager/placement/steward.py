@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from narrows.model.box_terms import Terms
 from narrows.model.boxes import has_state
-from narrows.model.errors import BadInput
+from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.fleet import digest_of
 from narrows.model.link import Site
 from narrows.model.pipelines import Pipeline
@@ -188,7 +188,9 @@ class Steward:
                 "update" if is_new or not record.deployment else "review",
             )
             setback = await self._roll_out(proposal, _away(sites))
-        except BadInput as error:
+        except Unavailable:
+            raise
+        except NarrowsError as error:
             setback = Setback(state="failed", reason=error.detail)
         if setback and setback != record.setback:
             log.warning("The pipeline %r is not deployed anew. %s", record.name, setback.reason)
@@ -241,7 +243,7 @@ class Steward:
     def _ground_of(self, sites: list[Site], labels: str) -> str:
         """Changes when there is reason to place it anew."""
         record, deployment = self.record, self.record.deployment
-        awaited = {*deployment.parents} - {*record.known.surveys} if deployment else set()
+        awaited = {*deployment.parents} - record.known.heard if deployment else set()
         awaited |= {*deployment.left_out} if deployment else set()
         is_failed = record.setback and record.setback.state == "failed"
         tree = [
