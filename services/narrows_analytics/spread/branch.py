@@ -11,6 +11,7 @@ from narrows.model.errors import NarrowsError
 from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
 from narrows.model.spread import Share, share_name
+from narrows.runtime.tasks import to_the_end
 from narrows_analytics.journal import Journal, Place
 from narrows_analytics.process import Spares
 from narrows_analytics.running import Means, Running
@@ -124,8 +125,8 @@ class Branch:
         async with self._changing:
             is_waiting = self._standpoint.is_waiting
             if move := received(self._standpoint, note, self.journal.book.state):
-                await self._commit(move, has_stopped=is_waiting)
                 self._due.set()
+                await self._commit(move, has_stopped=is_waiting)
 
     # For the sources.
 
@@ -205,8 +206,13 @@ class Branch:
         """While the piece runs, the state is its own to commit."""
         memos = {_STANDPOINT_MEMO: move.standpoint.model_dump_json()}
         state = move.state if has_stopped else None
-        await self.journal.commit(move.entries, places, state, move.chunks, memos=memos)
-        self._standpoint = move.standpoint
+
+        async def commit() -> None:
+            await self.journal.commit(move.entries, places, state, move.chunks, memos=memos)
+            self._standpoint = move.standpoint
+
+        # A parent may hang up, or the run be stopped, once the journal has it.
+        await to_the_end(commit())
 
     async def _piece_at(self, standpoint: Standpoint) -> Piece:
         cut, learned = standpoint.cut or Cut(), standpoint.learned

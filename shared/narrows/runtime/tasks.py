@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -63,3 +63,17 @@ async def race(*tasks: asyncio.Task[Any]) -> set[asyncio.Task[Any]]:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     return done
+
+
+async def to_the_end(work: Coroutine[Any, Any, None]) -> None:
+    """A caller that is cancelled waits for `work` first, and so keeps any lock until then."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        while not task.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()
+        raise
