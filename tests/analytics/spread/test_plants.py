@@ -423,6 +423,20 @@ def test_it_starts_as_it_is_accepted_and_afresh_when_it_is_made_anew(sites, name
     until(lambda: rows_of(cloud, counted), [["a", 80], ["b", 120]])
 
 
+def test_a_replicable_box_has_workers_at_a_plant_and_behind_an_arrow(sites, name):
+    cloud, a, _, _ = sites
+    model = {"python": "pause", "params": {"ms": 0}, "replicable": True}
+    boxes = {"readings": {"source": name, "at": "a", "columns": {"v": "bigint"}}}
+    boxes |= {"near": model | {"at": "a"}, "far": model | {"at": "cloud"}}
+    boxes["near"]["params"] = {"ms": 0, "column": "first_at"}
+    deploy(cloud, name, json.dumps({"boxes": boxes, "outputs": {"out": {"stream": f"{name}_out"}}}))
+    (readings := Readings(name)).write([a], rows=300)
+    ours = f"SELECT v FROM {name}_out WHERE first_at <= paused_at"
+    readings.agree(cloud, ours, "SELECT v FROM readings")
+    assert metric(a, 'narrows_worker_rows_total{box="near@a"') == 300
+    assert metric(cloud, 'narrows_worker_rows_total{box="far@a"') == 300
+
+
 def test_an_origin_from_further_down_is_kept(sites, name):
     cloud, a, _, _ = sites
     readings = Readings(name)
