@@ -11,23 +11,21 @@ from typing import NamedTuple
 from narrows.model.errors import NarrowsError
 from narrows.model.pipelines import Pipeline
 from narrows.model.shedding import task_id
-from narrows.runtime.tasks import race
+from narrows.runtime.tasks import until_one_ends
 from narrows_analytics.agencies import Agency, Doer
 from narrows_analytics.elastic.backlog import Backlog
-from narrows_analytics.entries import letter
 from narrows_analytics.journal import Journal, Place
 from narrows_analytics.messages import Commit, Design, Epoch, Errand, Layout, Page, Returned, Start
 from narrows_analytics.plans import Plans
 from narrows_analytics.process import Process
 from narrows_analytics.run import Run
-from narrows_analytics.sources import POLL_S, Read, Sources
+from narrows_analytics.sources import POLL_S, Sources
 from narrows_analytics.tempo import Tempo
 
 # A pipeline that has caught up lets rows gather, since each epoch costs a few milliseconds.
 _GATHER_S = 0.05
 _MAX_BACKLOG_BYTES = 16 * 2**20
 _HOLDING = ("stream", "reader")
-_REWOUND = "The stream was restored or replaced. Reading goes on with the rows written since."
 
 
 class _Sent(NamedTuple):
@@ -75,14 +73,12 @@ class EmbeddedRun(Run):
             delay_s = self.pipeline.delay_s if self.pipeline.sheds else math.inf
             tempo = Tempo(layout.depth, delay_s, time.monotonic())
             backlog, commits = Backlog(design, doers, book.places), asyncio.Queue[Commit](1)
-            parts = (
+            await until_one_ends(
                 self._feed(process, design, layout, book.places, tempo, backlog),
                 _listen(process, doers, commits),
                 self._collect(commits, tempo, backlog),
                 backlog.keep_looking(self._sources),
             )
-            for ended in await race(*map(asyncio.create_task, parts)):
-                ended.result()
 
     async def _feed(
         self,
@@ -106,7 +102,7 @@ class EmbeddedRun(Run):
             pages |= {name: one.page(waited_s) for name, one in found.items()}
             is_past = any(place.is_in_the_past for place in places.values())
             places = {**places, **{name: one.place for name, one in found.items()}}
-            await self._note_rewinds(found, design)
+            await self.note_rewinds(found)
 
             lull_s = min((one.waited_s for one in found.values()), default=0)
             waited_until = began + lull_s if lull_s else None
@@ -164,10 +160,6 @@ class EmbeddedRun(Run):
         known = {name: mark for name, mark in marks.items() if mark is not None}
         most = min(known.values(), default=0) + self.pipeline.history * 10**6
         return {name for name, mark in known.items() if mark > most}
-
-    async def _note_rewinds(self, found: Mapping[str, Read], design: Design) -> None:
-        for name in (name for name, one in found.items() if one.rewound):
-            await self.journal.commit(letter(design.name, f"boxes.{name}", _REWOUND))
 
 
 async def _listen(

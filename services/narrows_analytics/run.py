@@ -4,19 +4,23 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 from narrows.model.errors import NarrowsError
 from narrows.model.pipelines import Pipeline
 from narrows.model.shedding import Drops
 from narrows.runtime.outside import pauses
+from narrows_analytics.entries import letter
 from narrows_analytics.figures import Figures
 from narrows_analytics.journal import Journal
 from narrows_analytics.messages import Design, Layout
 from narrows_analytics.plans import Plans
-from narrows_analytics.sources import Outdated, Sources
+from narrows_analytics.sources import Outdated, Read, Sources
 
 log = logging.getLogger(__name__)
+
+_REWOUND = "The stream was restored or replaced. Reading goes on with the rows written since."
 
 
 class Run(ABC):
@@ -56,6 +60,10 @@ class Run(ABC):
         known = await self.journal.places()
         if (places := await self._sources.pinned(known)) != known:
             await self.journal.commit(places=places)
+
+    async def note_rewinds(self, found: Mapping[str, Read]) -> None:
+        for name in (name for name, one in found.items() if one.rewound):
+            await self.journal.commit(letter(self.name, f"boxes.{name}", _REWOUND))
 
     async def keep_running(self) -> None:
         """After any failure, it goes on from its last checkpoint."""

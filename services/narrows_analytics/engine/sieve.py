@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from narrows.algorithms.pipelines.progress import SKEW_US
 from narrows.algorithms.shedding.sampling import AtRandom, BySeries, ByUtility, Sample, window_draws
 from narrows.algorithms.shedding.utility import utility_at
 from narrows.model.pipelines import KEPT
@@ -12,7 +13,6 @@ from narrows_analytics.engine.arrows import Trail
 from narrows_analytics.engine.batch import Hashes, integers, microseconds, with_kept
 from narrows_analytics.engine.identities import hash_of
 from narrows_analytics.engine.node import Choice
-from narrows_analytics.engine.source import SKEW_US
 from narrows_analytics.engine.workbench import Workbench, column_of
 
 

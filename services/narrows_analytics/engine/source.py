@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from narrows.algorithms.pipelines.progress import NEVER, EventClock, Progress, Seen
+from narrows.algorithms.pipelines.progress import NEVER, SKEW_US, EventClock, Progress, Seen
 from narrows.formats.ipc import unpack
 from narrows.model.boxes import Source
 from narrows.model.names import NANOS, SITE, TIME, fold
@@ -31,9 +31,6 @@ from narrows_analytics.engine.operator import Operator, Setting
 from narrows_analytics.engine.steps import is_number
 from narrows_analytics.messages import ID, Feed, Page
 from narrows_analytics.spread.parts import Lane
-
-# A row from further ahead has a wrong clock, and does not move event time.
-SKEW_US = 60 * 10**6
 
 
 class Reading(Operator):

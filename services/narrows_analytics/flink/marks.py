@@ -10,14 +10,11 @@ import numpy as np
 import numpy.typing as npt
 from pydantic import BaseModel
 
-from narrows.algorithms.pipelines.progress import NEVER, EventClock, Progress, Seen, merged
+from narrows.algorithms.pipelines.progress import NEVER, SKEW_US, EventClock, Progress, Seen, merged
 from narrows_analytics.engine.batch import microseconds
 from narrows_analytics.flink.plan import Plan
 from narrows_analytics.journal import Place
 from narrows_analytics.messages import Design, SavedBox, SavedTask
-
-# As in the embedded runner, a row from further ahead does not move event time.
-_AHEAD_US = 60 * 10**6
 
 
 class Mark(BaseModel):
@@ -83,7 +80,7 @@ class Clocks:
         task, (_, source) = self._tasks[place], self._sources[place]
         spans = source.delay, source.idle, self._design.pipeline.history
         seen = Seen(task.values.get("latest", NEVER), self._quiet[place], task.progress)
-        latest = int(times.max(initial=NEVER, where=times <= now_us + _AHEAD_US))
+        latest = int(times.max(initial=NEVER, where=times <= now_us + SKEW_US))
         seen = EventClock(*map(microseconds, spans)).after(
             seen, None if latest == NEVER else latest, waited_us, now_us
         )

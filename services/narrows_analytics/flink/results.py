@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from narrows.algorithms.pipelines.progress import Progress
 from narrows.model.errors import NarrowsError, TooCostly
 from narrows.model.pipelines import KEPT
-from narrows_analytics.entries import addressed, entries_of
+from narrows_analytics.entries import addressed, entries_of, letter
 from narrows_analytics.flink import wire
 from narrows_analytics.flink.job import Job
 from narrows_analytics.flink.marks import Mark
@@ -50,10 +50,6 @@ def standing(job: Job, offset: int = 0, receipts: int = 0) -> SavedBox:
     return SavedBox(shape=job.id, tasks=[SavedTask(progress=Progress(), values=values)])
 
 
-def letter(design: Design, place: str, reason: str) -> list[Entry]:
-    return addressed(pa.table([[place], [reason], [0], [None]], schema=_LETTER), design)
-
-
 async def committed(
     lanes: "Lanes", job: Job, journal: Journal, design: Design, max_bytes: int
 ) -> AsyncIterator[Receipt]:
@@ -76,7 +72,7 @@ async def committed(
                 continue
             mark = Mark.model_validate_json(header["mark"]) if header["mark"] else None
             if mark and header["number"] != count + 1:
-                entries += letter(design, "runner", _OUT_OF_STEP)
+                entries += letter(design.name, "runner", _OUT_OF_STEP)
             book, count = journal.book, header["number"]
             # The mark may be of an earlier version of the pipeline, with other sources.
             theirs = mark.places if mark else {}

@@ -3,13 +3,12 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from narrows.model.errors import BadInput, Unavailable
 from narrows.model.pipelines import Pipeline
 from narrows.runtime.service import Context
-from narrows.runtime.tasks import race
+from narrows.runtime.tasks import until_one_ends
 from narrows_analytics.flink.cluster import Cluster, Listed
 from narrows_analytics.flink.job import SAVEPOINT_WITHIN_S, Job
 from narrows_analytics.flink.plan import Plan
@@ -98,11 +97,9 @@ class FlinkRun(Run):
                 session = Session(self, self._sources, design, plan, job, lanes)
                 collecting = session.collect(int(self._context.settings.pipeline_memory_bytes))
                 if job.is_stopped:
-                    await _until_one_ends(collecting, self._rest(cluster, job))
+                    await until_one_ends(collecting, self._rest(cluster, job))
                 else:
-                    await _until_one_ends(
-                        collecting, self._lead(cluster, job, lanes, plan, session)
-                    )
+                    await until_one_ends(collecting, self._lead(cluster, job, lanes, plan, session))
         raise Outdated  # It has been stopped or resumed, which is no fault.
 
     async def _translated(self, design: Design) -> Plan:
@@ -164,9 +161,7 @@ class FlinkRun(Run):
                 raise
         self._submission = secrets.token_hex(16)
         slots = max(task["parallel"] for task in plan.tasks)
-        await _until_one_ends(
-            session.feed(order["digest"]), self._watch(cluster, job, lanes, slots)
-        )
+        await until_one_ends(session.feed(order["digest"]), self._watch(cluster, job, lanes, slots))
 
     async def _watch(self, cluster: Cluster, job: Job, lanes: "Lanes", slots: int) -> None:
         """Until it is to stop. Flink mends a failed task by itself, so that is only reported."""
@@ -184,8 +179,3 @@ class FlinkRun(Run):
                 if not await lanes.exist([job.pages, job.results]):
                     raise Unavailable("Its topics are gone from Kafka. It makes new ones.")
             await self.journal.changed.until(lambda: job.is_stopped, _WATCH_EVERY_S)
-
-
-async def _until_one_ends(*parts: Coroutine[Any, Any, None]) -> None:
-    for ended in await race(*map(asyncio.create_task, parts)):
-        ended.result()

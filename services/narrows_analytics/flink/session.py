@@ -14,11 +14,12 @@ from narrows.formats.ipc import unpack
 from narrows.model.errors import Unavailable
 from narrows.model.shedding import task_id
 from narrows_analytics.engine.batch import conformed, integers, joined
+from narrows_analytics.entries import letter
 from narrows_analytics.flink import wire
 from narrows_analytics.flink.job import Job
 from narrows_analytics.flink.marks import Clocks, Mark
 from narrows_analytics.flink.plan import Plan
-from narrows_analytics.flink.results import Receipt, committed, letter
+from narrows_analytics.flink.results import Receipt, committed
 from narrows_analytics.journal import Place
 from narrows_analytics.messages import Design, TaskFigures
 from narrows_analytics.run import Run
@@ -32,7 +33,6 @@ MAX_PAGES, MAX_BYTES = 12, 16 * 2**20
 """Of what the job has yet to vouch for. The rest waits in the streams."""
 
 _GATHER_S, _QUIET_S = 0.25, 1
-_REWOUND = "The stream was restored or replaced. Reading goes on with the rows written since."
 _STATE_LOST = (
     "Its checkpoints in Flink or its topics are gone. Open windows lack their earlier rows."
 )
@@ -107,7 +107,7 @@ class Session:
             lost = [place for place, box in saved.items() if held.get(place) == box.shape]
             saved = saved | {place: saved[place].model_copy(update={"shape": ""}) for place in lost}
             if lost:
-                await journal.commit(letter(self._design, "runner", _STATE_LOST))
+                await journal.commit(letter(self._design.name, "runner", _STATE_LOST))
         clocks = Clocks(self._design, self._plan, saved)
         self._run.restarted.update(clocks.restarted)
         return clocks
@@ -123,8 +123,7 @@ class Session:
                 self._design, places, self._plan.layout.reads, ()
             )
             tables |= changed
-            for name in (name for name, one in found.items() if one.rewound):
-                await self._run.journal.commit(letter(self._design, f"boxes.{name}", _REWOUND))
+            await self._run.note_rewinds(found)
             if time.monotonic() > until or any(
                 o.contents or o.more or o.rewound for o in found.values()
             ):

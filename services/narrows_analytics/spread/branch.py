@@ -19,7 +19,7 @@ from narrows_analytics.spread.carrier import Carrier
 from narrows_analytics.spread.children import Children
 from narrows_analytics.spread.inbox import PieceSources, inbox_mark, place_at
 from narrows_analytics.spread.moves import Move, Standpoint, moved, received, recut
-from narrows_analytics.spread.notes import INBOX, UP, Note, Recut
+from narrows_analytics.spread.notes import INBOX, UP, Note, Recut, next_note
 from narrows_analytics.spread.parts import Piece
 from narrows_analytics.spread.pieces import piece_of
 from narrows_analytics.spread.sharing import Sharing
@@ -178,20 +178,18 @@ class Branch:
             await old.stop()
         self._piece, self._is_interrupted = None, False
         await self._move(None)
-        while not self._standpoint.is_waiting and await self._next_cut():
-            await self._move(await self._next_cut())
+        while not self._standpoint.is_waiting and (found := await self._next_cut()):
+            await self._move(found)
         self._error = ""
         await self._start()
 
     async def _next_cut(self) -> tuple[Note, Place] | None:
         """The note that the piece would read next, if that is a child's new cut."""
         mark = inbox_mark(self.journal, await self.journal.places())
-        if self.journal.end(INBOX) == mark or not (
-            entry := await self.journal.next(INBOX, mark.number)
-        ):
-            return None
-        note = await asyncio.to_thread(Note.of, entry.content)
-        return (note, place_at(entry.mark)) if isinstance(note.head, Recut) else None
+        found = await next_note(self.journal, INBOX, mark)
+        return (
+            (found[1], place_at(found[0])) if found and isinstance(found[1].head, Recut) else None
+        )
 
     async def _move(self, found: tuple[Note, Place] | None) -> None:
         await self.journal.places()  # After any commit that is still under way.

@@ -14,7 +14,7 @@ from narrows.runtime.tasks import race
 from narrows_analytics.entries import letter
 from narrows_analytics.journal import LINK, Journal, Mark
 from narrows_analytics.spread.children import Children
-from narrows_analytics.spread.notes import INBOX, Handed, Note, Rows, down
+from narrows_analytics.spread.notes import INBOX, Handed, Note, Rows, down, next_note
 from narrows_analytics.spread.wire import LONGEST_WAIT_S, Given, Pull, Standing, decoded, encoded
 
 _INBOX_BYTES = 16 * 2**20
@@ -69,8 +69,7 @@ class Carrier:
 
     async def _exchange(self) -> None:
         journal, log, known = self._journal, down(self.child), self.position
-        cursor = journal.cursors[log][LINK]
-        handing = await journal.next(log, cursor.number) if journal.end(log) != cursor else None
+        handing = await next_note(journal, log, journal.cursors[log][LINK])
         pull = Pull(
             name=self._name_there,
             creation=self._creation,
@@ -79,9 +78,7 @@ class Carrier:
             knows=self.standing,
         )
         pull.wait_s = 0 if handing else LONGEST_WAIT_S
-        body = await asyncio.to_thread(
-            lambda: encoded(pull, [Note.of(handing.content)] if handing else [])
-        )
+        body = await asyncio.to_thread(encoded, pull, [handing[1]] if handing else [])
         end = journal.end(log)
         calling = asyncio.create_task(self._children.call(self.child, ARROWS, body))
         has_more = journal.changed.until(lambda: not handing and journal.end(log) != end, None)
@@ -92,7 +89,7 @@ class Carrier:
         given, notes = await asyncio.to_thread(decoded, Given, content)
         await self._store(given, notes)
         if handing:
-            journal.advance(log, LINK, handing.mark)
+            journal.advance(log, LINK, handing[0])
         self._note(given.standing, given.fault)
 
     async def _store(self, given: Given, notes: list[Note]) -> None:

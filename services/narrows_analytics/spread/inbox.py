@@ -21,7 +21,7 @@ from narrows_analytics.messages import Design, Entry
 from narrows_analytics.running import Means
 from narrows_analytics.sources import PAGE_BYTES, POLL_S, Outdated, Read, Sources
 from narrows_analytics.spread.carrier import Carrier
-from narrows_analytics.spread.notes import INBOX, UP, Note, Recut, Rows
+from narrows_analytics.spread.notes import INBOX, UP, Note, Recut, Rows, next_note
 from narrows_analytics.spread.parts import Piece, schema_of
 
 _NOTES_A_PAGE = 512
@@ -145,9 +145,9 @@ class PieceSources(Sources):
         journal, mark = self._journal, first
         pages, strays = defaultdict[str, _Page](list), list[Note]()
         while mark.number - first.number < _NOTES_A_PAGE and mark.upto - first.upto < PAGE_BYTES:
-            if journal.end(INBOX) == mark or not (entry := await journal.next(INBOX, mark.number)):
+            if not (found := await next_note(journal, INBOX, mark)):
                 break
-            note = await asyncio.to_thread(Note.of, entry.content)
+            reached, note = found
             head, learned = note.head, self._news(note)
             if learned or (isinstance(head, Recut) and not await self._host.absorbs(head)):
                 if mark != first:
@@ -162,7 +162,7 @@ class PieceSources(Sources):
                 for inlet in takers:
                     pages[inlet] += [(table, lane_of(instance)) for table in note.tables]
                 self._heard |= {instance: (head.progress, head.at)} if head.progress else {}
-            mark = entry.mark
+            mark = reached
         return pages, strays, mark
 
     def _counted_as(self, head: Rows) -> str:

@@ -1,5 +1,6 @@
 """What passes along the arrow between two sites. See docs/formats/spread.md."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from narrows.algorithms.pipelines.progress import Progress
 from narrows.algorithms.placement.cuts import Claim
 from narrows.algorithms.placement.privacy import Exposure
 from narrows.formats.parts import join_parts, split_parts
+from narrows_analytics.journal import Journal, Mark
 from narrows_analytics.messages import Entry, SavedBox
 
 UP, INBOX = "(up)", "(inbox)"
@@ -83,3 +85,8 @@ def chunks_of(head: Recut | Handed) -> list[str]:
     states = head.states.values() if isinstance(head, Recut) else [head.state]
     tasks = (task for state in states if state for task in state.tasks)
     return [name for task in tasks for names in task.stores.values() for name in names]
+
+
+async def next_note(journal: Journal, log: str, after: Mark) -> tuple[Mark, Note] | None:
+    entry = await journal.next(log, after.number) if journal.end(log) != after else None
+    return entry and (entry.mark, await asyncio.to_thread(Note.of, entry.content))

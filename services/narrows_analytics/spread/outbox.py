@@ -1,6 +1,5 @@
 """Answers a parent that pulls a pipeline's notes. They are kept until its next pull passes them."""
 
-import asyncio
 import math
 import time
 from collections import Counter
@@ -11,7 +10,7 @@ from narrows.algorithms.placement.instances import box_of
 from narrows.model.boxes import has_state
 from narrows.model.pipelines import Pipeline
 from narrows_analytics.journal import LINK, Journal, Mark
-from narrows_analytics.spread.notes import UP, Note, Recut, Rows
+from narrows_analytics.spread.notes import UP, Note, Recut, Rows, next_note
 from narrows_analytics.spread.wire import Given, Pull, Standing
 
 _ANSWER_BYTES, _ANSWER_NOTES = 4 * 2**20, 5000
@@ -46,7 +45,7 @@ async def give(giver: Giver, pull: Pull) -> tuple[Given, list[Note]]:
 
     while True:
         is_full = mark.upto - first.upto >= _ANSWER_BYTES or len(notes) >= _ANSWER_NOTES
-        if not is_full and (entry := await _next(journal, mark)):
+        if not is_full and (entry := await next_note(journal, UP, mark)):
             mark = entry[0]
             notes.append(entry[1])
             waiting.add(entry[1])
@@ -92,11 +91,6 @@ class _Waiting:
         elif self._rows[head.instance] >= (box.transfer.rows or math.inf):
             wait_s = 0
         self.due_at = min(self.due_at, min(head.at, time.time()) + wait_s)
-
-
-async def _next(journal: Journal, after: Mark) -> tuple[Mark, Note] | None:
-    entry = await journal.next(UP, after.number) if journal.end(UP) != after else None
-    return entry and (entry.mark, await asyncio.to_thread(Note.of, entry.content))
 
 
 async def _acknowledge(journal: Journal, after: Mark) -> bool:

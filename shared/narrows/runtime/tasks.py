@@ -65,6 +65,12 @@ async def race(*tasks: asyncio.Task[Any]) -> set[asyncio.Task[Any]]:
     return done
 
 
+async def until_one_ends(*parts: Coroutine[Any, Any, None]) -> None:
+    """Runs them together, and raises what the first to end has raised."""
+    for ended in await race(*map(asyncio.create_task, parts)):
+        ended.result()
+
+
 async def to_the_end(work: Coroutine[Any, Any, None]) -> None:
     """A caller that is cancelled waits for `work` first, and so keeps any lock until then."""
     task = asyncio.create_task(work)

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 NEVER, EVER = -(2**61), 2**61
+SKEW_US = 60 * 10**6
+"""A row from further ahead has a wrong clock, and does not move event time."""
 
 
 class Progress(NamedTuple):
