@@ -79,9 +79,8 @@ class Carrier:
         )
         pull.wait_s = 0 if handing else LONGEST_WAIT_S
         body = await asyncio.to_thread(encoded, pull, [handing[1]] if handing else [])
-        end = journal.end(log)
         calling = asyncio.create_task(self._children.call(self.child, ARROWS, body))
-        has_more = journal.changed.until(lambda: not handing and journal.end(log) != end, None)
+        has_more = journal.changed.until(lambda: not handing and journal.backlog(log, LINK), None)
         if calling not in await race(calling, asyncio.create_task(has_more)):
             return
         content, link_bytes = calling.result()
