@@ -19,7 +19,6 @@ from narrows_analytics.flink.cluster import Cluster
 from narrows_analytics.flink.run import check_site
 from narrows_analytics.flink.translator import translate
 from narrows_analytics.messages import Check, Layout
-from narrows_analytics.process import Spares
 from narrows_analytics.running import Means, identity_of
 
 
@@ -50,8 +49,8 @@ def may_have(grant: Grant, pipeline: Pipeline) -> None:
 
 
 class Checker:
-    def __init__(self, means: Means, spares: Spares) -> None:
-        self._means, self._spares = means, spares
+    def __init__(self, means: Means) -> None:
+        self._means = means
         self._one_at_a_time = asyncio.Lock()
 
     async def check(self, name: str, pipeline: Pipeline) -> None:
@@ -63,7 +62,7 @@ class Checker:
         design = await self._means.sources(name, pipeline).design()
         for agency in self._means.agencies:
             design = await agency.described(design)
-        layout: Layout = await self._spares.ask(Check(design))
+        layout: Layout = await self._means.spares.ask(Check(design))
         writing = {output: spec for output, spec in pipeline.outputs.items() if spec.stream}
         readings = [Reading(stream=spec.stream or "", rows=False) for spec in writing.values()]
         answer, _ = await self._means.datastore.follow(readings, pipeline.streams_written)

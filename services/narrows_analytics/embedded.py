@@ -4,8 +4,8 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from narrows.model.errors import NarrowsError
@@ -15,16 +15,29 @@ from narrows.runtime.tasks import until_one_ends
 from narrows_analytics.agencies import Agency, Doer
 from narrows_analytics.elastic.backlog import Backlog
 from narrows_analytics.journal import Journal, Place
-from narrows_analytics.messages import Commit, Design, Epoch, Errand, Layout, Page, Returned, Start
+from narrows_analytics.messages import (
+    Commit,
+    Design,
+    Epoch,
+    Errand,
+    Layout,
+    Page,
+    Prepare,
+    Prepared,
+    Returned,
+    Start,
+)
 from narrows_analytics.plans import Plans
-from narrows_analytics.process import Process
+from narrows_analytics.process import COMPILE_WITHIN_S, Process
 from narrows_analytics.run import Run
-from narrows_analytics.sources import POLL_S, Sources
+from narrows_analytics.sources import POLL_S, Outdated, Sources
+from narrows_analytics.spares import Spares
 from narrows_analytics.tempo import Tempo
 
 # A pipeline that has caught up lets rows gather, since each epoch costs a few milliseconds.
 _GATHER_S = 0.05
 _MAX_BACKLOG_BYTES = 16 * 2**20
+_DRAIN_S, _LONGEST_DRAIN_S = 2, 10
 _HOLDING = ("stream", "reader")
 
 
@@ -48,37 +61,96 @@ class EmbeddedRun(Run):
         sources: Sources,
         stopping: asyncio.Event,
         plans: Plans,
-        spawn: Callable[[], Process],
+        spares: Spares,
         agencies: Sequence[Agency],
     ) -> None:
         super().__init__(pipeline, journal, sources, stopping, plans)
-        self._spawn, self._agencies, self._in_flight = spawn, agencies, deque[_Sent]()
+        self._spares, self._agencies, self._in_flight = spares, agencies, deque[_Sent]()
+        self._live: tuple[Process, Tempo] | None = None
+        self._is_leaving, self._is_ready = False, asyncio.Event()
+        """The second is clear while the process prepares the next version."""
+
+    async def prepare(self, following: Sources) -> None:
+        with suppress(NarrowsError, TimeoutError):
+            design = await self._described(following)
+            if self._live:
+                self._is_ready.clear()
+                await self._live[0].send(Prepare(design))
+                await asyncio.wait_for(self._is_ready.wait(), COMPILE_WITHIN_S)
+
+    async def wind_down(self) -> None:
+        self._is_leaving = True
+        await self._drain()
 
     async def _attempt(self) -> None:
         await self.pin()
-        design = await self._sources.design()
-        for agency in self._agencies:
-            design = await agency.described(design)
-        self.design, doers = design, dict[str, Doer]()
+        self.design = design = await self._described(self._sources)
         async with AsyncExitStack() as held:
+            doers = dict[str, Doer]()
             for agency in self._agencies:
                 doers |= await held.enter_async_context(agency.hired(design))
-            held.callback((process := self._spawn()).end)
-            book, chunks = await self.journal.load(but=process.preloaded)
-            self.layout = layout = await process.compile(Start(design, book.state, chunks))
-            del chunks
-            self.restarted.update(layout.restarted)
-            self._in_flight.clear()
-            self.figures.resume()
+            process, layout = await self._started(design)
+            self.layout, places = layout, self.journal.book.places
             delay_s = self.pipeline.delay_s if self.pipeline.sheds else math.inf
-            tempo = Tempo(layout.depth, delay_s, time.monotonic())
-            backlog, commits = Backlog(design, doers, book.places), asyncio.Queue[Commit](1)
+            held.enter_context(
+                self._using(process, tempo := Tempo(layout.depth, delay_s, time.monotonic()))
+            )
+            self.restarted.update(layout.restarted)
+            self.figures.resume()
+            backlog, commits = Backlog(design, doers, places), asyncio.Queue[Commit](1)
             await until_one_ends(
-                self._feed(process, design, layout, book.places, tempo, backlog),
-                _listen(process, doers, commits),
+                self._feed(process, design, layout, places, tempo, backlog),
+                _listen(process, doers, commits, self._is_ready),
                 self._collect(commits, tempo, backlog),
                 backlog.keep_looking(self._sources),
             )
+
+    async def _described(self, sources: Sources) -> Design:
+        design = await sources.design()
+        for agency in self._agencies:
+            design = await agency.described(design)
+        return design
+
+    async def _started(self, design: Design) -> tuple[Process, Layout]:
+        """In the process of the version before, unless that is gone or cannot have this one."""
+
+        async def start(process: Process, held: Set[str]) -> tuple[Process, Layout]:
+            try:
+                book, chunks = await self.journal.load(but=held)
+                return process, await process.compile(Start(design, book.state, chunks))
+            except BaseException:
+                process.end()
+                raise
+
+        if parked := self._spares.take_back(self.journal):
+            with suppress(NarrowsError):
+                return await start(*parked)
+        return await start(self._spares.take(), frozenset())
+
+    @contextmanager
+    def _using(self, process: Process, tempo: Tempo) -> Iterator[None]:
+        self._live, is_outdated = (process, tempo), False
+        self._is_ready.set()
+        try:
+            yield
+        except Outdated:
+            is_outdated = True
+            raise
+        finally:
+            is_idle = self._is_ready.is_set() and not self._in_flight
+            if is_idle and (is_outdated or self._is_leaving):
+                self._spares.park(self.journal, process)
+            else:
+                process.end()
+            self._live = None
+            self._in_flight.clear()
+            self._is_ready.set()
+
+    async def _drain(self) -> None:
+        """An operator may be stuck, and its replacement must not wait for it."""
+        if self._live:
+            wait_s = min(_DRAIN_S + 2 * self._live[1].transit_s, _LONGEST_DRAIN_S)
+            await self.journal.changed.until(lambda: not self._in_flight, wait_s)
 
     async def _feed(
         self,
@@ -95,7 +167,11 @@ class EmbeddedRun(Run):
             if not behind and (early_s := tempo.next_at(self._sizes) - time.monotonic()) > 0:
                 await changed.until(lambda: not self._in_flight, early_s)
             began, resting = time.monotonic(), self._ahead_of(behind)
-            found, tables = await self._sources.read(design, places, layout.reads, resting)
+            try:
+                found, tables = await self._sources.read(design, places, layout.reads, resting)
+            except Outdated:
+                await self._drain()
+                raise
             behind = {name for name, one in found.items() if one.more} | resting
             waited_s, last = min(time.monotonic() - last, 2 * POLL_S), time.monotonic()
             pages = dict.fromkeys(resting, Page())
@@ -111,8 +187,10 @@ class EmbeddedRun(Run):
             pace = tempo.pace(None if backlog.is_scaling else self.drops) if is_shed else None
             size = sum(len(content) for one in found.values() for content in one.contents)
             arrived_at = None if is_past else tempo.arrived_at
-            self._in_flight.append(_Sent(places, size, last, arrived_at, not behind))
             await backlog.note_read(now_s := time.time(), found)
+            if self._is_leaving:
+                await asyncio.Event().wait()
+            self._in_flight.append(_Sent(places, size, last, arrived_at, not behind))
             await process.send(Epoch(now_s, pages, tables, pace))
             if size and not behind:
                 await asyncio.sleep(_GATHER_S)
@@ -163,7 +241,10 @@ class EmbeddedRun(Run):
 
 
 async def _listen(
-    process: Process, doers: Mapping[str, Doer], commits: asyncio.Queue[Commit]
+    process: Process,
+    doers: Mapping[str, Doer],
+    commits: asyncio.Queue[Commit],
+    is_ready: asyncio.Event,
 ) -> None:
     async def run(errand: Errand) -> None:
         try:
@@ -177,6 +258,8 @@ async def _listen(
             while True:
                 if isinstance(message := await process.receive(), Errand):
                     errands.create_task(run(message))
+                elif isinstance(message, Prepared):
+                    is_ready.set()
                 else:
                     await commits.put(message)
     except* NarrowsError as group:

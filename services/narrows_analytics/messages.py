@@ -109,15 +109,22 @@ class Lodged:
 
 
 @dataclass(frozen=True)
-class Preload:
-    """Chunks that a Start may then leave out. It is answered with None."""
+class Prepare:
+    """Has the next version set up while this one runs. It is answered with Prepared."""
 
-    chunks: Mapping[str, bytes]
+    design: Design
+
+
+class Prepared:
+    """Or it could not be, which the Start will then say."""
 
 
 @dataclass(frozen=True)
 class Start:
-    """Answered with a Layout. Each Epoch that follows is answered with a Commit."""
+    """Answered with a Layout. Each Epoch that follows is answered with a Commit.
+
+    Another may come once all are answered. It leaves out the chunks of the last state.
+    """
 
     design: Design
     state: State = field(default_factory=State)

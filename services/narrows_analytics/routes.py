@@ -129,7 +129,7 @@ def router(supervisor: Supervisor, passing: Passing) -> APIRouter:
         may_go_on()
         async with AsyncExitStack() as held:
             admit(held)
-            await supervisor.checker.check("", query)
+            await supervisor.admission.checker.check("", query)
             one = await held.enter_async_context(passing.attached(held, "", query.only([name])))
             one.journal.advance(name, READER, Mark())
             check = checking(request, may_go_on, one)
@@ -138,7 +138,13 @@ def router(supervisor: Supervisor, passing: Passing) -> APIRouter:
             )
 
     desk = Desk(
-        context.peers, PIPELINE, Pipeline, ("write",), may_have, supervisor.check, supervisor.status
+        context.peers,
+        PIPELINE,
+        Pipeline,
+        ("write",),
+        may_have,
+        supervisor.admission.check_submitted,
+        supervisor.status,
     )
     mount(both := APIRouter(), routes, flink.router(supervisor), desk.router())
     return both

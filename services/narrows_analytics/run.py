@@ -13,7 +13,7 @@ from narrows.model.shedding import Drops
 from narrows.runtime.outside import pauses
 from narrows_analytics.entries import letter
 from narrows_analytics.figures import Figures
-from narrows_analytics.journal import Journal
+from narrows_analytics.journal import Journal, Place
 from narrows_analytics.messages import Design, Layout
 from narrows_analytics.plans import Plans
 from narrows_analytics.sources import Outdated, Read, Sources
@@ -55,11 +55,17 @@ class Run(ABC):
         """What this kind of run adds to its pipeline's status, or changes in it."""
         return {}
 
-    async def pin(self) -> None:
-        """Fix where each new source starts."""
+    async def pin(self, begun: Mapping[str, Place] = {}) -> None:
+        """Fix where each new source starts, unless that has `begun` before."""
         known = await self.journal.places()
-        if (places := await self._sources.pinned(known)) != known:
+        if (places := await self._sources.pinned({**known, **begun})) != known:
             await self.journal.commit(places=places)
+
+    async def prepare(self, following: Sources) -> None:  # noqa: B027
+        """Have the next version set up while this one goes on, if the runner can."""
+
+    async def wind_down(self) -> None:  # noqa: B027
+        """Finish what is under way, if the next version can take over from there."""
 
     async def note_rewinds(self, found: Mapping[str, Read]) -> None:
         for name in (name for name, one in found.items() if one.rewound):

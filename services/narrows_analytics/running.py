@@ -22,10 +22,10 @@ from narrows_analytics.flink.run import FlinkRun
 from narrows_analytics.journal import Journal
 from narrows_analytics.messages import ID
 from narrows_analytics.plans import Plans
-from narrows_analytics.process import Process
 from narrows_analytics.run import Run
 from narrows_analytics.sinks import Origin, Sink, ToController, ToKafka, ToStream, ToWebhook
 from narrows_analytics.sources import Point, Sources
+from narrows_analytics.spares import Spares
 
 if TYPE_CHECKING:
     from narrows.backends.bus.kafka import KafkaBus
@@ -44,7 +44,7 @@ class Means:
     datastore: Datastore
     outside: Outside
     point: Callable[[Source], Point]
-    spawn: Callable[[], Process]
+    spares: Spares
     plans: Plans
     agencies: Sequence[Agency] = ()
 
@@ -75,7 +75,7 @@ class Running:
             self.run = FlinkRun(pipeline, journal, sources, means.plans, means.context, means.kafka)
         else:
             self.run = EmbeddedRun(
-                pipeline, journal, sources, stopping, means.plans, means.spawn, means.agencies
+                pipeline, journal, sources, stopping, means.plans, means.spares, means.agencies
             )
         self._max_bytes = int(means.context.settings.max_output_bytes)
         sinks = {
@@ -102,6 +102,11 @@ class Running:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
+
+    async def give_way(self) -> None:
+        """Stop, for another version that goes on with the same journal."""
+        await self.run.wind_down()
+        await self.stop()
 
     @property
     def fault(self) -> str | None:

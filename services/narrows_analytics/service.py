@@ -17,6 +17,7 @@ from narrows_analytics.elastic.metrics import WorkerMetrics
 from narrows_analytics.flink.sweeping import keep_sweeping
 from narrows_analytics.metrics import Metrics
 from narrows_analytics.passing import Passing
+from narrows_analytics.reporting import keep_reporting
 from narrows_analytics.routes import router
 from narrows_analytics.spread import routes as spread
 from narrows_analytics.spread.guests import Guests
@@ -29,7 +30,7 @@ def create(context: Context) -> Service:
     workers = Workers(context)
     supervisor = Supervisor(context, catalog := Catalog(context), [workers])
     means = supervisor.means
-    guests = Guests(context.settings, means.datastore, supervisor.sharing, means.spawn)
+    guests = Guests(context.settings, means.datastore, supervisor.sharing, means.spares.take)
     passing = Passing(supervisor.means)
     context.metrics.register(Metrics(supervisor, passing))
     context.metrics.register(ArrowMetrics(supervisor.branches))
@@ -39,7 +40,7 @@ def create(context: Context) -> Service:
     async def running() -> AsyncIterator[None]:
         caches = supervisor.cache, supervisor.shares, supervisor.sharing.cache, means.plans.cache
         loops = [cache.follow() for cache in caches]
-        loops += [supervisor.keep_reporting(), supervisor.keep_retrying()]
+        loops += [keep_reporting(supervisor), supervisor.keep_retrying()]
         loops += [supervisor.children.keep_watching(), workers.keep_watch()]
         loops += [keep_sweeping(means, supervisor.running)]
         try:
@@ -52,7 +53,7 @@ def create(context: Context) -> Service:
             await workers.close()
 
     surveyor, most = Surveyor(supervisor.around, catalog), context.settings.pipeline_memory_bytes
-    between = spread.router(supervisor.branches, surveyor, guests, int(most))
+    between = spread.router(supervisor.branches, supervisor.admission, surveyor, guests, int(most))
     mount(routes := APIRouter(), catalog.router(), router(supervisor, passing), between)
     return Service(routes, running, snapshot=_snapshot)
 

@@ -2,46 +2,42 @@
 
 import asyncio
 import hashlib
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from narrows.model.box_checks import format_fault
 from narrows.model.boxes import Source
-from narrows.model.errors import BadInput, Conflict, NarrowsError, NotFound, TooLarge, Unavailable
+from narrows.model.errors import BadInput, Conflict, NarrowsError, NotFound, Unavailable
 from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
 from narrows.model.resources import PIPELINE, SHARE
-from narrows.model.spread import CHECK_PATH, Share, SurveyAsk, fallback_name
+from narrows.model.spread import Share
 from narrows.runtime.outside import Outside
 from narrows.runtime.resources import ResourceCache
 from narrows.runtime.service import Context
+from narrows_analytics.admission import Admission
 from narrows_analytics.agencies import Agency
 from narrows_analytics.catalog import Catalog
-from narrows_analytics.checking import Checker, check_standing
 from narrows_analytics.datastore import Datastore
-from narrows_analytics.journal import Journal, delete_journal
+from narrows_analytics.journal import Journal, Place, delete_journal
 from narrows_analytics.messages import Feed
 from narrows_analytics.objectives import missed
 from narrows_analytics.plans import Plans
-from narrows_analytics.process import Process, Spares
+from narrows_analytics.process import Process
 from narrows_analytics.running import Means, Running
 from narrows_analytics.sources import Point
+from narrows_analytics.spares import Spares
 from narrows_analytics.spread.branch import SHARE_MEMO, Surroundings
 from narrows_analytics.spread.branches import Branches
 from narrows_analytics.spread.children import Children
 from narrows_analytics.spread.lending import Lending
 from narrows_analytics.spread.sharing import Sharing
-from narrows_analytics.spread.survey import operators_of
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 1, 60
-_REMEMBERED_CHECKS = 8
-_PLACED_WITHIN_S = 240
 
 
 class _Fault(NamedTuple):
@@ -60,44 +56,21 @@ class Supervisor:
         self._context, self._faults = context, dict[str, _Fault]()
         self._mended: set[str] = set()
         """Those that run now, though the manager may not have heard yet."""
-        self._passed = deque[str](maxlen=_REMEMBERED_CHECKS)
         self._installing = asyncio.Lock()
         memory_bytes = int(context.settings.pipeline_memory_bytes)
-        self._spares = Spares(partial(Process, context.folder, memory_bytes))
+        spares = Spares(partial(Process, context.folder, memory_bytes))
         outside, datastore = Outside(context.settings), Datastore(context.peers)
         self.children = Children(context)
         self.sharing = Sharing(context, lambda: self.branches.wake())
         self.lending = Lending(self.children, lambda key: self.branches.by_key.get(key))
         plans, agencies = Plans(context), (self.lending, *agencies)
-        self.means = Means(
-            context, datastore, outside, self._point, self._spares.take, plans, agencies
-        )
-        self.checker, self._catalog = Checker(self.means, self._spares), catalog
-        self.around = Surroundings(
-            self.means, self._spares, self.children, self.sharing, self.running
-        )
-        self.branches = Branches(self.around, self.checker, self._check_beside_others, self._path)
+        self.means = Means(context, datastore, outside, self._point, spares, plans, agencies)
+        self.around = Surroundings(self.means, self.children, self.sharing, self.running)
+        self.admission = Admission(self.around, catalog, self.specs)
+        self.branches = Branches(self.around, self.admission, self._path)
         self.cache = ResourceCache(context, PIPELINE, Pipeline, install=self._install)
         self.shares = ResourceCache(context, SHARE, Share, install=self._install_shares)
         self._has_begun = asyncio.Event()
-
-    async def check(self, name: str, pipeline: Pipeline) -> None:
-        if pipeline.fallback:
-            with _as_fallback():
-                await self.check(fallback_name(name), pipeline.fallback)
-        if pipeline.is_spread:
-            check_standing(name, pipeline, {})
-            ask = SurveyAsk(name=name, pipeline=pipeline).model_dump_json()
-            await self._context.peers.request(
-                "manager", CHECK_PATH, method="POST", content=ask, within_s=_PLACED_WITHIN_S
-            )
-            return
-        self._check_beside_others(name, pipeline)
-        ordered = {box: pipeline.boxes[box] for box in pipeline.in_order()}
-        if fault := format_fault(ordered, await operators_of(pipeline, self._catalog)):
-            raise BadInput(f"{fault}.")
-        await self.checker.check(name, pipeline)
-        self._passed.append(pipeline.model_dump_json())
 
     def spec(self, name: str, output: str | None = None) -> Pipeline:
         if (pipeline := self.specs.get(fold(name))) is None:
@@ -138,14 +111,6 @@ class Supervisor:
             has_faults = self._faults or self.branches.failed
             pause_s = min(2 * pause_s, _LAST_RETRY_S) if has_faults else _FIRST_RETRY_S
 
-    async def keep_reporting(self) -> None:
-        while True:
-            found = {one.name: one.fault for one in self.running.values() if one.fault}
-            found |= {**self.lending.faults(), **self.branches.faults()}
-            faults = (f"{name}: {fault}" for name, fault in found.items())
-            self._context.health.report("pipelines", next(faults, self._overload()), quietly=True)
-            await asyncio.sleep(1)
-
     async def close(self) -> None:
         await self.branches.close()
         for one in self.running.values():
@@ -153,25 +118,8 @@ class Supervisor:
             with suppress(Unavailable):
                 await one.journal.commit()
             await one.journal.close()
-        self._spares.close()
+        self.means.spares.close()
         await self.means.outside.aclose()
-
-    def _overload(self) -> str | None:
-        runs = [one.run for one in self.running.values() if one.run.figures.is_shedding]
-        reasons = (f" {run.name}: {drops.reason}" for run in runs if (drops := run.drops))
-        names = ", ".join(run.name for run in runs)
-        late = (
-            (one.name, *each) for one in self.running.values() for each in missed(one.run).items()
-        )
-        slow = next((f"{name}: boxes.{box}: {how}" for name, box, how in late), None)
-        return f"Load is shed by {names}.{next(reasons, '')}" if runs else slow
-
-    def _check_beside_others(self, name: str, pipeline: Pipeline) -> None:
-        most = self._context.settings.max_pipelines
-        is_new = fold(name) not in self.running and pipeline.continuous.outputs
-        if is_new and len(self.running) >= most:
-            raise TooLarge(f"This site runs its limit of {most} pipelines. Raise max_pipelines.")
-        check_standing(name, pipeline, {k: p for k, p in self.specs.items() if not p.is_spread})
 
     async def _install(self) -> dict[str, str]:
         async with self._installing:
@@ -221,7 +169,6 @@ class Supervisor:
             await self._begin(name, wanted)
 
     async def _attempt(self, name: str, pipeline: Pipeline) -> None:
-        """What a parent has given is checked here alone."""
         key, written = fold(name), pipeline.model_dump_json()
         in_force = self.specs.get(key)
         try:
@@ -230,9 +177,7 @@ class Supervisor:
             if is_same or pipeline.is_spread:
                 self.specs[key] = pipeline
             else:
-                self._check_beside_others(name, pipeline)
-                if written not in self._passed:
-                    await self.checker.check(name, pipeline)
+                await self.admission.check_stored(name, pipeline)
                 await self._begin(name, pipeline)
         except NarrowsError as error:
             self._faults[key] = _Fault(name, pipeline, error.detail)
@@ -247,18 +192,27 @@ class Supervisor:
             await self._end(key)
         elif not old or old.run.pipeline.model_dump_json() != continuous.model_dump_json():
             journal = old.journal if old else await asyncio.to_thread(Journal, self._path(key))
-            if old:
-                await self._spares.warm(journal)
-                await old.stop()
+            begun = await self._relieve(old, continuous) if old else {}
             new = self.running[key] = Running(self.means, name, continuous, journal)
             # So that a row which is written as soon as the pipeline is accepted counts as new.
             with suppress(NarrowsError):
-                await new.run.pin()
+                await new.run.pin(begun)
             new.start()
         self.specs[key] = pipeline
         if one := self.running.get(key):
             with suppress(Unavailable):
                 await one.journal.commit(pipeline=pipeline.model_dump_json())
+
+    async def _relieve(self, old: Running, pipeline: Pipeline) -> dict[str, Place]:
+        """Returns where the new sources start, which does not wait for the change."""
+        sources, begun = self.means.sources(old.name, pipeline), {}
+        with suppress(NarrowsError):
+            places = await sources.pinned(known := await old.journal.places())
+            begun = {name: one for name, one in places.items() if one != known.get(name)}
+        if pipeline.runner == "embedded":
+            await old.run.prepare(sources)
+        await old.give_way()
+        return begun
 
     async def _end(self, key: str) -> None:
         await self.branches.end(key, delete=False)
@@ -279,11 +233,3 @@ class Supervisor:
             raise Unavailable(f"The pipeline {name!r} is not running yet. Try again shortly.")
         feed = Feed(run.layout.outputs[output])
         return Point(run.journal, output, keep_s, feed)
-
-
-@contextmanager
-def _as_fallback() -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise type(error)(f"fallback: {error.detail}") from None

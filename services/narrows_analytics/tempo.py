@@ -22,7 +22,7 @@ class Tempo:
         self.arrived_at = self._complete_at = self._read_at = now
         """Of the oldest row that the last page may have."""
         self._slots = max(_SLOTS, min(2 * depth - 2, _MOST_SLOTS))
-        self._span_s = self._transit_s = self._queued_s = 0.0
+        self._span_s = self.transit_s = self._queued_s = 0.0
         self._worked_s, self._worked_bytes = 0.0, 1.0
 
     def has_room(self, sizes: Sequence[int]) -> bool:
@@ -32,7 +32,7 @@ class Tempo:
     def next_at(self, sizes: Sequence[int]) -> float:
         """When to read again, if any of the epochs of so many bytes is still under way then."""
         expected_s = max(sizes, default=0) * self._worked_s / self._worked_bytes
-        return self._read_at + min(max(self._transit_s, expected_s), self._delay_s) / self._slots
+        return self._read_at + min(max(self.transit_s, expected_s), self._delay_s) / self._slots
 
     def note_page(self, waited_until: float | None, now: float, *, more: bool) -> None:
         """Its rows came after all were last read, or as the store's wait for any ended."""
@@ -42,7 +42,7 @@ class Tempo:
 
     def note_commit(self, size: int, transit_s: float, figures: Sequence[TaskFigures]) -> None:
         slowest = {one.task: one.busy_s for one in sorted(figures, key=lambda one: one.busy_s)}
-        self._transit_s, self._queued_s = transit_s, transit_s - sum(slowest.values())
+        self.transit_s, self._queued_s = transit_s, transit_s - sum(slowest.values())
         if size:
             self._worked_s = self._worked_s / 2 + sum(slowest.values())
             self._worked_bytes = self._worked_bytes / 2 + size

@@ -1,8 +1,8 @@
 """Reads specs and requests from the JSON or YAML that an operator wrote."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from narrows.formats.documents import parse_document
@@ -10,19 +10,10 @@ from narrows.model.errors import BadInput
 from narrows.runtime.http import describe_faults
 from narrows_manager.kinds import Kind
 
-M = TypeVar("M", bound=BaseModel)
-
 
 def read_spec(kind: Kind, body: bytes, content_type: str) -> dict[str, Any]:
     """The valid spec, with its defaults filled in. May block for as long as YAML takes."""
     return valid_spec(kind, parse_document(body, content_type), kind.name)
-
-
-def read_json(model: type[M], body: bytes) -> M:
-    try:
-        return model.model_validate_json(body)
-    except ValidationError as error:
-        raise BadInput(f"The request is not valid. {describe_faults(error.errors())}.") from None
 
 
 def valid_spec(kind: Kind, document: object, what: str) -> dict[str, Any]:

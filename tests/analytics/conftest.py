@@ -13,4 +13,4 @@ def with_operators(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folders[0])
         patch.setenv("PYTHONPATH", ":".join(folders), prepend=":")
-        yield
+        yield folders[0]

@@ -11,9 +11,10 @@ from narrows.backends.sql.confined import connect
 from narrows.backends.sql.functions import Functions
 from narrows.formats.ipc import pack, unpack
 from narrows.model.pipelines import Pipeline
+from narrows_analytics.engine.assembly import Assembly
 from narrows_analytics.engine.runner import Runner
 from narrows_analytics.entries import LETTERS, without_ids
-from narrows_analytics.messages import Design, Epoch, Feed, Page, Start, State
+from narrows_analytics.messages import Design, Epoch, Feed, Page, State
 
 START_S = 1_700_000_040
 NOW_S = START_S + 10**7
@@ -57,9 +58,9 @@ class Engine:
             self.pipeline = Pipeline.model_validate(yaml.safe_load(pipeline) | members)
         design = Design("test", self.pipeline, self.feeds, self.tables)
         state = State.model_validate_json(self._state.model_dump_json())
-        runner = Runner(
-            *_database(), Start(design, state, self._chunks), self._max_bytes, self._random
-        )
+        assembly = Assembly(*_database(), design, self._random)
+        chunks = {name: unpack(content) for name, content in self._chunks.items()}
+        runner = Runner(assembly, state, chunks, self._max_bytes)
         if self._runner:
             self._runner.push(None)
         self._runner, self.layout = runner, runner.layout

@@ -13,6 +13,8 @@ score = tests.analytics.operators:Score
 gate = tests.analytics.operators:Gate
 wrong = tests.analytics.operators:Wrong
 unready = tests.analytics.operators:Unready
+counter = tests.analytics.operators:Counter
+edition = plant_edition:Edition
 absent = tests.analytics.operators:Absent
 """
 
@@ -22,7 +24,34 @@ def install(folder):
     (info := Path(folder) / "plant_models-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: plant-models\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(ENTRY_POINTS)
+    release(folder, 1)
     return [str(folder), str(Path(__file__).parents[2])]
+
+
+def release(folder, number):
+    Path(folder, "plant_edition.py").write_text(
+        f"class Edition:\n    reads, adds = ['v'], [('edition', 'int64')]\n"
+        f"    def __call__(self, rows): return {{'edition': [{number}] * len(rows)}}\n"
+    )
+
+
+class Counter:
+    """Numbers its rows. A check does not make its second task, which waits for a file."""
+
+    reads = ("v",)
+
+    def __init__(self, column="seen", needs="/"):
+        self.adds, self.needs, self.seen = ((column, pa.int64()),), Path(needs), 0
+
+    def begin(self, number):
+        if number and not self.needs.exists():
+            self.needs.with_suffix(".waiting").touch()
+            while not self.needs.exists():
+                time.sleep(0.01)
+
+    def __call__(self, rows):
+        self.seen += len(rows)
+        return {self.adds[0][0]: range(self.seen - len(rows) + 1, self.seen + 1)}
 
 
 class Score:

@@ -287,7 +287,7 @@ def test_state_past_its_limit_stops_the_pipeline_by_name():
         ("x: {map: {w: sum(v)}}", "sum is an aggregate"),
         ("x: {flat_map: {w: v}}", "boxes.x.flat_map.w: It gives DOUBLE"),
         ("x: {lookup: none, by: k}", "boxes.x: There is no table 'none'"),
-        ("x: {python: nothing}", "This site has absent, gate, pause, score"),
+        ("x: {python: nothing}", "This site has absent, counter, edition, gate"),
         ("x: {python: absent}", "boxes.x: The operator cannot be made: AttributeError"),
         ("x: {python: score, params: {facter: 1}}", "unexpected keyword argument 'facter'"),
         ("m: {map: {k: v}}, x: {union: [a, m]}", "boxes.x: 'k' is VARCHAR on one side"),

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.analytics import operators
 from tests.analytics.engine import START_S, table
 from tests.analytics.live import follow, pipelines, put, rows_of, status, submit
 from tests.support import live
@@ -145,6 +146,55 @@ def test_a_stuck_operator_holds_up_only_its_pipeline_and_a_killed_one_goes_on(si
     os.kill(rows_of(site, "SELECT any_value(pid) FROM gated")[0][0], signal.SIGKILL)
     write(site, "three", [21], [21])
     eventually(lambda: rows_of(site, "SELECT count(*), sum(v) FROM gated") == [[21, 231]])
+
+
+def test_only_the_boxes_that_change_stop(site, tmp_path):
+    def written(second, stream="steady"):
+        write(site, stream, [second], [second])
+        return eventually(lambda: rows_of(site, f"SELECT seen FROM numbered WHERE v = {second}"))
+
+    boxes = {
+        "a": {"source": "steady", "columns": {"v": "bigint"}},
+        "kept": {"filter": "v > 0"},
+        "counted": {"python": "counter", "stateful": True},
+    }
+    outputs = {"o": {"from": "counted", "stream": "numbered"}}
+    put(site, "steady", json.dumps({"boxes": boxes, "outputs": outputs}))
+    assert written(1) == [[1]]
+
+    boxes["kept"] = {"filter": "v > 1"}
+    boxes["b"] = {"source": "added", "columns": {"v": "bigint"}}
+    boxes["slow"] = {"python": "counter", "params": {"needs": f"{tmp_path}/model"}, "parallel": 2}
+    outputs["p"] = {"from": "slow", "stream": "late"}
+    submit(site, "steady", json.dumps({"boxes": boxes, "outputs": outputs})).raise_for_status()
+    eventually((tmp_path / "model.waiting").exists)
+    write(site, "added", [1], [7])
+    assert written(2) == [[2]]
+    (tmp_path / "model").touch()
+    eventually(lambda: rows_of(site, "SELECT v FROM late") == [[7]])
+    assert written(3) == [[3]]
+
+    write_table(site, "steady", table([4], machine=["m"], v=[4], new=[1]), tags="machine")
+    assert written(5) == [[5]]
+    boxes["counted"]["params"] = {"column": "SEEN"}
+    put(site, "steady", json.dumps({"boxes": boxes, "outputs": outputs}))
+    assert written(6) == [[1]]
+
+
+def test_a_stuck_box_is_replaced_and_an_operators_new_release_is_loaded(site, with_operators):
+    def spec(box):
+        source = "{source: stuck, columns: {v: bigint}}"
+        return f"{{boxes: {{a: {source}, b: {box}}}, outputs: {{o: {{stream: freed}}}}}}"
+
+    put(site, "stuck", spec("{python: gate, params: {path: /never/there}}"))
+    write(site, "stuck", [1], [1])
+    eventually(lambda: status(site, "stuck")["lag_s"] > 0.5)
+    put(site, "stuck", spec("{python: edition}"))
+    eventually(lambda: rows_of(site, "SELECT v, edition FROM freed") == [[1, 1]])
+    operators.release(with_operators, 20)
+    put(site, "stuck", spec("{python: edition, parallel: 2}"))
+    write(site, "stuck", [2], [2])
+    assert eventually(lambda: rows_of(site, "SELECT edition FROM freed WHERE v = 2")) == [[20]]
 
 
 def test_views_rest_and_ad_hoc_queries_go_from_history_to_live(site):

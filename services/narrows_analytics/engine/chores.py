@@ -1,10 +1,7 @@
 """What a process does for as long as it has no pipeline to run."""
 
-import pyarrow as pa
-
 from narrows.backends.sql.confined import Connection
 from narrows.backends.sql.functions import Functions
-from narrows.formats.ipc import unpack
 from narrows.model.boxes import Python
 from narrows.model.errors import BadInput
 from narrows.model.pipelines import Pipeline
@@ -14,23 +11,19 @@ from narrows_analytics.engine.loans import Lodging
 from narrows_analytics.engine.node import Node
 from narrows_analytics.engine.operator import Operator
 from narrows_analytics.engine.workbench import Workbench
-from narrows_analytics.messages import Check, Describe, Design, Lodged, Preload, Signature
+from narrows_analytics.messages import Check, Describe, Design, Lodged, Signature
 
 
 class Chores:
     def __init__(self, db: Connection, functions: Functions) -> None:
         self._db, self._functions, self._lodging = db, functions, Lodging(self._lodger)
-        self.preloaded: dict[str, pa.Table] = {}
 
-    def do(self, job: Check | Describe | Lodged | Preload) -> object:
+    def do(self, job: Check | Describe | Lodged) -> object:
         """Raises BadInput."""
         if isinstance(job, Check):
             return compiled(job.design, Workbench(self._db, self._functions, job.design))[1]
         if isinstance(job, Describe):
             return {name: _signature(box) for name, box in job.boxes.items()}
-        if isinstance(job, Preload):
-            self.preloaded = {name: unpack(content) for name, content in job.chunks.items()}
-            return None
         return self._lodging.do(job)
 
     def _lodger(self, node: Node, job: Lodged, number: int) -> Operator:

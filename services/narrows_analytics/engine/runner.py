@@ -5,71 +5,43 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
-from narrows.backends.sql.confined import Connection
-from narrows.backends.sql.functions import Functions
-from narrows.formats.ipc import pack, unpack
+from narrows.formats.ipc import pack
 from narrows.model.errors import TooCostly
-from narrows_analytics.engine.arrows import Arrow
+from narrows_analytics.engine.assembly import Assembly
 from narrows_analytics.engine.batch import joined
 from narrows_analytics.engine.chain import Chain
 from narrows_analytics.engine.checkpoints import restore
 from narrows_analytics.engine.crossing import Outlet
-from narrows_analytics.engine.errands import Errands
-from narrows_analytics.engine.graph import compiled, operator_of
 from narrows_analytics.engine.identities import salt
-from narrows_analytics.engine.merging import Join
 from narrows_analytics.engine.task import Done, Task
-from narrows_analytics.engine.workbench import Workbench
 from narrows_analytics.entries import addressed, entries_of
-from narrows_analytics.messages import (
-    Commit,
-    Entry,
-    Epoch,
-    SavedBox,
-    Start,
-    State,
-)
+from narrows_analytics.messages import Commit, Entry, Epoch, SavedBox, State
 
 
 class Runner:
     """An error in a task goes to `threading.excepthook`, and nothing is committed after it."""
 
     def __init__(
-        self,
-        db: Connection,
-        functions: Functions,
-        start: Start,
-        max_bytes: int,
-        random: np.random.Generator,
-        errands: Errands | None = None,
-        preloaded: Mapping[str, pa.Table] | None = None,
+        self, assembly: Assembly, state: State, chunks: Mapping[str, pa.Table], max_bytes: int
     ) -> None:
-        design, restarted = start.design, []
-        self._design, self._saved, self._max_bytes = design, start.state, max_bytes
-        self._digest = f"{salt(design.pipeline.model_dump_json()):x}"
-        is_update = self._digest != start.state.digest
-        nodes, layout = compiled(design, Workbench(db, functions, design))
-        chunks = {name: unpack(content) for name, content in start.chunks.items()}
-        chunks |= preloaded or {}
-        self._tasks: dict[str, list[Task]] = {}
-        for node in nodes:
-            benches = (Workbench(db, functions, design, n, errands) for n in range(node.parallel))
-            operators = [operator_of(node, design, bench) for bench in benches]
-            tasks = [Task(node, *pair, *random.spawn(1)) for pair in enumerate(operators)]
-            self._tasks[node.place] = tasks
-            self._connect(tasks)
-            if (saved := start.state.boxes.get(node.place)) and _has_state(tasks):
+        self._design, self._tasks, self._max_bytes = assembly.design, assembly.tasks, max_bytes
+        self.chunks = {name: chunks[name] for name in state.chunks}
+        """Those of the last state."""
+        self._digest = f"{salt(self._design.pipeline.model_dump_json()):x}"
+        is_update, restarted = self._digest != state.digest, []
+        for place, tasks in self._tasks.items():
+            if not _has_state(tasks):
+                for task in tasks:
+                    task.progress = self._tasks[task.node.inputs[0]][0].progress
+            elif saved := state.boxes.get(place):
+                operators = [task.operator for task in tasks]
                 progress, is_carried = restore(operators, saved, chunks, is_update=is_update)
-                restarted += [] if is_carried else [node.place]
+                restarted += [] if is_carried else [place]
                 for task in tasks:
                     task.progress = progress
-            elif not _has_state(tasks):
-                for task in tasks:
-                    task.progress = self._tasks[node.inputs[0]][0].progress
-        self.layout = replace(layout, restarted=tuple(restarted))
+        self.layout = replace(assembly.layout, restarted=tuple(restarted))
         self._all = [task for tasks in self._tasks.values() for task in tasks]
         for task in self._all:
             threading.Thread(target=task.run, name=task.id, daemon=True).start()
@@ -88,23 +60,10 @@ class Runner:
         entries = [entry for task, one in done.items() for entry in _entries(task, one)]
         if letters := [letter for one in done.values() for letter in one.letters]:
             entries += addressed(joined(letters), self._design)
-        state, known = self._state(done), self._saved.chunks
-        fresh = (chunk for one in done.values() for chunk in one.chunks if chunk.name not in known)
-        self._saved, chunks = state, {chunk.name: pack(chunk.rows, "lz4") for chunk in fresh}
-        return Commit(state, chunks, entries, [one.figures for one in done.values()])
-
-    def _connect(self, tasks: Sequence[Task]) -> None:
-        node, operator = tasks[0].node, tasks[0].operator
-        for number, (place, schema) in enumerate(zip(node.inputs, node.given, strict=True)):
-            by = operator.right_by if number and isinstance(operator, Join) else operator.by
-            for sender in self._tasks[place]:
-                # Rows that are shared out evenly already need no second shuffle.
-                is_paired = not (by or sender.operator.by) and sender.node.parallel == node.parallel
-                takers = [tasks[sender.instance]] if is_paired else tasks
-                arrow = Arrow(schema, by, [task.id for task in takers], sender.instance)
-                sender.arrows.append(arrow)
-                for task in takers:
-                    task.inputs[number].append(arrow.queues[task.id])
+        known = self.chunks
+        self.chunks = {chunk.name: chunk.rows for one in done.values() for chunk in one.chunks}
+        fresh = {name: pack(rows, "lz4") for name, rows in self.chunks.items() if name not in known}
+        return Commit(self._state(done), fresh, entries, [one.figures for one in done.values()])
 
     def _state(self, done: Mapping[Task, Done]) -> State:
         return State(

@@ -162,7 +162,7 @@ class Call(Step):
 
 class CallHere(Call):
     def __init__(self, bench: Workbench, box: str, spec: boxes.Python, schema: pa.Schema) -> None:
-        self._operator = Loaded(spec.python, spec.params, bench.number)
+        self._operator = bench.instances.of(box, spec, bench.number)
         super().__init__(bench, box, self._operator, schema)
 
     def apply(self, rows: pa.Table) -> pa.Table:

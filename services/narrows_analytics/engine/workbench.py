@@ -13,6 +13,7 @@ from narrows.model.errors import BadInput, TooCostly
 from narrows.model.names import fold, sql_name
 from narrows_analytics.engine.batch import joined, visible
 from narrows_analytics.engine.errands import Errands
+from narrows_analytics.engine.instances import Instances
 from narrows_analytics.messages import Design
 
 _EXPLAINED_ROWS = 8
@@ -50,6 +51,7 @@ class Workbench:
         design: Design,
         number: int = 0,
         errands: Errands | None = None,
+        instances: Instances | None = None,
     ) -> None:
         """One that only compiles has no `errands`."""
         self.db = db.cursor()
@@ -57,7 +59,7 @@ class Workbench:
         """Of its task, among those of its box."""
         self.functions = functions
         self.tables, self.signatures = dict(design.tables), design.signatures
-        self.errands = errands
+        self.errands, self.instances = errands, instances or Instances()
         self.now_s = 0.0
         self.digests = pa.array([], pa.string()), np.zeros(0, np.uint64)
         """Texts that have been hashed of late, and their hashes."""

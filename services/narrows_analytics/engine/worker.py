@@ -4,8 +4,11 @@ import contextlib
 import os
 import sys
 import threading
+import time
 import traceback
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 
 import numpy as np
 
@@ -14,10 +17,21 @@ from narrows.backends.sql.confined import connect
 from narrows.backends.sql.functions import Functions
 from narrows.model.errors import BadInput, NarrowsError, TooCostly
 from narrows.runtime.worker_process import NICENESS, give_way, join_parent
+from narrows_analytics.engine.assembly import Assembly
 from narrows_analytics.engine.chores import Chores
 from narrows_analytics.engine.errands import Errands
-from narrows_analytics.engine.runner import Runner
-from narrows_analytics.messages import Commit, Errand, Returned, Start
+from narrows_analytics.engine.versions import Versions
+from narrows_analytics.messages import (
+    Commit,
+    Design,
+    Epoch,
+    Errand,
+    Layout,
+    Prepare,
+    Prepared,
+    Returned,
+    Start,
+)
 
 _STATE_SHARE = 3
 _RECURSION_LIMIT = 8000
@@ -26,25 +40,28 @@ _STACK_BYTES = 2 * 2**20
 
 
 def main() -> None:
+    began_at = time.time()
     channel, memory_bytes = join_parent()
     sys.setrecursionlimit(_RECURSION_LIMIT)
     sending = threading.Lock()
 
     def fail(error: BaseException) -> None:
+        if isinstance(error, EOFError | ConnectionError):
+            os._exit(0)
         with sending, contextlib.suppress(ConnectionError):
             channel.send(_as_ours(error, memory_bytes))
         os._exit(1)
 
     threading.excepthook = lambda hooked: fail(hooked.exc_value or Exception())
     try:
-        _serve(channel, sending, memory_bytes)
-    except (EOFError, ConnectionError):
-        os._exit(0)
+        _serve(channel, sending, memory_bytes, began_at)
     except Exception as error:
         fail(error)
 
 
-def _serve(channel: Connection, sending: threading.Lock, memory_bytes: int) -> None:
+def _serve(
+    channel: Connection, sending: threading.Lock, memory_bytes: int, began_at: float
+) -> None:
     db = connect(memory_bytes)
     functions = Functions.of(db)
     # A thread can only lower its priority, so each task does that from here.
@@ -57,27 +74,50 @@ def _serve(channel: Connection, sending: threading.Lock, memory_bytes: int) -> N
             channel.send(_as_ours(error, memory_bytes))
     threading.stack_size(_STACK_BYTES)
 
-    def send(message: Commit | Errand) -> None:
+    def send(message: Commit | Errand | Layout | Prepared) -> None:
         with sending:
             channel.send(message)
 
-    errands, max_bytes = Errands(send), memory_bytes // _STATE_SHARE
-    runner = Runner(
-        db, functions, job, max_bytes, np.random.default_rng(), errands, chores.preloaded
-    )
+    def assemble(design: Design, earlier: Sequence[Assembly]) -> Assembly:
+        return Assembly(db, functions, design, np.random.default_rng(), errands, earlier)
+
+    errands, jobs = Errands(send), SimpleQueue[Prepare | Start]()
+    versions = Versions(assemble, memory_bytes // _STATE_SHARE, began_at)
+    jobs.put(job)
     del job, chores
-    channel.send(runner.layout)
+    threading.Thread(target=_listen, args=(channel, errands, versions, jobs), daemon=True).start()
+    while True:
+        _take_on(jobs.get(), versions, send)
+
+
+def _listen(
+    channel: Connection, errands: Errands, versions: Versions, jobs: SimpleQueue[Prepare | Start]
+) -> None:
+    while True:
+        if isinstance(message := channel.recv(), Returned):
+            errands.settle(message)
+        elif isinstance(message, Epoch) and versions.runner:
+            versions.runner.push(message)
+        else:
+            jobs.put(message)
+        del message
+
+
+def _take_on(
+    job: Prepare | Start, versions: Versions, send: Callable[[Commit | Layout | Prepared], None]
+) -> None:
+    if isinstance(job, Prepare):
+        with contextlib.suppress(NarrowsError, MemoryError):
+            versions.prepare(job.design)
+        send(Prepared())
+        return
+    send((runner := versions.start(job)).layout)
 
     def report() -> None:
         while commit := runner.commit():
             send(commit)
 
     threading.Thread(target=report, daemon=True).start()
-    while True:
-        if isinstance(message := channel.recv(), Returned):
-            errands.settle(message)
-        else:
-            runner.push(message)
 
 
 def _as_ours(error: BaseException, memory_bytes: int) -> NarrowsError:

@@ -13,7 +13,6 @@ from narrows.model.pipelines import Pipeline
 from narrows.model.spread import Share, share_name
 from narrows.runtime.tasks import to_the_end
 from narrows_analytics.journal import Journal, Place
-from narrows_analytics.process import Spares
 from narrows_analytics.running import Means, Running
 from narrows_analytics.spread.carrier import Carrier
 from narrows_analytics.spread.children import Children
@@ -34,7 +33,6 @@ _PATIENT_SHARE = 6
 @dataclass(frozen=True)
 class Surroundings:
     means: Means
-    spares: Spares
     children: Children
     sharing: Sharing
     running: dict[str, Running]
@@ -170,12 +168,15 @@ class Branch:
         if self._standpoint.is_waiting:
             return
         supposed = await asyncio.to_thread(recut, self._branching, self._standpoint, None)
-        is_same = supposed.cut == self.cut and await self._piece_at(supposed) == self._piece
-        if is_same and not self._is_interrupted:
-            return
-        await self._around.spares.warm(self.journal)
-        if old := self._around.running.pop(fold(self.name), None):
-            await old.stop()
+        piece, running = await self._piece_at(supposed), self._around.running
+        if not self._is_interrupted:  # Otherwise it has stopped reading, and must not wait longer.
+            if supposed.cut == self.cut and piece == self._piece:
+                return
+            if old := running.get(fold(self.name)):
+                await old.run.prepare(self._around.means.sources(self.name, piece))
+        if old := running.get(fold(self.name)):
+            await old.give_way()
+            del running[fold(self.name)]
         self._piece, self._is_interrupted = None, False
         await self._move(None)
         while not self._standpoint.is_waiting and (found := await self._next_cut()):

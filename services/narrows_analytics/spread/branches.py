@@ -1,26 +1,21 @@
 """Keeps a branch for each share that the site's manager has."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from narrows.algorithms.placement.cuts import Branching
-from narrows.model.errors import BadInput, Forbidden, NarrowsError
+from narrows.model.errors import NarrowsError
 from narrows.model.names import fold
-from narrows.model.pipelines import Pipeline
 from narrows.model.spread import Share
 from narrows.runtime.tasks import Signal
-from narrows_analytics.checking import Checker
+from narrows_analytics.admission import Admission
 from narrows_analytics.journal import Journal, delete_journal
 from narrows_analytics.spread.branch import SHARE_MEMO, Branch, Surroundings
 from narrows_analytics.spread.notes import Note
 from narrows_analytics.spread.outbox import give
-from narrows_analytics.spread.pieces import piece_of
 from narrows_analytics.spread.wire import Given, Pull
 
-_REMEMBERED_CHECKS = 16
 _STARTS_WITHIN_S = 10
 
 
@@ -28,33 +23,13 @@ class Branches:
     """They are keyed by folded name. The caller runs one change at a time."""
 
     def __init__(
-        self,
-        around: Surroundings,
-        checker: Checker,
-        check_beside_others: Callable[[str, Pipeline], None],
-        path_of: Callable[[str], Path],
+        self, around: Surroundings, admission: Admission, path_of: Callable[[str], Path]
     ) -> None:
         self.by_key: dict[str, Branch] = {}
         self.failed: dict[str, str] = {}
         """By name, why a share is not in force."""
-        self._around, self._checker, self._path_of = around, checker, path_of
-        self._check_beside_others, self._changed = check_beside_others, Signal()
-        self._passed = deque[Share](maxlen=_REMEMBERED_CHECKS)
-
-    async def check(self, name: str, share: Share) -> None:
-        """Raises BadInput."""
-        branching = await asyncio.to_thread(Branching, share)
-        cut = await asyncio.to_thread(branching.cut, {}, None)
-        piece = await asyncio.to_thread(piece_of, branching, cut, {})
-        await self._around.sharing.rules()
-        if breach := self._around.sharing.breach(share, cut):
-            raise BadInput(breach)
-        self._check_beside_others(name, piece)
-        try:
-            await self._checker.check(name, piece)
-        except Forbidden as error:  # From a service, that would be taken for a wrong token.
-            raise BadInput(error.detail) from None
-        self._passed.append(share)
+        self._around, self._admission, self._path_of = around, admission, path_of
+        self._changed = Signal()
 
     async def follow(self, shares: Mapping[str, Share]) -> Mapping[str, str]:
         failed = {}
@@ -74,8 +49,7 @@ class Branches:
             await self.end(fold(name), delete=True)
             branch = None
         if not branch or branch.share != share:
-            if share not in self._passed:
-                await self.check(name, share)
+            await self._admission.check_stored_share(name, share)
             branch = branch or self._open(name, share, await self._journal(fold(name)))
             await branch.adopt(share)
             self._changed.notify()

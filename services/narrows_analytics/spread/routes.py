@@ -15,7 +15,8 @@ from narrows.model.spread import (
     SurveyAsk,
     TypesAsk,
 )
-from narrows.runtime.http import long_poll, read_body, while_connected
+from narrows.runtime.http import long_poll, read_body, read_json, while_connected
+from narrows_analytics.admission import Admission
 from narrows_analytics.spread.branches import Branches
 from narrows_analytics.spread.guests import Guests
 from narrows_analytics.spread.survey import Surveyor
@@ -24,13 +25,13 @@ from narrows_analytics.spread.wire import Pull, decoded, encoded
 M = TypeVar("M", bound=BaseModel)
 
 
-def router(branches: Branches, surveyor: Surveyor, guests: Guests, max_bytes: int) -> APIRouter:
+def router(
+    branches: Branches, admission: Admission, surveyor: Surveyor, guests: Guests, max_bytes: int
+) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
     async def read(request: Request, model: type[M]) -> M:
-        return await asyncio.to_thread(
-            model.model_validate_json, await read_body(request, max_bytes)
-        )
+        return await asyncio.to_thread(read_json, model, await read_body(request, max_bytes))
 
     @routes.post(SURVEY_PATH)
     async def survey(request: Request) -> Response:
@@ -44,7 +45,7 @@ def router(branches: Branches, surveyor: Surveyor, guests: Guests, max_bytes: in
     @routes.post(CHECK_SHARE_PATH, status_code=204)
     async def check(request: Request) -> None:
         ask = await read(request, ShareCheck)
-        await branches.check(ask.name, ask.share)
+        await admission.check_offered_share(ask.name, ask.share)
 
     @routes.post(ARROWS.path)
     async def arrows(request: Request) -> Response:

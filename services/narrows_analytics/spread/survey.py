@@ -66,7 +66,7 @@ class Surveyor:
             feeds[name] = feed_of(name, source, Reached(stream=found.streams.get(name)))
         tables = {key: schema_of(schema).empty_table() for key, schema in found.tables.items()}
         signatures = {name: signature_of(one) for name, one in found.interfaces.items()}
-        layout: Layout = await self._around.spares.ask(
+        layout: Layout = await self._around.means.spares.ask(
             Check(Design("", piece, feeds, tables, signatures))
         )
         shapes = {name: _shape(layout.flows[name]) for name in ask.pipeline.boxes}
@@ -77,7 +77,7 @@ class Surveyor:
         boxes = {n: box for n, box in pipeline.boxes.items() if isinstance(box, Python)}
         own = {n: box for n, box in boxes.items() if not box.image}
         found: dict[str, Signature | str] = (
-            await self._around.spares.ask(Describe(own)) if own else {}
+            await self._around.means.spares.ask(Describe(own)) if own else {}
         )
         for box in boxes.keys() - own.keys():
             design = Design(name, pipeline.model_copy(update={"boxes": {box: boxes[box]}}), {})

@@ -15,12 +15,17 @@ from narrows.model.logs import MAX_LINES, Level, LogFilter, LogLines
 from narrows.model.names import SiteName, fold
 from narrows.model.status import Status
 from narrows.runtime.auth import needs
-from narrows.runtime.http import describe_faults, read_body, while_connected, worth_logging
+from narrows.runtime.http import (
+    describe_faults,
+    read_body,
+    read_json,
+    while_connected,
+    worth_logging,
+)
 from narrows.runtime.join_route import REDEEM_PATH
 from narrows_manager.fleet.messages import ASK, MAX_MESSAGE_BYTES, LogsOf, StatusOf
 from narrows_manager.fleet.parts import Fleet
 from narrows_manager.fleet.plans import read_entries, unmatched
-from narrows_manager.specs import read_json
 
 
 def router(fleet: Fleet) -> APIRouter:

@@ -6,10 +6,9 @@ from fastapi import APIRouter, Request, Response
 
 from narrows.model.link import DEPLOY
 from narrows.model.spread import CHECK_PATH, SurveyAsk
-from narrows.runtime.http import read_body, while_connected
+from narrows.runtime.http import read_body, read_json, while_connected
 from narrows_manager.placement.messages import MAX_MESSAGE_BYTES, Addressed
 from narrows_manager.placement.placer import Placer
-from narrows_manager.specs import read_json
 
 
 def router(placer: Placer) -> APIRouter:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Scope
@@ -20,6 +21,7 @@ from narrows.runtime.drain import Drain
 from narrows.runtime.tasks import race
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 ErrorForm = Callable[[NarrowsError], Response]
 
@@ -70,6 +72,13 @@ def describe_faults(faults: Sequence[Mapping[str, Any]]) -> str:
         reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
         lines.append(f"{field}: {reason}" if field else reason)
     return "; ".join(lines)
+
+
+def read_json(model: type[M], body: bytes) -> M:
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        raise BadInput(f"The request is not valid. {describe_faults(error.errors())}.") from None
 
 
 def answer_errors_as_problems(app: FastAPI) -> None:

@@ -5,6 +5,7 @@ import time
 
 import yaml
 
+from tests.analytics.engine import table
 from tests.analytics.live import rows_of, status
 from tests.analytics.spread.counting import agree, counts
 from tests.analytics.spread.sites import (
@@ -17,7 +18,7 @@ from tests.analytics.spread.sites import (
     until,
     where,
 )
-from tests.support.live import degraded, eventually
+from tests.support.live import degraded, eventually, write_table
 
 
 def test_state_moves_with_a_box_and_a_site_that_was_away_follows(sites, name):
@@ -46,6 +47,22 @@ def test_state_moves_with_a_box_and_a_site_that_was_away_follows(sites, name):
     agree(cloud, readings, name)
     assert where(cloud, name)["summed@b"] == "b"
     assert not any(letters(site, name) for site in sites)
+
+
+def test_a_box_that_stays_goes_on_while_those_beside_it_change_and_move(sites, name):
+    cloud, a, *_ = sites
+    boxes = {
+        "readings": {"source": name, "at": "a", "columns": {"v": "bigint"}},
+        "counted": {"python": "counter", "stateful": True, "at": "a"},
+    }
+    versions = [{"filter": "v > 0", "at": "a"}, {"filter": "v > 1", "at": "a"}]
+    versions += [{"filter": "v > 1", "at": "cloud"}, {"filter": "v > 1", "at": "a"}]
+    for number, kept in enumerate(versions, 1):
+        outputs = {"out": {"stream": f"{name}_out"}}
+        deploy(cloud, name, json.dumps({"boxes": boxes | {"kept": kept}, "outputs": outputs}))
+        write_table(a, name, table([number], v=[number]))
+        sql = f"SELECT seen FROM {name}_out WHERE v = {number}"
+        assert eventually(lambda sql=sql: rows_of(cloud, sql)) == [[number]]
 
 
 def _tasks(site, name):
