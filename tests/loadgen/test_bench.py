@@ -76,3 +76,11 @@ def test_the_year_benchmark_fills_its_quota_and_checks_each_day():
     found = json.loads(run.stdout)
     assert found["rows"] == 40 * 20 * 1440
     assert [level["resolution_s"] for level in found["levels"]][:2] == [None, 3600]
+
+
+def test_the_placement_benchmark_times_a_replacement_and_a_loss():
+    flags = "--only", "pauses", "--rounds", "1", "--json"
+    run = CliRunner().invoke(main, ["bench", "placement", *flags], catch_exceptions=False)
+    pauses = json.loads(run.stdout)["pauses"]
+    assert len(pauses["replacing_s"]) == len(pauses["after_loss_s"]) == 1
+    assert min(pauses["usual_s"], *pauses["replacing_s"]) > 0
