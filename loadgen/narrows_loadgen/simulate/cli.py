@@ -10,6 +10,7 @@ from narrows.cli import options, terminal
 from narrows.model.errors import BadInput
 from narrows.model.replication import DEFAULT_THRESHOLD
 from narrows_loadgen.simulate import flags, shedding
+from narrows_loadgen.simulate.gossip import cli as gossip
 from narrows_loadgen.simulate.plots import Panel, bar, check_plot_file, save_bars
 from narrows_loadgen.simulate.provisioning import cli as provisioning
 from narrows_loadgen.simulate.topk import cli as topk
@@ -23,6 +24,7 @@ def command() -> None:
     """Ask what an algorithm would have cost, without a site."""
 
 
+command.add_command(gossip.command)
 command.add_command(provisioning.command)
 command.add_command(shedding.command)
 command.add_command(topk.command)
