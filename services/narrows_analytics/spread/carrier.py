@@ -18,7 +18,10 @@ from narrows_analytics.spread.notes import INBOX, Handed, Note, Rows, down, next
 from narrows_analytics.spread.wire import LONGEST_WAIT_S, Given, Pull, Standing, decoded, encoded
 
 _INBOX_BYTES = 16 * 2**20
-_GAP = "A site has been restored, so rows from {child} may be missing, or may come again."
+_GAP = (
+    "A site has been restored, or {child} has a new parent. So its rows may be missing or come "
+    "again, and the windows that were open may be wrong."
+)
 
 
 class Position(BaseModel):

@@ -35,7 +35,8 @@ class Giver(Protocol):
 
 async def give(giver: Giver, pull: Pull) -> tuple[Given, list[Note]]:
     journal, is_known = giver.journal, pull.log == giver.journal.book.identity
-    gap = is_known and not await _acknowledge(journal, pull.after)
+    # A parent that knows nothing of the log lacks whatever another has taken from it.
+    gap = not await _acknowledge(journal, pull.after if is_known else Mark())
     mark, notes = journal.cursors[UP][LINK], list[Note]()
     first, until = mark, time.time() + pull.wait_s
     waiting = _Waiting(giver.pipeline)

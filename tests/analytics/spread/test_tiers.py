@@ -131,3 +131,36 @@ def test_a_site_that_gets_the_label_joins_in_and_one_that_was_away_is_rid_of_it(
     assert journals(lines[0])
     mend(cloud, lines[0])
     until(lambda: [path for site in sites for path in journals(site)], [])
+
+
+def test_a_box_goes_down_when_its_site_is_lost_and_a_line_that_moves_is_told_of(
+    shared_fleet, sites
+):
+    cloud, _, line, _ = sites
+    spare = below(shared_fleet, cloud, "spare", pools="gpu")
+    eventually(lambda: connected(cloud, spare))
+    readings = Readings("moving")
+    boxes = {
+        "readings": {"source": "moving", "at": line.name, "columns": {"v": "bigint"}},
+        "kept": {"filter": "v >= 0", "at": "spare"},
+    }
+    spec = {"boxes": boxes, "outputs": {"out": {"stream": "moving_out"}}}
+    deploy(cloud, "moving", json.dumps(spec))
+    spare.kill()
+    readings.write([line])
+    until(
+        lambda: status(cloud, "moving").get("lent", {}).get("kept@line-1", {}).get("fault") is None,
+        False,
+    )
+    boxes["kept"]["at"] = ["spare", "plant"]
+    deploy(cloud, "moving", json.dumps(spec))
+    readings.write([line])
+    readings.agree(cloud, "SELECT v FROM moving_out", "SELECT v FROM readings")
+    assert not letters(cloud, "moving")
+
+    del boxes["kept"]["at"]
+    deploy(cloud, "moving", json.dumps(spec))
+    line.stop()
+    line.restart(parent=cloud.url, wait=False)
+    ((place, reason, _),) = eventually(lambda: letters(cloud, "moving"))
+    assert (place, "line-1 has a new parent" in reason) == ("arrows", True)

@@ -76,7 +76,12 @@ class Branching:
                 runs.add(name)
         claim = Claim(runs=frozenset(runs)) if is_top else self._claim(runs)
         local = self._leading_to({*claim.gives, *here}, runs - below)
-        workers = {n: one for n, one in (before.workers if before else {}).items() if n not in here}
+        # One that is moving down may be doing so because those that it was lent to are lost.
+        workers = {
+            name: tuple(dict.fromkeys([*sites, share.below[name]]))
+            for name, sites in (before.workers if before else {}).items()
+            if name in share.below and self.instances[name].box not in share.able
+        }
         workers = {name: one for name, one in (workers | share.workers).items() if name in local}
         return Cut(claim=claim, local=local, workers=workers, taken=taken)
 
