@@ -126,6 +126,13 @@ services:
     volumes: [cloud-collector:/data, cloud-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  cloud-gossip:
+    extends: {file: deploy/roles.yml, service: gossip}
+    networks: {cloud: {aliases: [gossip]}}
+    environment: {NARROWS_SITE: cloud}
+    volumes: [cloud-gossip:/data, cloud-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   cloud-postgres:
     extends: {file: deploy/roles.yml, service: postgres}
     networks: {cloud: {aliases: [postgres]}}
@@ -304,6 +311,13 @@ services:
     volumes: [edge-a-collector:/data, edge-a-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  edge-a-gossip:
+    extends: {file: deploy/roles.yml, service: gossip}
+    networks: {edge-a: {aliases: [gossip]}}
+    environment: {NARROWS_SITE: edge-a}
+    volumes: [edge-a-gossip:/data, edge-a-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   edge-a-postgres:
     extends: {file: deploy/roles.yml, service: postgres}
     networks: {edge-a: {aliases: [postgres]}}
@@ -393,6 +407,13 @@ services:
     volumes: [edge-b-collector:/data, edge-b-secrets:/secrets/site:ro]
     depends_on: *after-secrets
 
+  edge-b-gossip:
+    extends: {file: deploy/roles.yml, service: gossip}
+    networks: {edge-b: {aliases: [gossip]}}
+    environment: {NARROWS_SITE: edge-b}
+    volumes: [edge-b-gossip:/data, edge-b-secrets:/secrets/site:ro]
+    depends_on: *after-secrets
+
   edge-b-postgres:
     extends: {file: deploy/roles.yml, service: postgres}
     networks: {edge-b: {aliases: [postgres]}}
@@ -441,6 +462,7 @@ volumes:
   cloud-analytics:
   cloud-controller:
   cloud-collector:
+  cloud-gossip:
   cloud-postgres:
   cloud-console:
   edge-a-secrets:
@@ -451,6 +473,7 @@ volumes:
   edge-a-analytics:
   edge-a-controller:
   edge-a-collector:
+  edge-a-gossip:
   edge-a-postgres:
   edge-a-console:
   edge-b-secrets:
@@ -461,6 +484,7 @@ volumes:
   edge-b-analytics:
   edge-b-controller:
   edge-b-collector:
+  edge-b-gossip:
   edge-b-postgres:
   edge-b-console:
   flink:

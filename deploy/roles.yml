@@ -37,6 +37,7 @@ services:
       NARROWS_ANALYTICS_URL: http://analytics:8420
       NARROWS_CONTROLLER_URL: http://controller:8420
       NARROWS_COLLECTOR_URL: http://collector:8420
+      NARROWS_GOSSIP_URL: http://gossip:8420
       NARROWS_POSTGRES_URL: http://postgres:8420
       NARROWS_CONSOLE_URL: http://console:8420
       NARROWS_OUTSIDE_ADDRESSES: ${NARROWS_OUTSIDE_ADDRESSES:-}
@@ -76,6 +77,10 @@ services:
   collector:
     extends: service
     command: [serve, --services, collector]
+
+  gossip:
+    extends: service
+    command: [serve, --services, gossip]
 
   # PostgreSQL's clients ask for TLS in their own way, so the proxy cannot end it for them.
   postgres:

@@ -19,7 +19,7 @@ SITES = ("cloud", "edge-a", "edge-b")
 
 _ONE_SHOTS = ("secrets", "enrol")
 _SERVICES = ["datastore", "broker", "manager", "topk", "analytics", "controller"]
-_SERVICES += ["collector", "postgres", "console"]
+_SERVICES += ["collector", "gossip", "postgres", "console"]
 _BATCH_ROWS = 10_000
 _DIAL = """
 import contextlib, socket, sys, threading

@@ -21,5 +21,6 @@ scrape_configs:
           - cloud-analytics:8420
           - cloud-controller:8420
           - cloud-collector:8420
+          - cloud-gossip:8420
           - cloud-postgres:8420
           - cloud-console:8420

@@ -19,6 +19,7 @@ from narrows.runtime.service import Context
 from narrows_broker.child_account import ChildAccount
 from narrows_broker.events import Events
 from narrows_broker.memory import Child, State
+from narrows_broker.peer_account import PeerAccount
 from narrows_broker.tree import Tree
 from narrows_broker.uplink_account import UplinkAccount
 
@@ -34,6 +35,7 @@ class Accounts:
         self.uplink = (
             UplinkAccount(tree.site, state, self._on_stage) if context.settings.parent else None
         )
+        self.peers = PeerAccount(state.peer_usage)
         self._records = ResourceCache(context, SITE_RECORD, SiteRecord, self._apply)
         self._policies = ResourceCache(context, LINK_POLICY, LinkPolicy, self._apply)
         self._allowances = ResourceCache(context, ALLOWANCE, Allowance, self._apply)
@@ -79,6 +81,8 @@ class Accounts:
         self._tree.retire({key for key, record in records.items() if record.retired})
         for child in self._tree.children():
             self.of(child).decide(self._terms_of(child))
+        for_peers = (each for each in self._policies.specs.values() if each.peers)
+        self.peers.decide(next(for_peers, LinkPolicy()))
         if self.uplink:
             own = next((each for each in self._policies.specs.values() if each.uplink), None)
             self.uplink.decide(Terms(policy=own, allowances=self._granted[fold(self._tree.site)]))

@@ -1,11 +1,15 @@
-"""Opens a WebSocket to the parent, and says in an operator's words why that failed."""
+"""Opens a WebSocket to another site, and says in an operator's words why that failed."""
 
+import asyncio
 import logging
 import ssl
+from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
+from pydantic import SecretStr
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import (
     ConnectionClosed,
@@ -17,50 +21,75 @@ from websockets.exceptions import (
 )
 
 from narrows.model.link import MAX_MESSAGE_BYTES
-from narrows.runtime.settings import Settings, is_loopback
+from narrows.runtime.settings import is_loopback
 from narrows.runtime.tls import trusting
-from narrows_broker.greeting import GREETING_TIMEOUT_S, LINK_PATH, Refused
+from narrows_broker.greeting import (
+    GREETING_TIMEOUT_S,
+    LINK_PATH,
+    PEER_LINK_PATH,
+    Hello,
+    Refused,
+    Welcome,
+    read_greeting,
+    written,
+)
 from narrows_broker.meter import Meter
-from narrows_broker.socket_count import FAILED_DIAL_BYTES, HANDSHAKE_BYTES
-from narrows_broker.uplink_account import UplinkAccount
-from narrows_broker.wire import LinkError
+from narrows_broker.wire import LinkError, socket_bytes
 
 log = logging.getLogger(__name__)
 
 
-class Parent:
-    def __init__(self, settings: Settings, meter: Meter, account: UplinkAccount) -> None:
-        self._settings = settings
-        self._meter = meter
-        self._account = account
-        url = urlsplit(str(settings.parent))
-        self.url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
-        self._tls = trusting(self._settings.tls_ca) if url.scheme == "https" else None
-        on_this_host = is_loopback(url.hostname or "")
+class Whom(NamedTuple):
+    noun: Literal["parent", "peer"]
+    path: str
+    token_remedy: str
+
+
+PARENT = Whom(
+    "parent",
+    LINK_PATH,
+    "If this site has joined, run `narrows invite SITE --take-over` there, and join again with its "
+    "code. Otherwise make a token there with `narrows token create SITE --scope link`, and set "
+    "parent_token to it.",
+)
+PEER = Whom("peer", PEER_LINK_PATH, "Give both sites the same peer_token.")
+
+
+def base_url(given: str) -> str:
+    """Without any password."""
+    url = urlsplit(given)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+
+
+class Target:
+    def __init__(
+        self,
+        whom: Whom,
+        url: str,
+        token: SecretStr | None,
+        ca: Path | None,
+        proxy: str | None = None,
+    ) -> None:
+        self.url, self._whom, self._token = base_url(url), whom, token
+        self._tls = trusting(ca) if url.startswith("https:") else None
+        on_this_host = is_loopback(urlsplit(url).hostname or "")
         # True takes any proxy from the environment.
-        self._proxy: str | Literal[True] | None = None if on_this_host else True
-        if proxy := self._settings.parent_proxy:
-            self._proxy = str(proxy)
-        if self._settings.parent_token and not (self._tls or on_this_host):
-            log.warning("The parent's URL is not https, so its token and all data travel in clear")
+        self._proxy: str | Literal[True] | None = proxy or (None if on_this_host else True)
+        if token and not (self._tls or on_this_host):
+            log.warning(
+                "The %s's URL is not https, so its token and all data travel in clear", whom.noun
+            )
 
-    async def dial(self) -> ClientConnection:
-        """The account watches the socket from here on. Raises LinkError."""
-        try:
-            return await self._connect()
-        except LinkError as error:
-            if not self._account.unwatch():
-                in_tls = isinstance(error.__cause__, ssl.SSLError)
-                self._account.charge(FAILED_DIAL_BYTES + in_tls * HANDSHAKE_BYTES)
-            raise
-
-    async def _connect(self) -> ClientConnection:
-        meter, account = self._meter, self._account
+    async def dial(
+        self, meter: Meter, watch: Callable[[int], None] = lambda _: None
+    ) -> ClientConnection:
+        """`watch` is given the socket's descriptor, once it is open. Raises LinkError."""
+        noun = self._whom.noun
 
         class Metered(ClientConnection):
             async def handshake(self, *arguments: Any, **options: Any) -> None:
                 if not self.transport.is_closing():
-                    account.watch(self.transport.get_extra_info("socket").fileno())
+                    watch(self.transport.get_extra_info("socket").fileno())
                 try:
                     await super().handshake(*arguments, **options)
                 finally:
@@ -70,13 +99,13 @@ class Parent:
                         meter.count("parent", "control", len(self.response.serialize()))
 
         headers = {}
-        if token := self._settings.parent_token:
-            # The library sends each character as one byte, and the parent compares UTF-8.
+        if token := self._token:
+            # The library sends each character as one byte, and the other end compares UTF-8.
             bearer = f"Bearer {token.get_secret_value()}"
             headers["Authorization"] = bearer.encode().decode("latin-1")
         try:
             return await connect(
-                self.url.replace("http", "ws", 1) + LINK_PATH,
+                self.url.replace("http", "ws", 1) + self._whom.path,
                 additional_headers=headers,
                 user_agent_header=None,
                 compression=None,
@@ -88,15 +117,15 @@ class Parent:
                 create_connection=Metered,
             )
         except InvalidStatus as error:
-            raise _rejection(error.response.status_code) from error
+            raise _rejection(self._whom, error.response.status_code) from error
         except ssl.SSLCertVerificationError as error:
             raise Refused(
-                f"The parent's certificate is not trusted: {error.verify_message.rstrip('.')}. "
+                f"The {noun}'s certificate is not trusted: {error.verify_message.rstrip('.')}. "
                 "Check the URL's name, this site's clock, and tls_ca."
             ) from error
         except InvalidMessage as error:
             raise LinkError(
-                "The parent hung up without an answer. If it has TLS, begin its URL with https://."
+                f"The {noun} hung up without an answer. If it has TLS, begin its URL with https://."
             ) from error
         except InvalidProxy as error:
             # Its own message would show the proxy's password.
@@ -124,16 +153,26 @@ class Dialled:
             raise LinkError("The connection closed.") from error
 
 
-def _rejection(status: int) -> LinkError:
+async def exchange_greetings(socket: Dialled, hello: Hello, meter: Meter, whom: Whom) -> Welcome:
+    greeting = written(hello)
+    meter.count("child", "control", socket_bytes(len(greeting), "child"))
+    try:
+        async with asyncio.timeout(GREETING_TIMEOUT_S):
+            await socket.send(greeting)
+            answer = await socket.receive()
+    except TimeoutError:
+        raise LinkError(f"No greeting came within {GREETING_TIMEOUT_S} s.") from None
+    meter.count("parent", "control", socket_bytes(len(answer), "parent"))
+    return read_greeting(Welcome, answer, whom.noun)
+
+
+def _rejection(whom: Whom, status: int) -> LinkError:
+    noun = whom.noun
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        return Refused(
-            f"The parent refused the token ({status}). If this site has joined, run `narrows "
-            "invite SITE --take-over` there, and join again with its code. Otherwise make a token "
-            "there with `narrows token create SITE --scope link`, and set parent_token to it."
-        )
+        return Refused(f"The {noun} refused the token ({status}). {whom.token_remedy}")
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-        return LinkError(f"The parent answered {status}. Its broker may be down.")
+        return LinkError(f"The {noun} answered {status}. Its broker may be down.")
     return Refused(
-        f"The parent answered {status} at {LINK_PATH}. Give --parent the base URL of a site that "
+        f"The {noun} answered {status} at {whom.path}. Give --{noun} the base URL of a site that "
         "runs a broker, and let any proxy on the way pass WebSockets."
     )

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from fastapi import WebSocket, WebSocketDisconnect
+from fastapi import WebSocket
 from prometheus_client import Counter
 
 from narrows.model.names import fold
@@ -14,6 +14,7 @@ from narrows.runtime.auth import grant_of
 from narrows.runtime.keyring import Grant
 from narrows.runtime.service import Context
 from narrows.runtime.tasks import background
+from narrows_broker.accepting import UPGRADE_RESPONSE_BYTES, Accepted, request_bytes
 from narrows_broker.accounts import Accounts
 from narrows_broker.child_account import ChildAccount
 from narrows_broker.events import Events
@@ -48,8 +49,6 @@ log = logging.getLogger(__name__)
 SAME_FOLDER_PROBE_S = 1
 OTHER_FOLDER_PROBE_S = 5
 
-# The server's 101 response, with Upgrade, Connection, Sec-WebSocket-Accept and Date.
-_UPGRADE_RESPONSE_BYTES = 166
 _CLOCKS_AGREE_S = 5
 _NAMELESS = "(unknown)"
 
@@ -67,7 +66,7 @@ class Downlinks:
 
     async def serve(self, websocket: WebSocket) -> None:
         """Returns when the link has ended, or has been refused."""
-        socket, grant = _Accepted(websocket), grant_of(websocket)
+        socket, grant = Accepted(websocket), grant_of(websocket)
         name = grant.site or _NAMELESS
         with suppress(LinkError, TimeoutError):
             await socket.accept()
@@ -88,7 +87,7 @@ class Downlinks:
                 welcome = Welcome(protocol=PROTOCOL, site=self._tree.site, refused=reason)
                 await socket.send(written(welcome))
                 return
-            dialling = _request_bytes(websocket) + socket_bytes(len(greeting), "child")
+            dialling = request_bytes(websocket) + socket_bytes(len(greeting), "child")
             child.meter.count("child", "control", dialling)
             await self._carry(socket, self._accounts.of(child), hello, grant)
 
@@ -110,7 +109,7 @@ class Downlinks:
             self._disconnect(self._accounts.of(child), old)
 
     async def _carry(
-        self, socket: "_Accepted", account: ChildAccount, hello: Hello, grant: Grant
+        self, socket: Accepted, account: ChildAccount, hello: Hello, grant: Grant
     ) -> None:
         child = account.child
 
@@ -138,7 +137,7 @@ class Downlinks:
             welcome = written(
                 Welcome(protocol=PROTOCOL, site=self._tree.site, notice=notice, usage=usage)
             )
-            accepting = _UPGRADE_RESPONSE_BYTES + socket_bytes(len(welcome), "parent")
+            accepting = UPGRADE_RESPONSE_BYTES + socket_bytes(len(welcome), "parent")
             child.meter.count("parent", "control", accepting)
             child.meter.heard()
             await socket.send(welcome)
@@ -173,35 +172,3 @@ class Downlinks:
             above=[*names.above, self._tree.site][-MAX_TIERS:],
             barred={key: why[:MAX_REASON] for key, why in islice(bars.items(), MAX_BARS)},
         )
-
-
-class _Accepted:
-    def __init__(self, websocket: WebSocket) -> None:
-        self._websocket = websocket
-
-    async def accept(self) -> None:
-        try:
-            await self._websocket.accept()
-        except OSError as error:
-            raise LinkError("The connection closed.") from error
-
-    async def send(self, data: bytes) -> None:
-        try:
-            await self._websocket.send_bytes(data)
-        # Starlette and uvicorn raise RuntimeError for a send that races with a close.
-        except (WebSocketDisconnect, RuntimeError) as error:
-            raise LinkError("The connection closed.") from error
-
-    async def receive(self) -> bytes:
-        message = await self._websocket.receive()
-        if message["type"] == "websocket.disconnect":
-            raise LinkError("The connection closed.")
-        return message.get("bytes") or (message.get("text") or "").encode()
-
-
-def _request_bytes(websocket: WebSocket) -> int:
-    """The size of the HTTP request that opened `websocket`, rebuilt from its parts."""
-    framing = len(f"GET {websocket.scope['path']} HTTP/1.1\r\n\r\n")
-    return framing + sum(
-        len(name + b": " + value + b"\r\n") for name, value in websocket.headers.raw
-    )

@@ -5,17 +5,16 @@ import logging
 import orjson
 
 from narrows.model.errors import Forbidden, Unauthorized, Unavailable
-from narrows.model.link import LinkRoute
+from narrows.model.link import Asker, LinkRoute
 from narrows.runtime import request_ids
 from narrows.runtime.peers import Peers, reaching
 from narrows.runtime.service import Context
 from narrows_broker.link import Call, allowed_route
-from narrows_broker.wire import Role
 
 log = logging.getLogger(__name__)
 
 
-async def forward(context: Context, asker: Role, call: Call) -> None:
+async def forward(context: Context, asker: Asker, call: Call) -> None:
     """Everything that this site gives to another passes here.
 
     Only the path, the request id and the body go to the service, and only the status and the body

@@ -4,18 +4,20 @@ from typing import Annotated, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, RootModel, ValidationError
 
-from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
+from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S, Asker
 from narrows.model.link_policy import Terms, Usage
 from narrows.model.names import SiteName
 from narrows.runtime.http import describe_faults
-from narrows_broker.wire import OTHER_END, LinkError, Role
+from narrows_broker.wire import LinkError
 
 PROTOCOL = 1
-LINK_PATH = "/v1/link"
+LINK_PATH, PEER_LINK_PATH = "/v1/link", "/v1/peer-link"
 GREETING_TIMEOUT_S = 30
 MAX_TIERS = 32
 MAX_BARS = 256
 MAX_REASON = 2000
+
+_HEARERS = {"parent": "child", "child": "parent", "peer": "other"}
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -95,6 +97,8 @@ class Welcome(Greeting):
     notice: Notice | None = None
     usage: HeardUsage | None = None
     """The parent's count, for a child that has lost its own."""
+    is_itself: bool = False
+    """A site has dialled its own address as a peer's."""
 
 
 def written(message: BaseModel) -> bytes:
@@ -114,11 +118,11 @@ def name_in(greeting: bytes) -> str | None:
         return None
 
 
-def read_greeting(model: type[Model], data: bytes, sender: Role) -> Model:
+def read_greeting(model: type[Model], data: bytes, sender: Asker) -> Model:
     """The version is checked first, since a later one may say the rest differently."""
     if (theirs := read(Greeting, data).protocol) != PROTOCOL:
         raise Refused(
-            f"The {sender} speaks link protocol {theirs}, and the {OTHER_END[sender]} speaks "
+            f"The {sender} speaks link protocol {theirs}, and the {_HEARERS[sender]} speaks "
             f"protocol {PROTOCOL}. Upgrade the older site."
         )
     return read(model, data)

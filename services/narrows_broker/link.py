@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from narrows.model.errors import Forbidden, Unavailable
-from narrows.model.link import LINK_ROUTES, LinkRoute
+from narrows.model.link import LINK_ROUTES, Asker, LinkRoute
 from narrows.runtime import request_ids
 from narrows.runtime.tasks import Signal, background
 from narrows_broker.exchanges import FRAME_BYTES, MAX_STREAMS, Exchange
@@ -32,7 +32,7 @@ class Socket(Protocol):
     async def receive(self) -> bytes: ...
 
 
-def allowed_route(path: str, asker: Role) -> LinkRoute:
+def allowed_route(path: str, asker: Asker) -> LinkRoute:
     """Raises Forbidden unless `asker` may ask for `path` over a link."""
     route = LINK_ROUTES.get(path)
     if route is None or route.asked_by != asker:
@@ -46,9 +46,17 @@ def allowed_route(path: str, asker: Role) -> LinkRoute:
 class Link:
     """One connection between two brokers. Each request that arrives runs `answer` as a task."""
 
-    def __init__(self, role: Role, meter: Meter, answer: Answer, gate: Gate | None = None) -> None:
+    def __init__(
+        self,
+        role: Role,
+        meter: Meter,
+        answer: Answer,
+        gate: Gate | None = None,
+        asker: Asker | None = None,
+    ) -> None:
+        """`asker` is what this end asks as, if not by its role."""
         self.closed_because: str | None = None
-        self._role = role
+        self._asker: Asker = asker or role
         self._meter = meter
         self._answer = answer
         self._gate = gate or Gate()
@@ -96,7 +104,7 @@ class Link:
     @contextmanager
     def call(self, path: str, payer: str | None = None) -> Iterator["Call"]:
         """Ask the other end. Leaving the block before the answer is whole cancels its handler."""
-        route = allowed_route(path, self._role)
+        route = allowed_route(path, self._asker)
         exchange = self._protocol.ask(route, request_ids.current())
         exchange.payer = payer
         if refusal := self._gate.refusal(exchange):

@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from narrows.model.errors import NarrowsError
-from narrows.model.link import Purpose
+from narrows.model.link import Peer, Purpose
 from narrows.model.link_policy import Terms, Usage
 from narrows.runtime.folder import write_durably
 from narrows_broker.greeting import Descendant
@@ -24,6 +24,8 @@ _SAVE_EVERY_S = 5
 _WORTH_SAVING_BYTES = 256
 # On the socket, a heartbeat costs about this many times its size.
 _OVERHEAD = 32
+# Gossip is never quite silent, and is saved for every 64 KiB.
+_PEER_OVERHEAD = 256
 
 Change = Literal["connected", "lost", "refused", "stage"]
 
@@ -63,6 +65,28 @@ class Child(BaseModel):
     clock_skew_s: float | None = None
 
 
+class PeerMeters(BaseModel):
+    name: str
+    dialled: Meter = Field(default_factory=Meter)
+    accepted: Meter = Field(default_factory=Meter)
+
+    @property
+    def last_contact(self) -> datetime | None:
+        return max(
+            filter(None, [self.dialled.last_contact, self.accepted.last_contact]), default=None
+        )
+
+    def shown(self, connected: bool) -> Peer:
+        ours, theirs = self.dialled.link_bytes, self.accepted.link_bytes
+        return Peer(
+            name=self.name,
+            connected=connected,
+            last_contact=self.last_contact,
+            sent_bytes=sum([*ours.up.values(), *theirs.down.values()]),
+            received_bytes=sum([*ours.down.values(), *theirs.up.values()]),
+        )
+
+
 class State(BaseModel):
     identity: str
     uplink: Meter = Field(default_factory=Meter)
@@ -71,7 +95,9 @@ class State(BaseModel):
     events: list[Event] = []
     """Those that the datastore has yet to take."""
     children: dict[str, Child] = {}
-    """By folded name."""
+    peers: dict[str, PeerMeters] = {}
+    """By folded name, as `children` is."""
+    peer_usage: Usage = Field(default_factory=Usage)
 
 
 class Memory:
@@ -123,4 +149,5 @@ class Memory:
     def _metered_bytes(self) -> int:
         meters = [self.state.uplink, *(child.meter for child in self.state.children.values())]
         dialled = self.state.books.usage.total // _OVERHEAD
+        dialled += self.state.peer_usage.total // _PEER_OVERHEAD
         return dialled + sum(meter.link_bytes.total for meter in meters)

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from narrows.model.link import Purpose
 from narrows_broker.accounts import Accounts
+from narrows_broker.peer_links import PeerLinks
 from narrows_broker.tree import Tree
 from narrows_broker.uplink import Dialler
 
@@ -108,3 +109,23 @@ class LinkMetrics(Collector):
             if site.last_contact:
                 heard.add_metric([site.name], site.last_contact.timestamp())
         yield from (connected, heard, skew)
+
+
+class PeerMetrics(Collector):
+    def __init__(self, links: PeerLinks) -> None:
+        self._links = links
+
+    def collect(self) -> Iterator[Metric]:
+        metered = CounterMetricFamily(
+            "narrows_peer_bytes",
+            "Bytes on the links to a peer, framing included.",
+            labels=["peer", "direction"],
+        )
+        connected = GaugeMetricFamily(
+            "narrows_peer_connected", "Whether a peer is linked.", labels=["peer"]
+        )
+        for peer in self._links.peers():
+            metered.add_metric([peer.name, "sent"], peer.sent_bytes)
+            metered.add_metric([peer.name, "received"], peer.received_bytes)
+            connected.add_metric([peer.name], peer.connected)
+        yield from (metered, connected)

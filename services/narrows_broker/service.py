@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response, WebSocket
 from prometheus_client import Counter
 
-from narrows.model.link import Budget, Sites
+from narrows.model.link import DIALS_PATH, GOSSIP, PEERS_PATH, Budget, PeerList, Sites
 from narrows.model.link_policy import SUPPOSED_BUDGET_PATH, LinkPolicy
 from narrows.runtime.auth import needs
 from narrows.runtime.http import MAX_WAIT_S, long_poll
@@ -17,10 +17,12 @@ from narrows.runtime.service import Context, Service
 from narrows_broker.accounts import Accounts
 from narrows_broker.downlink import Downlinks
 from narrows_broker.events import Events
-from narrows_broker.greeting import LINK_PATH
+from narrows_broker.greeting import LINK_PATH, PEER_LINK_PATH
 from narrows_broker.link import allowed_route
 from narrows_broker.memory import Memory
-from narrows_broker.metrics import LinkMetrics
+from narrows_broker.metrics import LinkMetrics, PeerMetrics
+from narrows_broker.peer_dialling import PeerDialler, own_url
+from narrows_broker.peer_links import PeerLinks
 from narrows_broker.relay import Relay
 from narrows_broker.tree import Tree
 from narrows_broker.uplink import Dialler
@@ -38,6 +40,9 @@ def create(context: Context) -> Service:
     uplink = accounts.uplink
     dialler = Dialler(context, tree, memory.state, uplink, events) if uplink else None
     context.metrics.register(LinkMetrics(tree, accounts, dialler))
+    peers = PeerLinks(context, memory.state, accounts.peers)
+    peer_dialler = PeerDialler(context, peers)
+    context.metrics.register(PeerMetrics(peers))
     refusals = Counter(
         "narrows_link_refusals", "Links refused after their greeting.", registry=context.metrics
     )
@@ -67,6 +72,31 @@ def create(context: Context) -> Service:
             disowned=list(tree.disowned),
         )
 
+    @router.websocket(PEER_LINK_PATH, dependencies=needs("peer"))
+    async def peer_link(websocket: WebSocket) -> None:
+        await peers.serve(websocket)
+
+    @router.get(PEERS_PATH, dependencies=needs("read"))
+    async def linked_peers(
+        request: Request,
+        after: str | None = None,
+        wait_s: Annotated[float, Query(ge=0, le=MAX_WAIT_S)] = 0,
+    ) -> PeerList:
+        """Links for gossip. With `after`, waits up to `wait_s` for another version."""
+        if after is not None:
+            await long_poll(request, peers.changed.until(lambda: peers.version != after, wait_s))
+        return PeerList(
+            url=own_url(settings),
+            peers=peers.peers(),
+            dials=list(peer_dialler.dials.values()),
+            budget=peers.account.budget(),
+            version=peers.version,
+        )
+
+    @router.put(DIALS_PATH, status_code=204, include_in_schema=False)
+    async def dials(urls: list[str]) -> None:
+        peer_dialler.want(urls)
+
     @router.post(SUPPOSED_BUDGET_PATH, include_in_schema=False)
     async def supposed_budget(policy: LinkPolicy) -> Budget:
         return uplink.budget_under(policy) if uplink else Budget()
@@ -79,6 +109,8 @@ def create(context: Context) -> Service:
         timeout_s: Annotated[float, Query(ge=0, allow_inf_nan=False)],
         payer: str | None = None,
     ) -> Response:
+        if path == GOSSIP.path:
+            return Relay(request, peers.link(site) or "It is not linked.", path, timeout_s, None)
         path, account = allowed_route(path, "parent").path, accounts.find(site)
         absent = account and account.why_stopped("control")
         link = tree.link(site) or absent or "It is not connected to this site."
@@ -94,7 +126,8 @@ def create(context: Context) -> Service:
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
         loops = [memory.keep_saving(), accounts.keep_reviewing(), events.keep_writing()]
-        loops += [follow_tokens(), *(cache.follow() for cache in accounts.caches)]
+        loops += [follow_tokens(), peer_dialler.keep_dialling()]
+        loops += [cache.follow() for cache in accounts.caches]
         loops += [dialler.keep_connected()] if dialler else []
         try:
             async with context.health.vital("broker", *loops):

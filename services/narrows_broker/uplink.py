@@ -3,20 +3,22 @@
 import asyncio
 import logging
 import random
+import ssl
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 
+from websockets.asyncio.client import ClientConnection
+
 from narrows.model.link import Uplink
 from narrows.runtime.service import Context
 from narrows.runtime.tasks import background
-from narrows_broker.dialling import Dialled, Parent
+from narrows_broker.dialling import PARENT, Dialled, Target, exchange_greetings
 from narrows_broker.events import Events
 from narrows_broker.forward import forward
 from narrows_broker.greeting import (
-    GREETING_TIMEOUT_S,
     PROTOCOL,
     Descendant,
     Hello,
@@ -25,19 +27,19 @@ from narrows_broker.greeting import (
     Subtree,
     Welcome,
     read,
-    read_greeting,
     written,
 )
 from narrows_broker.link import Link
 from narrows_broker.memory import State
+from narrows_broker.socket_count import FAILED_DIAL_BYTES, HANDSHAKE_BYTES
 from narrows_broker.tree import Tree
 from narrows_broker.uplink_account import UplinkAccount
-from narrows_broker.wire import Kind, LinkError, Message, socket_bytes
+from narrows_broker.wire import Kind, LinkError, Message
 
 log = logging.getLogger(__name__)
 
 # A link that fails sooner than this does not end an outage, so flapping slows down too.
-_STEADY_S = 10
+STEADY_S = 10
 _CLOSE_WITHIN_S = 1
 _LAST_WORD_WITHIN_S = 5
 
@@ -64,7 +66,11 @@ class Dialler:
         self._identity = state.identity
         self._meter = state.uplink
         self._version = version("narrows")
-        self._parent = Parent(context.settings, state.uplink, account)
+        settings = context.settings
+        proxy = str(settings.parent_proxy) if settings.parent_proxy else None
+        self._parent = Target(
+            PARENT, str(settings.parent), settings.parent_token, settings.tls_ca, proxy
+        )
         self._parent_name: str | None = None
         self._connected_at: float | None = None
         self._greeted_at: datetime | None = None
@@ -96,7 +102,7 @@ class Dialler:
                 log.exception("Dialling failed")
                 failure = LinkError("The broker failed. Its log has the cause.")
             if self._connected_at is not None:
-                if time.monotonic() - self._connected_at > _STEADY_S:
+                if time.monotonic() - self._connected_at > STEADY_S:
                     outage_began = time.monotonic()
                 self._connected_at, self._calls_while_spent = None, 0
                 self._tree.heed([], {})
@@ -119,9 +125,19 @@ class Dialler:
         while "control" in account.stopped and (left := (due - account.now()).total_seconds()) > 0:
             await self._tree.changed_since(self._tree.version, left)
 
+    async def _dial(self) -> ClientConnection:
+        """The account watches the socket from here on."""
+        try:
+            return await self._parent.dial(self._meter, self._account.watch)
+        except LinkError as error:
+            if not self._account.unwatch():
+                in_tls = isinstance(error.__cause__, ssl.SSLError)
+                self._account.charge(FAILED_DIAL_BYTES + in_tls * HANDSHAKE_BYTES)
+            raise
+
     async def _connect_once(self) -> LinkError:
         """Raises why no link came about, or returns why it ended."""
-        connection = await self._parent.dial()
+        connection = await self._dial()
         try:
             socket, subtree = Dialled(connection), self._tree.subtree()
             welcome = await self._greet(socket, subtree)
@@ -175,16 +191,7 @@ class Dialler:
             version=self._version,
             standing=self._account.standing(),
         )
-        greeting = written(hello)
-        self._meter.count("child", "control", socket_bytes(len(greeting), "child"))
-        try:
-            async with asyncio.timeout(GREETING_TIMEOUT_S):
-                await socket.send(greeting)
-                answer = await socket.receive()
-        except TimeoutError:
-            raise LinkError(f"No greeting came within {GREETING_TIMEOUT_S} s.") from None
-        self._meter.count("parent", "control", socket_bytes(len(answer), "parent"))
-        welcome = read_greeting(Welcome, answer, "parent")
+        welcome = await exchange_greetings(socket, hello, self._meter, PARENT)
         if welcome.refused:
             raise Refused(f"The parent refused the link. {welcome.refused}")
         return welcome

@@ -11,6 +11,7 @@ from narrows.algorithms.summaries.precision import completed
 from narrows.model.control import Actuator, Rule
 from narrows.model.errors import Conflict, NotFound
 from narrows.model.fleet import FLEET_PLAN, Plan
+from narrows.model.gossip import FIGURE, MAX_NAMES, Figure
 from narrows.model.link_policy import ALLOWANCE, LINK_POLICY, Allowance, LinkPolicy
 from narrows.model.names import fold
 from narrows.model.pipelines import Pipeline
@@ -116,6 +117,7 @@ KINDS = {
         # An actuator holds the safe limits, which are for the site alone to set.
         replace(_reaction(ACTUATOR, Actuator, "controller"), from_parent=False),
         replace(_reaction(SUBSCRIPTION, Subscription, "collector"), most=MAX_SUBSCRIPTIONS),
+        replace(_reaction(FIGURE, Figure, "gossip"), most=MAX_NAMES),
         # The collector follows it only while a subscription is on demand, so it is not awaited.
         Kind(DEMAND, Demand, lambda _: None, "site", (), False, "the manager"),
         Kind(FLEET_PLAN, Plan, lambda _: None, "fleet", (), False, "`narrows apply`"),

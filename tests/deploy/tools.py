@@ -9,7 +9,7 @@ import pytest
 REPOSITORY = Path(__file__).parents[2]
 DEPLOY = REPOSITORY / "deploy"
 SERVICES = ("datastore", "broker", "manager", "topk", "analytics", "controller")
-SERVICES += ("collector", "postgres", "console")
+SERVICES += ("collector", "gossip", "postgres", "console")
 SITES = ("cloud", "edge-a", "edge-b")
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
 

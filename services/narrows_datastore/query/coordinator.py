@@ -149,7 +149,7 @@ class Coordinator:
             if name != EVERY_TABLE and name not in PLANNED_NAMES:
                 grant.check(name)
         directory = self.holdings.directory
-        sites = await directory.sites() if read else []
+        sites = await directory.sites() if read and not limits.here_only else []
         refreshed, plans = not sites, 0
         while True:
             if fresh and not refreshed:
@@ -158,7 +158,8 @@ class Coordinator:
                 refreshed = True
             plans += 1
             with self.holdings.view() as held:
-                view = await with_system_tables(held, read, sites, directory, grant)
+                own = replace(held, below={}, held={}) if limits.here_only else held
+                view = await with_system_tables(own, read, sites, directory, grant)
                 try:
                     job = adjust(_planning(sql, now, set(map(fold, read)), view, sites, grant))
                     job = replace(job, resolution_s=limits.resolution_s, max_error=limits.max_error)

@@ -1,6 +1,7 @@
 """`POST /v1/query`."""
 
 import time
+from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
@@ -18,6 +19,7 @@ from narrows_datastore.routes.answers import RESPONSES, accepted_format, result_
 
 
 class Query(SqlQuestion, Allowances):
+    here_only: bool = Field(False, description="Read this site's own rows alone.")
     describe: bool = Field(False, description="Give the columns alone, and run nothing.")
 
 
@@ -33,7 +35,8 @@ def router(coordinator: Coordinator, metrics: Metrics, settings: Settings) -> AP
             asked = await read_question(request, Query)
             grant = grant_of(request)
             answer = coordinator.describe if asked.describe else coordinator.answer
-            answering = answer(asked.sql, form, grant, asked.limits(grant.token, settings))
+            limits = replace(asked.limits(grant.token, settings), here_only=asked.here_only)
+            answering = answer(asked.sql, form, grant, limits)
             result = await while_connected(request, answering)
         except NarrowsError as error:
             metrics.queries.labels(failure_of(error)).inc()

@@ -25,6 +25,14 @@ _STRONG_TOKEN = 16
 @click.option("--data", metavar="DIR", help="The data folder.")
 @click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:8420.")
 @click.option("--parent", metavar="URL", help="The base URL of the site to dial.")
+@click.option(
+    "--peer",
+    "peers",
+    metavar="URL",
+    multiple=True,
+    callback=lambda _context, _option, urls: list(urls) or None,
+    help="The base URL of a site to gossip with. Repeat it for several.",
+)
 @click.option("--services", metavar="A,B", help="Run only these services. Default: all.")
 @click.option(
     "--config", type=click.Path(path_type=Path), envvar="NARROWS_CONFIG", help="A YAML file."

@@ -18,6 +18,7 @@ class Limits:
     """Rows in a bucket this wide may count as if at one time."""
     max_error: float = 0
     """Sketches may be this coarse."""
+    here_only: bool = False
 
 
 def past_link_limit(needed: int, max_link_bytes: int) -> TooCostly:

@@ -8,6 +8,9 @@ from pydantic import BaseModel
 
 # In falling priority.
 Purpose = Literal["control", "query", "pipeline", "replication"]
+Asker = Literal["parent", "child", "peer"]
+
+PEERS_PATH, DIALS_PATH = "/v1/peers", "/internal/dials"
 
 MAX_MESSAGE_BYTES = 2**20
 """One WebSocket message, before and after inflation."""
@@ -26,7 +29,7 @@ class LinkRoute:
     path: str
     service: str
     purpose: Purpose
-    asked_by: Literal["parent", "child"] = "parent"
+    asked_by: Asker = "parent"
 
 
 CATALOG = LinkRoute("/internal/catalog", "datastore", "control")
@@ -46,6 +49,7 @@ FIRINGS = LinkRoute("/internal/alerts", "datastore", "control")
 ARROWS = LinkRoute("/internal/arrows", "analytics", "pipeline")
 ERRAND = LinkRoute("/internal/errand", "analytics", "pipeline")
 DEPLOY = LinkRoute("/internal/deploy", "manager", "control")
+GOSSIP = LinkRoute("/internal/gossip", "gossip", "control", "peer")
 
 LINK_ROUTES = {
     route.path: route
@@ -67,6 +71,7 @@ LINK_ROUTES = {
         ARROWS,
         ERRAND,
         DEPLOY,
+        GOSSIP,
     )
 }
 
@@ -150,3 +155,34 @@ class Sites(BaseModel):
     """Changes when a site appears, connects or disconnects, or its `stopped` changes."""
     disowned: list[str] = []
     """The folded names of newcomers that were listed for a moment, and then refused."""
+
+
+class Peer(BaseModel):
+    """A site that has been linked to this one for gossip."""
+
+    name: str
+    connected: bool
+    last_contact: datetime | None = None
+    sent_bytes: int = 0
+    received_bytes: int = 0
+
+
+class Dial(BaseModel):
+    url: str
+    named: bool
+    """By the setting `peers`. Otherwise gossip has told of it."""
+    site: str | None = None
+    connected: bool = False
+    error: str | None = None
+
+
+class PeerList(BaseModel):
+    """The answer of `GET /v1/peers`."""
+
+    url: str | None = None
+    """Where peers are told that they can dial this site."""
+    peers: list[Peer] = []
+    dials: list[Dial] = []
+    budget: Budget = Budget()
+    version: str = ""
+    """Changes when a link or a dial does."""

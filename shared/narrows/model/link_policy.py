@@ -105,12 +105,14 @@ Ranges = Annotated[
 
 
 class LinkPolicy(BaseModel, frozen=True, extra="forbid"):
-    """With none of `site`, `labels` and `uplink`, it covers the link of every child."""
+    """With none of `site`, `labels`, `uplink` and `peers`, it covers the link of every child."""
 
     site: SiteName | None = None
     labels: Labels = {}
     uplink: bool = False
     """It covers this site's own uplink, in place of any policy of the parent's."""
+    peers: bool = False
+    """It covers this site's links to peers, whose bytes count together."""
 
     rate_limit: Rate | None = None
     """In each direction."""
@@ -125,8 +127,8 @@ class LinkPolicy(BaseModel, frozen=True, extra="forbid"):
 
     @model_validator(mode="after")
     def _covers_one_thing(self) -> Self:
-        if sum(map(bool, (self.site, self.labels, self.uplink))) > 1:
-            raise ValueError("give at most one of site, labels and uplink")
+        if sum(map(bool, (self.site, self.labels, self.uplink, self.peers))) > 1:
+            raise ValueError("give at most one of site, labels, uplink and peers")
         return self
 
     @model_validator(mode="after")
@@ -139,13 +141,16 @@ class LinkPolicy(BaseModel, frozen=True, extra="forbid"):
     def _for_older_sites(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """They refuse a plan that has a member which they do not know."""
         members: dict[str, Any] = serialize(self)
-        if not self.unmetered:
-            members.pop("unmetered", None)
+        for name in "unmetered", "peers":
+            if not getattr(self, name):
+                members.pop(name, None)
         return members
 
     @property
     def subject(self) -> str:
         """What it governs. No two policies may govern the same."""
+        if self.peers:
+            return "peers"
         return repr((fold(self.site or ""), sorted(folded(self.labels)), self.uplink))
 
     @property
@@ -180,7 +185,7 @@ def policy_for(child: str, labels: Labels, policies: Iterable[LinkPolicy]) -> Li
     covering = (
         policy
         for policy in policies
-        if not policy.uplink
+        if not (policy.uplink or policy.peers)
         and fold(policy.site or child) == fold(child)
         and matches(policy.labels, labels)
     )

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ByteSize, Field, model_validator
 
 from narrows.model.names import SiteName, StreamName
 
-Scope = Literal["read", "write", "control", "admin", "link"]
+Scope = Literal["read", "write", "control", "admin", "link", "peer"]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -35,8 +35,11 @@ class Token(BaseModel, frozen=True, extra="forbid"):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if "link" in self.scopes and set(self.scopes) != {"link"}:
-            raise ValueError("a link token is kept at another site, so it can have no other scope")
+        for scope in {"link", "peer"}.intersection(self.scopes):
+            if set(self.scopes) != {scope}:
+                raise ValueError(
+                    f"a {scope} token is kept at another site, so it can have no other scope"
+                )
         if ("link" in self.scopes) != (self.site is not None):
             raise ValueError("a link token names the site that it is for, and no other token does")
         if self.streams and not set(self.scopes) <= {"read", "write", "control"}:

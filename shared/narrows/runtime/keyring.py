@@ -4,7 +4,7 @@ import asyncio
 import hmac
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
@@ -48,6 +48,7 @@ class Grant:
 _ADMIN = frozenset[Scope]({"admin", "read", "write", "control"})
 _ANYONE = Grant("anyone", frozenset(get_args(Scope)), internal=True)
 _ROOT = Grant("the root token", _ADMIN)
+_PEER = Grant("the peer token", frozenset({"peer"}))
 _SERVICE = Grant("a service", frozenset({"read", "write"}), internal=True)
 
 
@@ -66,6 +67,9 @@ class Keyring:
         self.guarded = root is not None
         self.changed = Signal()
         self._fixed: dict[str, Grant] = {}
+        if peer := consumer.settings.peer_token:
+            self._fixed[hashed(peer.get_secret_value().encode())] = _PEER
+        self._stranger = replace(_ANYONE, scopes=_ANYONE.scopes - {"peer"}) if peer else _ANYONE
         if root and service:
             self._fixed[hashed(root.get_secret_value().encode())] = _ROOT
             self._fixed[hashed(service.encode())] = _SERVICE
@@ -79,7 +83,7 @@ class Keyring:
                 "anyone. Set NARROWS_TOKEN. To open the site, revoke every token first."
             )
         for name, token in self._tokens.specs.items():
-            if token.sha256 in self._fixed:
+            if self._fixed.get(token.sha256, _PEER) is not _PEER:
                 raise BadInput(
                     f"The setting token holds the token {name!r}, which would become the root "
                     "token. Unset NARROWS_TOKEN if it was meant for another command."
@@ -96,10 +100,10 @@ class Keyring:
             await self._tokens.follow()
 
     async def identify(self, secret: bytes) -> Grant:
-        if not self.guarded:
-            return _ANYONE
         # Comparing hashes leaks nothing about a secret, however long it takes.
         sha256 = hashed(secret)
+        if not self.guarded:
+            return self._fixed.get(sha256, self._stranger)
         unsure = secret and self._has_manager and sha256 not in self._fixed
         if unsure and not self._tokens.asked.is_set():
             with suppress(TimeoutError):

@@ -111,7 +111,7 @@ async def read_question(request: Request, kind: type[Q], max_bytes: int = MAX_QU
         raise BadInput(f"The request is not valid. {describe_faults(faults)}. {remedy}") from None
 
 
-def described(kind: type[Question]) -> dict[str, Any]:
+def described(kind: type[BaseModel]) -> dict[str, Any]:
     """For the OpenAPI document, in which the schema's own references would lead nowhere."""
     schema = kind.model_json_schema(ref_template="{model}")
     definitions = schema.pop("$defs", {})

@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from narrows.model.box_terms import Word
 from narrows.model.control import PublicKey
+from narrows.model.gossip import MAX_PEERS
 from narrows.model.link import MAX_HEARTBEAT_S, MAX_SITES, MIN_HEARTBEAT_S
 from narrows.model.names import SiteName, StreamName
 from narrows.model.outside import LOOPBACK, AllowedAddress
@@ -150,6 +151,9 @@ class Settings(BaseSettings):
     collector_url: AnyHttpUrl | None = Field(
         None, description="Where this site's collector runs, if in another process."
     )
+    gossip_url: AnyHttpUrl | None = Field(
+        None, description="Where this site's gossip service runs, if in another process."
+    )
     postgres_url: AnyHttpUrl | None = Field(
         None, description="Where this site's postgres service runs, if in another process."
     )
@@ -216,6 +220,22 @@ class Settings(BaseSettings):
     )
     max_children: int = Field(
         256, gt=0, le=MAX_SITES, description="The most direct children, connected or not."
+    )
+
+    peers: Annotated[list[AnyHttpUrl], NoDecode, BeforeValidator(split_list)] = Field(
+        [],
+        max_length=MAX_PEERS,
+        description="The base URLs of sites to dial for [gossip](gossip.md). `--peer` gives one.",
+    )
+    peer_token: Secret | None = Field(None, description="The secret that all peers share.")
+    peer_url: Literal["none"] | AnyHttpUrl | None = Field(
+        None, description="Where peers [can dial](gossip.md#finding-peers) this site, or `none`."
+    )
+    max_peers: int = Field(64, gt=0, le=MAX_PEERS, description="The most links to peers at once.")
+
+    # The gossip service.
+    gossip_interval_s: float = Field(
+        1, ge=0.05, le=600, description="The length of an epoch. Give all peers the same."
     )
 
     # The datastore: writing.
@@ -381,6 +401,14 @@ class Settings(BaseSettings):
                     f"{listen} is not a loopback address, so the site needs a token. "
                     "Set NARROWS_TOKEN, or listen on 127.0.0.1"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _peers_are_possible(self) -> Self:
+        if len(self.peers) > self.max_peers:
+            raise ValueError(f"{len(self.peers)} peers are named. Name fewer, or raise max_peers")
+        if self.peer_token and self.peer_token == self.token:
+            raise ValueError("peer_token is the root token, and other sites get it. Use another")
         return self
 
     @model_validator(mode="after")

@@ -76,9 +76,8 @@ class Dias:
         self._classify(self._pool.empty())
 
     def renew(self) -> None:
-        """Begin a phase, as when a site has left or lost its filters. Its offers announce it."""
-        if self._selected is not None:
-            self._begin(self._phase + 1)
+        """Begin a phase, as when a site has left or lost its filters."""
+        self._begin(self._phase + 1)
 
     def tick(self) -> list[tuple[str, Session | Shuffle]]:
         self._epoch += 1
@@ -131,8 +130,8 @@ class Dias:
     def _chosen(self) -> list[str]:
         pace = self._pace
         samples = self.view.samples(pace.sessions if pace.strategy == "random" else pace.samples)
-        if self._selected is None:
-            return []
+        if self._selected is None:  # With no offers to announce a phase, it sends that alone.
+            return samples[: pace.sessions] if self._earlier else []
         if pace.strategy == "random":
             return samples
         self._classify(samples)

@@ -1,0 +1,1 @@
+"""The gossip service: aggregates of a whole fleet, known at every site, with no centre."""
