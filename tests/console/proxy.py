@@ -10,7 +10,7 @@ PREFIX = "/plants/north"
 _SERVICES = {
     "console": ("/console",),
     "broker": ("/v1/sites",),
-    "manager": ("/v1/reports", "/v1/usage"),
+    "manager": ("/v1/reports", "/v1/usage", "/v1/resources"),
     "analytics": ("/v1/pipelines",),
     "controller": ("/v1/control", "/v1/rules"),
 }

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.tab import PAGES, Tab
+from tests.console.tab import PAGES, Tab, html
 
 TREE = "Sites and their links"
 EMPTY = {
@@ -89,6 +89,92 @@ def test_hundreds_of_sites(tab):
     expect(tab.row(TREE, "park-451")).to_contain_text("Queries stopped")
     expect(tab.row(TREE, "park-452")).to_contain_text("Runs out 2025-01-01 20:00")
     tab.look("many-sites")
+
+
+def spread(plants):
+    """The plants' rows come to `alone`, which lends their filters to `gpu`."""
+
+    def task(name, role, *takers):
+        figures = dict.fromkeys(("rows_in", "rows_out", "busy_s", "dropped", "queued"), 1)
+        sent = {f"{taker}/0": 1 for taker in takers}
+        return {"task": name, "role": role, "sent": sent, "state_bytes": 0} | figures
+
+    def placed(box, lane, site, why):
+        return {"box": box, "lane": lane, "site": site, "why": why, "standby": [], "bytes_per_s": 5}
+
+    boxes = {
+        "readings": {"source": "pumps", "at": {"all": True}},
+        "warm": {"from": "readings", "filter": "v > 20", "pool": "gpu"},
+    }
+    status = {
+        "state": "applied",
+        "running": True,
+        "tasks": [
+            *(task(f"readings@{one}", "source", f"warm@{one}") for one in plants),
+            *(task(f"warm@{one}", "rows", "warm") for one in plants),
+            task("warm", "rows", "raw._origin"),
+            task("raw._origin", "rows", "outputs.raw"),
+            task("outputs.raw", "output"),
+        ],
+        "placement": {
+            "state": "applied",
+            "sites": {one: {"state": "applied"} for one in plants},
+            "boxes": [
+                *(placed("readings", one, one, "Its stream is there.") for one in plants),
+                *(placed("warm", one, "gpu", f"It cannot run at {one}.") for one in plants),
+            ],
+            "bytes_per_s": 2000,
+            "lost": [],
+            "left_out": {},
+        },
+        "arrows": {one: {"state": "live", "rows": 1200, "link_bytes": 3400} for one in plants},
+        "lent": {f"warm@{one}": {"site": "gpu"} for one in plants},
+    }
+    outputs = {"raw": {"from": "warm", "stream": "raw"}}
+    return {"name": "hot", "spec": {"boxes": boxes, "outputs": outputs}, "status": status}
+
+
+def test_a_pipeline_over_hundreds_of_sites(tab):
+    odd = html("a+b@c")
+    pipeline = spread([*(f"park-{n}" for n in range(199)), odd])
+    status, arrows = pipeline["status"], "Sites and arrows"
+    answer(tab, "pipelines", pipelines=[pipeline])
+    graph, listed = tab.open("Pipelines").card("Graph of hot"), tab.row("Pipelines", "hot")
+    expect(graph.locator(".kind")).to_have_text(["inlet × 200", "lent filter × 200", "output"])
+    expect(tab.row("Stages", "raw").locator("td").nth(1)).to_have_text("warm")
+    expect(tab.row("Placement", "readings ×\xa0200")).to_contain_text("and 197 more")
+    expect(tab.row("Placement", "warm ×\xa0199")).to_contain_text("warm@park-0: It cannot run at")
+    expect(listed).to_contain_text("Running")
+
+    status["arrows"]["park-150"] |= {"state": "away", "fault": html("fault")}
+    tab.refresh()
+    expect(listed).to_contain_text("1 arrow down")
+    expect(tab.card(arrows).locator("tbody tr").first).to_have_text(
+        f"park-150AppliedDown{html('fault')}1,2003.4 kB"
+    )
+    status["lent"]["warm@park-7"] |= {"site": "spare", "fault": "At spare: no answer"}
+    tab.refresh()
+    expect(listed).to_contain_text("A lent box waits")
+    expect(tab.row("Placement", "warm@park-7")).to_contain_text("spareWaitingAt spare: no answer")
+    tab.look("pipelines-spread")
+
+    tab.page.get_by_label("Find a site").fill("a+b")
+    expect(tab.card("Placement").locator("td strong")).to_have_text(
+        [f"readings@{odd}", f"warm@{odd}"]
+    )
+    expect(tab.card(arrows).locator("td strong")).to_have_text([odd])
+
+
+def test_a_site_lists_its_shares_of_pipelines_from_above(tab):
+    def share(name, owner):
+        spec = {"owner": owner, "here": ["warm@alone"]}
+        return {"name": name, "spec": spec, "status": {"state": "applied"}}
+
+    shares = [share(f"{html('hot')}@cloud", "cloud"), share("own", "alone")]
+    answer(tab, "resources/pipeline-share", resources=shares)
+    cells = tab.open("Pipelines").card("Shares").locator("td")
+    expect(cells).to_have_text([html("hot"), "cloud", "Applied", "warm@alone"])
+    expect(tab.page.locator("main")).not_to_contain_text("no pipelines")
 
 
 def test_a_report_that_has_not_loaded_is_not_called_missing(tab):

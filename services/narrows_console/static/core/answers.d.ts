@@ -200,6 +200,35 @@ export interface Sink {
   error: string | null;
 }
 
+export interface Placed {
+  box: string;
+  lane: string | null;
+  site: string;
+  standby: string[];
+  why: string;
+  bytes_per_s: number;
+}
+
+export interface Placement {
+  state: "applied" | "pending" | "failed" | "rolled back";
+  reason: string | null;
+  sites: Record<string, { state: "applied" | "pending" | "failed"; reason: string | null }>;
+  boxes: Placed[];
+  bytes_per_s: number;
+  measured: boolean;
+  lost: string[];
+  left_out: Record<string, string>;
+}
+
+export interface Carrier {
+  state: "live" | "behind" | "stopped" | "away";
+  fault: string | null;
+  rows: number;
+  link_bytes: number;
+}
+
+export type Share = Resource<{ owner: string; here: string[] }, {}>;
+
 export type Pipeline = Resource<
   { boxes: Record<string, Box>; outputs: Record<string, Output> },
   {
@@ -210,6 +239,9 @@ export type Pipeline = Resource<
     tasks: Task[];
     outputs: Record<string, { sinks: Record<string, Sink> }>;
     drops: { reason: string } | null;
+    placement: Placement;
+    arrows: Record<string, Carrier>;
+    lent: Record<string, { site: string; fault: string | null }>;
   }
 >;
 

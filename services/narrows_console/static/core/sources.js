@@ -55,6 +55,14 @@ export const decisionsOn = (filter) =>
 /** @type {Source<{ pipelines: Api.Pipeline[] }>} */
 export const PIPELINES = { ...source("the pipelines", "analytics", "pipelines", 2), samples: 6 };
 
+/** @type {Source<{ resources: Api.Share[] }>} */
+export const SHARES = source(
+  "the shares of pipelines from above",
+  "manager",
+  "resources/pipeline-share",
+  10,
+);
+
 /** @type {Source<{ triggers: Api.Trigger[] }>} */
 export const TRIGGERS = source("the triggers", "datastore", "triggers", 5);
 

@@ -9,15 +9,16 @@ import { choose } from "../core/view.js";
  * A box that narrows a list by name, and its test.
  * @param {View} view
  * @param {string} label
+ * @param {string} [choice] Its name in the address
  */
-export function finder(view, label) {
-  const text = view.choices.get("find") ?? "";
+export function finder(view, label, choice = "find") {
+  const text = view.choices.get(choice) ?? "";
   const box = h("input.find", {
     type: "search",
     "aria-label": label,
     placeholder: label,
     value: text,
-    oninput: (event) => choose(view, { find: event.target.value }),
+    oninput: (event) => choose(view, { [choice]: event.target.value }),
   });
   const wanted = text.trim().toLowerCase();
   return { box, matches: (/** @type {string} */ name) => name.toLowerCase().includes(wanted) };

@@ -9,14 +9,15 @@ import { h } from "../../core/dom.js";
 import { NONE, bytes, capitalised, count, span, time } from "../../core/format.js";
 import { member } from "../../core/json.js";
 import { sum } from "../../core/lists.js";
-import { HOLDINGS, PIPELINES, STATUS } from "../../core/sources.js";
+import { HOLDINGS, PIPELINES, SHARES, STATUS } from "../../core/sources.js";
 import { literal } from "../../core/sql.js";
 import { href, hrefWith } from "../../core/view.js";
 import { finder } from "../../parts/controls.js";
 import { badge, card, empty, notice, prose, state } from "../../parts/pieces.js";
-import { shown } from "../../parts/reading.js";
+import { shown, trouble } from "../../parts/reading.js";
 import { table } from "../../parts/table.js";
 import { drawing } from "./drawing.js";
+import { shareCard, spreadCards, spreadState } from "./spread.js";
 import { destinations, graphOf } from "./stages.js";
 
 // Older samples are from before the tab was hidden, or the service was down.
@@ -30,14 +31,21 @@ const HINT =
 export function pipelinesPage(view) {
   const reading = view.live.read(PIPELINES);
   return shown(reading, ({ pipelines }) => {
-    if (!pipelines.length) return h("section.card", empty("This site has no pipelines.", HINT));
+    const [here, held] = [view.live.read(STATUS).value?.site, view.live.read(SHARES)];
+    const shares = held.value?.resources.filter((one) => here && one.spec.owner !== here) ?? [];
+    if (!pipelines.length) {
+      const none = h("section.card", empty("This site has no pipelines of its own.", HINT));
+      return [trouble(held), shares.length ? shareCard(shares) : none];
+    }
     const chosen = pipelines.find((one) => one.name === view.choices.get("name")) ?? pipelines[0];
-    const graph = graphOf(chosen, earlier(reading, chosen));
+    const graph = graphOf(chosen, here, earlier(reading, chosen));
     return [
       listCard(view, pipelines, chosen),
       graphCard(chosen, graph),
+      ...spreadCards(view, chosen),
       outputCard(view, chosen),
       stageCard(graph),
+      shares.length > 0 && shareCard(shares),
     ];
   });
 }
@@ -98,11 +106,14 @@ function listCard(view, pipelines, chosen) {
 const lag = (seconds) => (seconds < 1 ? "<1 s" : span(seconds));
 
 /** @param {Pipeline} pipeline */
-function pipelineState({ spec, status }) {
+function pipelineState(pipeline) {
+  const { spec, status } = pipeline;
   if (status.state === "failed")
     return badge("bad", status.running ? "New version refused" : "Refused");
   if (status.fault)
     return status.running ? badge("warn", "Cannot deliver") : badge("bad", "Stopped");
+  const elsewhere = spreadState(pipeline);
+  if (elsewhere) return elsewhere;
   if (status.shedding) return badge("warn", "Dropping rows");
   if (status.running) return badge("good", "Running");
   const isView = !Object.values(spec.outputs).some(destinations);
@@ -114,8 +125,10 @@ function pipelineState({ spec, status }) {
  * @param {Graph} graph
  */
 function graphCard({ name, status }, graph) {
+  const part = status.placement ? "This site's part. " : "";
   const note = status.tasks?.length
-    ? "Rows a second, load and drops over about the last 10 s. Boxes that run as one share a stage."
+    ? part +
+      "Rows a second, load and drops over about the last 10 s. Boxes that run as one share a stage."
     : "As it is written";
   return card(
     { title: `Graph of ${name}`, note },

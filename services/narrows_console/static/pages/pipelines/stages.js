@@ -2,9 +2,12 @@
 // A pipeline as stages and arrows, with the figures of parallel tasks added up. It draws nothing.
 
 /** @import { Box, Output, Pipeline, Task } from "../../core/answers.js" */
+/** @import { Part } from "./instances.js" */
 
+import { some } from "../../core/format.js";
 import { asText, member } from "../../core/json.js";
-import { greatest, grouped, sum } from "../../core/lists.js";
+import { byName, greatest, grouped, sum } from "../../core/lists.js";
+import { boxOf, instanceOf, partsOf } from "./instances.js";
 
 const OUTPUT = "outputs.";
 const KINDS = [
@@ -38,29 +41,69 @@ const KINDS = [
 /** @typedef {{ tasks: Task[], agoS: number }} Earlier */
 
 /**
- * As it runs, with boxes fused. One that does not run is shown as it is written.
+ * As it runs here, with boxes fused. One that does not run is shown as it is written.
  * @param {Pipeline} pipeline
+ * @param {string} [here]
  * @param {Earlier} [earlier]
  * @returns {Graph}
  */
-export function graphOf(pipeline, earlier) {
+export function graphOf(pipeline, here, earlier) {
   const tasks = pipeline.status.tasks ?? [];
   if (!tasks.length) return asWritten(pipeline);
-  const before = grouped(earlier?.tasks ?? [], (task) => task.task);
+  const parts = partsOf(pipeline, here);
+  const idOf = (/** @type {string} */ task) => parts.get(task)?.stage ?? task;
+  const stageOf = (/** @type {string} */ taker) => idOf(taker.slice(0, taker.lastIndexOf("/")));
+  const stages = grouped(tasks, (task) => idOf(task.task));
+  const before = grouped(earlier?.tasks ?? [], (task) => idOf(task.task));
+  /** @param {string} id */
+  const takers = (id) => [
+    ...new Set(stages.get(id)?.flatMap((task) => Object.keys(task.sent).map(stageOf))),
+  ];
+  const hidden = new Set([...parts.values()].flatMap((one) => (one.names.length ? [] : one.stage)));
+  /** @type {(id: string) => string[]} A hidden stage passes every row on. */
+  const drawn = (id) => (hidden.has(id) ? takers(id).flatMap(drawn) : [id]);
   /** @type {Graph} */
   const graph = { stages: [], arrows: [] };
-  for (const [id, now] of grouped(tasks, (task) => task.task)) {
+  for (const [id, now] of stages) {
+    if (hidden.has(id)) continue;
     /** @param {(task: Task) => number} total */
     const rates = (total) => ratesOf(total, now, before.get(id), earlier?.agoS);
-    graph.stages.push({ ...described(pipeline, id), figures: figuresOf(now, rates) });
-    for (const to of new Set(now.flatMap((task) => Object.keys(task.sent).map(stageOf)))) {
+    const own = [...new Set(now.flatMap((task) => parts.get(task.task) ?? []))];
+    graph.stages.push({ ...labelled(pipeline, own, parts), figures: figuresOf(now, rates) });
+    for (const next of takers(id)) {
       const sent = rates((task) =>
-        sum(Object.entries(task.sent).map(([name, rows]) => (stageOf(name) === to ? rows : 0))),
+        sum(Object.entries(task.sent).map(([name, rows]) => (stageOf(name) === next ? rows : 0))),
       );
-      graph.arrows.push({ from: id, to, rowsPerS: sent && sum(sent) });
+      for (const to of drawn(next))
+        graph.arrows.push({ from: id, to, rowsPerS: sent && sum(sent) });
     }
   }
   return graph;
+}
+
+/**
+ * @param {Pipeline} pipeline
+ * @param {Part[]} own Those of one stage
+ * @param {Map<string, Part>} parts
+ */
+function labelled(pipeline, own, parts) {
+  const { placement, lent } = pipeline.status;
+  const [{ names, isInlet }] = own;
+  const stage = described(pipeline, own[0].stage, own.length > 1 ? names.map(boxOf) : names);
+  const instances = new Set(own.flatMap((one) => one.names));
+  if (!isInlet) {
+    const isLent = [...instances].some((name) => member(lent, name));
+    return isLent ? { ...stage, kind: `lent ${stage.kind}` } : stage;
+  }
+  const box = boxOf(names[0]);
+  const local = new Set([...parts.values()].flatMap((one) => (one.isInlet ? [] : one.names)));
+  const gathers = instances.has(box) || instances.has(`${box}@`);
+  const senders = (placement?.boxes ?? []).filter((one) =>
+    gathers ? one.box === box && !local.has(instanceOf(one)) : instances.has(instanceOf(one)),
+  );
+  const sites = [...new Set(senders.map((one) => one.site))].sort(byName);
+  const detail = `from ${some(sites, 2) || "below"}`;
+  return { ...stage, name: stage.name.replace(/@$/, ""), kind: "inlet", detail };
 }
 
 /**
@@ -112,9 +155,6 @@ function figuresOf(tasks, rates) {
   };
 }
 
-/** @param {string} task Such as `warm/0` */
-const stageOf = (task) => task.slice(0, task.lastIndexOf("/"));
-
 /**
  * @param {Pipeline} pipeline
  * @returns {Graph}
@@ -136,19 +176,20 @@ function asWritten(pipeline) {
  * The spec may lack it, while a version that has failed its check leaves the last one running.
  * @param {Pipeline} pipeline
  * @param {string} id
+ * @param {string[]} names Its boxes or instances
  * @returns {Stage}
  */
-function described({ spec }, id) {
+function described({ spec }, id, names = [id]) {
   if (id.startsWith(OUTPUT)) {
     const name = id.slice(OUTPUT.length);
     const output = member(spec.outputs, name);
     return { id, name, kind: "output", detail: output ? destinations(output) || "a view" : "" };
   }
-  const boxes = id.split("+").map((name) => member(spec.boxes, name) ?? {});
+  const boxes = names.map((name) => member(spec.boxes, boxOf(name)) ?? {});
   const kinds = boxes.map((box) => KINDS.find((kind) => kind in box) ?? "box");
   return {
     id,
-    name: id.replaceAll("+", " + "),
+    name: names.join(" + "),
     kind: [...new Set(kinds)].join(", ").replace("flat_map", "flat-map"),
     detail: boxes.map((box, n) => setting(box[kinds[n]] ?? "")).join("; "),
   };
