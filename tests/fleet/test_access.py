@@ -21,7 +21,7 @@ from tests.serving import events
 from tests.support.live import ask, degraded, eventually, run
 
 ROOT = "rööt secret"
-SCOPES = ("read", "write", "control", "admin", "link")
+SCOPES = ("read", "write", "control", "admin", "link", "peer")
 # What each answers with no token. Joining needs a code in its place.
 ANYONE = {"/healthz": 200, "/readyz": 200, "/v1/join": 400}
 ANYONE |= {"/ping": 204, "/health": 200, "/ready": 200}
@@ -77,6 +77,12 @@ ALLOWED = {
     "/v1/pipelines/{name}/stop": {"write"},
     "/v1/pipelines/{name}/resume": {"write"},
     "/v1/tail": {"read"},
+    "/v1/peers": {"read"},
+    "/v1/gossip": {"read"},
+    "/v1/gossip/{name}": {"write"},
+    "GET /v1/gossip/{name}": {"read"},
+    "/v1/figures": {"admin"},
+    "/v1/figures/{name}": {"admin"},
     "/v1/operators": {"read"},
     "/v1/firings": {"read"},
     "/v1/backup": {"admin"},

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from narrows_loadgen.bench import gossip
 from narrows_loadgen.bench.machine import this_machine
 from narrows_loadgen.bench.placement import cli as placement
 from narrows_loadgen.bench.shedding import cli as shedding
@@ -24,6 +25,7 @@ def command() -> None:
     """Measure narrows beside its peers, on this machine."""
 
 
+command.add_command(gossip.command)
 command.add_command(placement.command)
 command.add_command(shedding.command)
 command.add_command(strategies_bench.command)

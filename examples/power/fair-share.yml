@@ -1,0 +1,3 @@
+trigger: over-cap
+actuator: limit
+value: 100
