@@ -25,7 +25,7 @@ class _Container:
 
     def __init__(self, name: str, engine: Engine, exchange: Exchange) -> None:
         self._name, self._engine, self._exchange = name, engine, exchange
-        self._heard = exchange.members[name] = Heard()
+        self._heard = exchange.members[name]
         self._is_silent = False
         self.watching = asyncio.create_task(self._watch())
 
@@ -91,14 +91,15 @@ class Containers:
         job = self._job.model_copy(update={"number": number})
         async with yard.named(engine) as name:
             orders = Orders(job=job, access=yard.access, group=self._group, member=name)
-            await engine.start(name, orders, self._labels, yard.network)
-            one = _Container(name, engine, self._exchange)
+            self._exchange.members[name], one = Heard(), None
             try:
+                await engine.start(name, orders, self._labels, yard.network)
+                one = _Container(name, engine, self._exchange)
                 await one.join()
                 yield one
             finally:
                 del self._exchange.members[name]
-                if not one.watching.cancel():
+                if one and not one.watching.cancel():
                     await engine.log_last_words(name)
 
     async def close(self) -> None:

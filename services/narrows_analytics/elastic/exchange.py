@@ -18,7 +18,7 @@ from narrows.backends.bus.kafka_loop import ClientLoop
 from narrows.formats.parts import split_parts
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.runtime.tasks import Signal
-from narrows_analytics.elastic.group import MAX_RECORD_BYTES, Access, Report, topics_of
+from narrows_analytics.elastic.group import MAX_RECORD_BYTES, Access, Beat, Report, topics_of
 from narrows_analytics.elastic.wire import Crashed
 
 T = TypeVar("T")
@@ -77,13 +77,14 @@ class Exchange:
 
     def __init__(self, access: Access, group: str, partitions: int) -> None:
         self.members: dict[str, Heard] = {}
-        """The caller adds those that it expects, and removes them."""
+        """The caller adds each before it starts. Any other that reports is told to end."""
         self.changed = Signal()
         self._access, self._group, self._partitions = access, group, partitions
         self._rows, self._answers = topics_of(group)
         self._sending = _Client(access, self._producer)
         self._reading = _Client(access, self._consumer)
         self._sent, self._numbers = dict[str, _Sent](), itertools.count()
+        self._strays = set[str]()
         self._loops: list[asyncio.Task[None]] = []
 
     async def open(self) -> None:
@@ -140,6 +141,8 @@ class Exchange:
     def _note(self, report: Report, answer: list[bytes]) -> None:
         if heard := self.members.get(report.member):
             heard.report, heard.at = report, time.monotonic()
+        elif len(self._strays) < self._partitions:
+            self._strays.add(report.member)
         if (sent := self._sent.get(report.errand or "")) and sent.outcome is None:
             sent.claimed_at = time.monotonic()
             if answer or report.ended:
@@ -158,7 +161,8 @@ class Exchange:
         await producer.send_and_wait(self._rows, content, key.encode(), partition)
 
     async def _send_beat(self, producer: Any) -> None:
-        sent = [await producer.send(self._rows, b"", None, n) for n in range(self._partitions)]
+        beat, self._strays = Beat(strays=tuple(self._strays)).model_dump_json().encode(), set()
+        sent = [await producer.send(self._rows, beat, None, n) for n in range(self._partitions)]
         await asyncio.gather(*sent)
 
     async def _producer(self, loop: ClientLoop) -> Any:

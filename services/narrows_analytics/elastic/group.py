@@ -61,5 +61,12 @@ class Report(Message):
     """Why its worker's process has."""
 
 
+class Beat(Message):
+    """From the site to each partition, in a record with no key."""
+
+    strays: tuple[str, ...] = ()
+    """Members that still report though they have been given up. They are to end."""
+
+
 def topics_of(group: str) -> tuple[str, str]:
     return f"{group}.rows", f"{group}.answers"

@@ -26,6 +26,7 @@ from narrows_analytics.elastic.group import (
     MAX_RECORD_BYTES,
     VARIABLE,
     Access,
+    Beat,
     Orders,
     Report,
     topics_of,
@@ -66,8 +67,12 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         while time.monotonic() - heard_at < ABANDONED_S:
             # After `getone`, the next fetch would leave out that partition for its whole wait.
             if fetched := await self._consumer.getmany(timeout_ms=1000):
-                for record in (one for some in fetched.values() for one in some if one.key):
+                records = [one for some in fetched.values() for one in some]
+                for record in (one for one in records if one.key):
                     await self._answer(record.key.decode(), record.value)
+                beats = (Beat.model_validate_json(one.value) for one in records if not one.key)
+                if any(self._state.member in beat.strays for beat in beats):
+                    return "Its site has given it up."
                 heard_at = time.monotonic()
         return f"It had heard nothing from its site for {ABANDONED_S} s."
 

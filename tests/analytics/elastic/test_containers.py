@@ -9,12 +9,15 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import create_conn
 from aiokafka.protocol.admin import CreateAclsRequest
 
+from narrows.model.errors import Unavailable
 from narrows.runtime.settings import Settings
+from narrows_analytics.elastic import exchange
 from narrows_analytics.elastic.containers import Containers
+from narrows_analytics.elastic.engines import Engine
 from narrows_analytics.elastic.yard import Yard
 from narrows_loadgen.fleet import Fleet
 from tests.analytics.elastic import fragile
-from tests.analytics.elastic.contract import Contract
+from tests.analytics.elastic.contract import Contract, pool_of
 from tests.analytics.elastic.plant import PIPELINE, Plant
 from tests.analytics.live import submit
 from tests.fleet.conftest import assert_clean_logs
@@ -130,6 +133,22 @@ def test_a_container_is_confined_and_nothing_is_left_of_it(side, site):
     assert not side.running(site)
     eventually(lambda: not asyncio.run(side.topics()))
     site.restart()
+
+
+async def test_a_container_that_its_engine_cannot_remove_is_told_to_end(side, monkeypatch):
+    async def unreachable(*_, **__):
+        raise Unavailable("Cannot reach the engine.")
+
+    monkeypatch.setattr(exchange, "_BEAT_S", 0.2)
+    monkeypatch.setattr(Engine, "remove", unreachable)
+    async with pool_of(side) as pool:
+        async with pool.worker(pool.hosts[0], 0):
+            (container,) = side.running()
+        try:
+            await asyncio.to_thread(side.engine.client.wait, container, timeout=50)
+            assert b"Its site has given it up." in side.engine.client.logs(container)
+        finally:
+            side.engine.client.remove_container(container, force=True)
 
 
 def test_an_image_that_cannot_serve_is_refused_by_name(side, site):
