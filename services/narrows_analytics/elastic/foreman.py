@@ -84,7 +84,8 @@ class Foreman:
     def decide(self, now: float) -> None:
         seats = self.seats
         instances = [
-            terms.Instance(key, box, seat.host, _state(seat)) for key, (box, seat) in seats.items()
+            terms.Instance(key, box, seat.host, _state(seat), seat.has_failed_to_start)
+            for key, (box, seat) in seats.items()
         ]
         hosts = [
             terms.Host(host, terms.Size(self._room(host, now)), self.leases.since.get(host))

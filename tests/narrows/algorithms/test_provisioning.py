@@ -112,6 +112,18 @@ def test_a_box_with_no_instance_wakes_for_one_row(make):
     assert woken.actions == (Lease("h0"), Start("a", "h0"))
 
 
+@both
+@pytest.mark.parametrize(
+    ("readings", "stopped"),
+    [({"cpu": 0.6}, "xy"), ({"cpu": 0.8}, "x"), ({"least": 4}, ""), ({"queued": 150}, "")],
+)
+def test_what_fails_to_start_is_kept_only_while_it_is_needed(make, readings, stopped):
+    failing = [Instance(key, "a", "h1", "starting", has_failed=True) for key in "xy"]
+    seen = [box(**readings)], placed("aa") + failing, hosts(0, 0, cpu=2)
+    released = [Release("h1")] if stopped == "xy" else []
+    assert make(AT_ONCE).decide(UNIT_S - 1, *seen).actions == (*map(Stop, stopped), *released)
+
+
 def test_thresholds_shrink_after_a_calm_minute_from_the_emptiest_host():
     policy, seen = ThresholdPolicy(), (placed("aaa", "a"), hosts(0, 0))
     actions = [policy.decide(now, [box(cpu=0.5)], *seen).actions for now in (0, 59, 60)]

@@ -29,6 +29,7 @@ class Policy(ABC):
         for box in neediest:
             self._add(plan, box, box.least - len(plan.staying(box.name)))
         starved = frozenset(box.name for box in neediest if not self._grow(plan, box))
+        self._stop_the_failed(plan)
         self._shrink(plan)
         return Decision(tuple(plan.actions), starved)
 
@@ -63,6 +64,12 @@ class Policy(ABC):
         for name in dict.fromkeys(one.box for one in plan.instances):
             most = plan.boxes[name].most if name in plan.boxes else 0
             for one in sorted(plan.staying(name), key=lambda one: one.state != "ready")[most:]:
+                plan.stop(one)
+
+    def _stop_the_failed(self, plan: Plan) -> None:
+        """Those that their box can do without, since they would keep their hosts leased."""
+        for one in [one for one in plan.instances if one.has_failed and one.state == "starting"]:
+            if len(plan.staying(one.box)) > self._demands[one.box].enough:
                 plan.stop(one)
 
     def _observe(self, plan: Plan) -> None:

@@ -44,6 +44,8 @@ class Instance:
     host: str
     state: Literal["starting", "ready", "leaving"] = "ready"
     """It is `leaving` from a `Stop` or a `Migrate` until it is gone."""
+    has_failed: bool = False
+    """Whether it is `starting` again, after an attempt that came to nothing."""
 
 
 @dataclass(frozen=True)
