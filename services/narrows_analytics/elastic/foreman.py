@@ -104,11 +104,14 @@ class Foreman:
             is_catching_up = gauge.is_catching_up(now, is_growing=is_growing)
             team.is_spared = (may_grow or is_catching_up) and not team.fault
 
-    def gives_up(self, host: str) -> bool:
-        """A host where a worker did not start is left alone for a time, unless it is the last."""
-        now = time.monotonic()
+    def gives_up(self, seat: Seat) -> bool:
+        """A host where a worker did not start is left alone for a time, if there is another.
+
+        For one that was to move there, the host that it is on will do.
+        """
+        host, now = seat.host, time.monotonic()
         others = (one for one in self.hosts if one != host and not self._is_shunned(one, now))
-        if has_other := any(map(self._free, others)):
+        if has_other := bool(seat.replaces) or any(map(self._free, others)):
             self._shunned[host] = now + _SHUN_S
         return has_other
 

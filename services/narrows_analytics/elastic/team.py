@@ -45,9 +45,9 @@ class Team:
     """It is the box's Doer."""
 
     def __init__(
-        self, title: str, pool: Pool, signature: Described, gives_up: Callable[[str], bool]
+        self, title: str, pool: Pool, signature: Described, gives_up: Callable[[Seat], bool]
     ) -> None:
-        """`gives_up` says whether to leave a host where a worker has not started."""
+        """`gives_up` says whether to leave a seat whose worker has not started."""
         self.pool, self.line = pool, Line()
         self.seats: dict[Seat, asyncio.Task[None]] = {}
         self.is_spared = self.is_pressed = False
@@ -114,7 +114,7 @@ class Team:
             seat.has_failed_to_start = seat.state == "starting"
             seat.state, seat.fault = "backing off", why
             self.crashes += 1
-            if seat.is_dismissed or (seat.has_failed_to_start and self._gives_up(seat.host)):
+            if seat.is_dismissed or (seat.has_failed_to_start and self._gives_up(seat)):
                 return
             await asyncio.sleep(seat.backoff.crashed(time.monotonic()))
 

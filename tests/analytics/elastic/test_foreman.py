@@ -101,6 +101,16 @@ async def test_a_host_that_is_down_is_passed_over_and_full_ones_let_it_shed(tmp_
         assert not scene.team.is_spared
 
 
+async def test_a_move_to_a_host_that_is_down_is_called_off(tmp_path):
+    scaling = {"policy": "billing-unit", "unit": 100, "least": 2, "most": 2}
+    async with scene_of(tmp_path, ["a", "down"], **scaling) as scene:
+        assert await scene.at(0) == ["a", "a"]
+        scene.foreman.leases.begin("down", scene.began + 50)
+        assert await scene.at(85) == ["a", "a"]
+        assert scene.foreman.decisions["model", "migrate"] == 2
+        assert scene.foreman.fault("model") is None
+
+
 @pytest.mark.parametrize("module", [backoff, child, leases])
 def test_the_examples_hold(module):
     failed, tried = doctest.testmod(module)
