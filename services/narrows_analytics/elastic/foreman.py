@@ -18,7 +18,10 @@ from narrows_analytics.elastic.team import Seat, Team
 
 _DECIDE_EVERY_S, _SAMPLES = 1.0, 4
 _DRAIN_S, _SHUN_S = 10, 60
-_NO_ROOM = "No host has room for a worker. Raise max_host_workers, or add to docker_hosts."
+_NO_ROOM = (
+    "No host has room for a worker, and it has {had} where it needs {needed}. Raise "
+    "max_host_workers, or add to docker_hosts."
+)
 
 
 class Aims(NamedTuple):
@@ -117,9 +120,10 @@ class Foreman:
 
     def fault(self, box: str) -> str | None:
         post = self.posts[box]
-        is_wanted = self.aims.scaling.bounds(post.spec)[0] or post.team.line
-        is_shut_out = is_wanted and not post.team.seats and not any(map(self._free, self.hosts))
-        return _NO_ROOM if is_shut_out else post.team.fault
+        needed = max(self.aims.scaling.bounds(post.spec)[0], bool(post.team.line))
+        if (had := len(post.team.seats)) < needed and not any(map(self._free, self.hosts)):
+            return post.team.fault or _NO_ROOM.format(had=had, needed=needed)
+        return post.team.fault
 
     def status(self, box: str) -> dict[str, Any]:
         post, paid = self.posts[box], self.leases.paid(time.monotonic())

@@ -111,6 +111,14 @@ async def test_a_move_to_a_host_that_is_down_is_called_off(tmp_path):
         assert scene.foreman.fault("model") is None
 
 
+@pytest.mark.parametrize(("least", "fault"), [(2, ""), (3, "it has 2 where it needs 3")])
+async def test_a_box_that_has_no_room_for_its_least_says_so(tmp_path, least, fault):
+    async with scene_of(tmp_path, ["a"], least=least) as scene:
+        scene.foreman.decide(scene.began)
+        told = scene.foreman.fault("model") or ""
+        assert (bool(told), fault in told) == (bool(fault), True)
+
+
 @pytest.mark.parametrize("module", [backoff, child, leases])
 def test_the_examples_hold(module):
     failed, tried = doctest.testmod(module)
