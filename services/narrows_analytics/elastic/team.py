@@ -121,12 +121,14 @@ class Team:
     async def _life(self, seat: Seat) -> str | None:
         """Of one worker. Says why it has ended, unless it was made to."""
         seat.state = "starting"
+        seat.backoff.starting(time.monotonic())
         try:
             async with (
                 asyncio.timeout(START_WITHIN_S) as starting,
                 self.pool.worker(seat.host, seat.number) as worker,
             ):
                 starting.reschedule(None)
+                seat.backoff.started(time.monotonic())
                 if Described.of(worker.hello) != self._signature:
                     self.is_outdated = True
                     return "The operator no longer reads and adds what it did."
