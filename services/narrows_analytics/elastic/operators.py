@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 import pyarrow as pa
+from pydantic import ValidationError
 
 from narrows.model.errors import BadInput
 
@@ -23,7 +24,8 @@ class Loaded:
             known = ", ".join(sorted(points.names)) or "none"
             raise BadInput(f"No operator {name[:60]!r} is installed. {home} has {known}.")
         try:
-            self._operator: Any = points[name].load()(**params)
+            _check_formats(kind := points[name].load())
+            self._operator: Any = kind(**params)
             if begin := getattr(self._operator, "begin", None):
                 begin(number)
             self.reads, self.adds = tuple(self._operator.reads), pa.schema(self._operator.adds)
@@ -53,6 +55,21 @@ class Loaded:
             return pa.table(made).select(self.adds.names)
         except (TypeError, KeyError):
             raise TypeError(f"it must return a dict of arrays named {self.adds.names}") from None
+
+
+def _check_formats(kind: object) -> None:
+    """With a wrong one it is listed with none, and would be let into any pipeline."""
+    stated = {key: getattr(kind, key, None) for key in ("input_format", "output_format")}
+    if formats := {key: value for key, value in stated.items() if value is not None}:
+        from narrows.model.operators import Declared
+
+        try:
+            Declared.model_validate({"name": "loaded"} | formats)
+        except ValidationError as error:
+            raise ValueError(
+                f"its {error.errors()[0]['loc'][0]} is wrong. A format is a word such as "
+                "'vibration', and only input_format may list several."
+            ) from None
 
 
 def _told(error: BaseException) -> str:
