@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,6 +24,8 @@ OWNER = "narrows.owner"
 """The label by which a site knows its containers."""
 
 _WITHIN_S, _LEAVE_WITHIN_S = 30, 3
+_LEFT_ALONE_S = 15
+"""After a call that got no answer, so that each step of clearing up does not wait as long."""
 _MEMBER_BYTES, _TMP_BYTES, _MAX_PIDS = 192 * 2**20, 64 * 2**20, 512
 _PROGRAM = ["python", "-P", "-m", "narrows_analytics.elastic.member"]
 _SIGNALLED, _LINES = 128, 30
@@ -35,6 +39,7 @@ class Engine:
         # An engine that hangs must not use up the site's threads.
         self._threads = ThreadPoolExecutor(4, "docker")
         self._client: APIClient | None = None
+        self._hung_at = -math.inf
 
     async def start(self, name: str, orders: Orders, labels: Mapping[str, str], net: str) -> None:
         """Raises BadInput if the image is not there, or cannot run a worker."""
@@ -149,13 +154,20 @@ class Engine:
             from docker.errors import APIError, DockerException
         except ImportError:
             raise BadInput("Containers need the Docker SDK. Install narrows[docker].") from None
+        if (began := time.monotonic()) - self._hung_at < _LEFT_ALONE_S:
+            raise self._unreachable()
         try:
             self._client = self._client or APIClient(self.name, "auto", _WITHIN_S)
             return work(self._client)
         except APIError as error:
             raise Unavailable(f"The engine {self.name} refuses: {error.explanation}.") from error
         except (DockerException, OSError) as error:
-            raise Unavailable(
-                f"Cannot reach the engine {self.name}. Check that it runs, that this user may use "
-                "it, and docker_hosts."
-            ) from error
+            if time.monotonic() - began > _WITHIN_S / 2:
+                self._hung_at = time.monotonic()
+            raise self._unreachable() from error
+
+    def _unreachable(self) -> Unavailable:
+        return Unavailable(
+            f"Cannot reach the engine {self.name}. Check that it runs, that this user may use it, "
+            "and docker_hosts."
+        )
