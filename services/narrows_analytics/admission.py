@@ -14,7 +14,6 @@ from narrows_analytics.catalog import Catalog
 from narrows_analytics.checking import Checker, check_standing
 from narrows_analytics.spread.branch import Surroundings
 from narrows_analytics.spread.pieces import piece_of
-from narrows_analytics.spread.survey import operators_of
 
 _REMEMBERED_CHECKS = 24
 _PLACED_WITHIN_S = 240
@@ -45,7 +44,7 @@ class Admission:
             return
         self._check_beside_others(name, pipeline)
         ordered = {box: pipeline.boxes[box] for box in pipeline.in_order()}
-        if fault := format_fault(ordered, await operators_of(pipeline, self._catalog)):
+        if fault := format_fault(ordered, await self._catalog.operators_of(pipeline)):
             raise BadInput(f"{fault}.")
         await self.checker.check(name, pipeline)
         self._passed.append(pipeline.model_dump_json())

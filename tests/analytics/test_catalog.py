@@ -6,6 +6,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 from urllib.parse import parse_qs, urlsplit
 
 import psutil
@@ -14,7 +15,10 @@ from click.testing import CliRunner
 
 from narrows.cli import main
 from narrows.model.errors import BadInput
-from narrows.model.operators import IMAGE_LABEL, parse_image_label
+from narrows.model.operators import IMAGE_LABEL, OperatorInfo, parse_image_label
+from narrows.model.pipelines import Pipeline
+from narrows.runtime.settings import Settings
+from narrows_analytics.catalog import Catalog
 from narrows_analytics.listing import images, packages
 from tests.serving import free_port
 
@@ -194,3 +198,25 @@ def test_the_command_shows_packages_images_and_what_is_wrong(install, engine, fl
     names = [one["name"] for one in json.loads(run("--json"))["operators"]]
     assert names == sorted(names)
     assert "pause" in names
+
+
+@pytest.mark.parametrize(
+    ("box", "scaling", "provider"),
+    [
+        ({"image": "vision"}, None, "vision:latest"),
+        ({"image": "docker.io/library/vision:latest"}, None, "vision:latest"),
+        ({"image": "hub.example:5000/vision"}, None, "hub.example:5000/vision:latest"),
+        ({"replicable": True}, {"workers": "containers"}, "vision:latest"),
+        ({}, None, "plant-models"),
+    ],
+)
+async def test_a_box_is_checked_by_the_operator_that_would_run(box, scaling, provider, tmp_path):
+    images = "vision:latest", "vision:2", "hub.example:5000/vision:latest"
+    listed = [OperatorInfo(name="ocr", origin="image", provider=one) for one in images]
+    listed.append(OperatorInfo(name="ocr", origin="package", provider="plant-models"))
+    settings = Settings(site="a", data=tmp_path, worker_image="vision")
+    catalog = Catalog(SimpleNamespace(settings=settings, folder=tmp_path))
+    catalog.operators = AsyncMock(return_value=listed)
+    boxes = {"a": {"source": "photos"}, "b": {"python": "ocr"} | box}
+    pipeline = Pipeline.model_validate({"boxes": boxes, "scaling": scaling})
+    assert (await catalog.operators_of(pipeline))["b"].provider == provider

@@ -1,6 +1,7 @@
 """One site's values, queries and guards."""
 
 import json
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -24,7 +25,9 @@ def site(shared_fleet):
 def child(shared_fleet, site):
     """It is a peer as well, and names itself among its peers."""
     token = site.create_token("b", "link", site="b")
-    one = start(shared_fleet, "b", site, parent=site, parent_token=token, peer_token=SHARED)
+    one = start(
+        shared_fleet, "b", site, parent=site, parent_token=token, peer_token=SHARED, peer_url="none"
+    )
     one.stop()
     one.restart(peers=f"{site.url},{one.url}/")
     return one
@@ -115,31 +118,38 @@ def test_a_query_that_begins_to_fail_keeps_its_last_value_and_says_so(site):
     site.http.delete(at(site, "figures/level")).raise_for_status()
 
 
-def greet(site, token, path="peer-link", name="visitor"):
-    url, headers = site.url.replace("http", "ws"), {"authorization": f"Bearer {token}"}
-    try:
-        socket = connect(f"{url}/v1/{path}", additional_headers=headers, proxy=None)
-    except InvalidStatus as refusal:
-        return None, refusal.response.status_code
-    socket.send(json.dumps({"protocol": 1, "site": name, "identity": "x", "heartbeat_s": 10}))
-    return socket, json.loads(socket.recv()).get("refused")
+@pytest.fixture
+def greet():
+    """Gives the status or the reason of a refusal. A link that is accepted stays open."""
+
+    def greet(site, token, path="peer-link", name="visitor"):
+        url, headers = site.url.replace("http", "ws"), {"authorization": f"Bearer {token}"}
+        try:
+            opening = connect(f"{url}/v1/{path}", additional_headers=headers, proxy=None)
+            socket = stack.enter_context(opening)
+        except InvalidStatus as refusal:
+            return refusal.response.status_code
+        socket.send(json.dumps({"protocol": 1, "site": name, "identity": "x", "heartbeat_s": 10}))
+        return json.loads(socket.recv()).get("refused")
+
+    with ExitStack() as stack:
+        yield greet
 
 
-def test_only_the_peer_token_opens_a_peers_link_and_it_opens_nothing_else(site, child):
-    assert [greet(site, one)[1] for one in ("wrong", ROOT)] == [401, 403]
-    assert greet(site, SHARED, "link")[1] == 403
-    assert greet(child, "wrong")[1] == 403
+def test_only_the_peer_token_opens_a_peers_link_and_it_opens_nothing_else(site, child, greet):
+    assert [greet(site, one) for one in ("wrong", ROOT)] == [401, 403]
+    assert greet(site, SHARED, "link") == greet(child, "wrong") == 403
     for method, path in ("GET", "v1/gossip"), ("POST", "internal/gossip"), ("POST", "v1/query"):
         headers = {"authorization": f"Bearer {SHARED}"}
         answer = httpx.request(method, f"{site.url}/{path}", headers=headers, trust_env=False)
         assert answer.status_code == 403
 
-    assert "Both sites are named 'a'" in greet(site, SHARED, name="A")[1]
+    assert "Both sites are named 'a'" in greet(site, SHARED, name="A")
     eventually(lambda: [one["name"] for one in links(site)["peers"] if one["connected"]] == ["b"])
-    socket, refusal = greet(site, site.create_token("visitor", "peer"))
-    with socket:
-        assert refusal is None or "limit of 2" in refusal
-        assert "limit of 2 links" in greet(site, SHARED, name="another")[1]
+    assert greet(site, site.create_token("visitor", "peer")) is None
+    assert "limit of 2 links" in greet(site, SHARED, name="another")
+    site.http.delete(f"{site.url}/v1/resources/token/visitor").raise_for_status()
+    eventually(lambda: greet(site, SHARED, name="another") is None)
 
 
 def test_a_message_that_is_too_large_or_unreadable_is_refused(child):

@@ -18,7 +18,10 @@ from narrows_analytics.elastic.team import Seat, Team
 
 _DECIDE_EVERY_S, _SAMPLES = 1.0, 4
 _DRAIN_S, _SHUN_S = 10, 60
-_NO_ROOM = "No host has room for a worker. Raise max_host_workers, or add to docker_hosts."
+_NO_ROOM = (
+    "No host has room for a worker, and it has {had} where it needs {needed}. Raise "
+    "max_host_workers, or add to docker_hosts."
+)
 
 
 class Aims(NamedTuple):
@@ -84,7 +87,8 @@ class Foreman:
     def decide(self, now: float) -> None:
         seats = self.seats
         instances = [
-            terms.Instance(key, box, seat.host, _state(seat)) for key, (box, seat) in seats.items()
+            terms.Instance(key, box, seat.host, _state(seat), seat.has_failed_to_start)
+            for key, (box, seat) in seats.items()
         ]
         hosts = [
             terms.Host(host, terms.Size(self._room(host, now)), self.leases.since.get(host))
@@ -103,19 +107,23 @@ class Foreman:
             is_catching_up = gauge.is_catching_up(now, is_growing=is_growing)
             team.is_spared = (may_grow or is_catching_up) and not team.fault
 
-    def gives_up(self, host: str) -> bool:
-        """A host where a worker did not start is left alone for a time, unless it is the last."""
-        now = time.monotonic()
+    def gives_up(self, seat: Seat) -> bool:
+        """A host where a worker did not start is left alone for a time, if there is another.
+
+        For one that was to move there, the host that it is on will do.
+        """
+        host, now = seat.host, time.monotonic()
         others = (one for one in self.hosts if one != host and not self._is_shunned(one, now))
-        if has_other := any(map(self._free, others)):
+        if has_other := bool(seat.replaces) or any(map(self._free, others)):
             self._shunned[host] = now + _SHUN_S
         return has_other
 
     def fault(self, box: str) -> str | None:
         post = self.posts[box]
-        is_wanted = self.aims.scaling.bounds(post.spec)[0] or post.team.line
-        is_shut_out = is_wanted and not post.team.seats and not any(map(self._free, self.hosts))
-        return _NO_ROOM if is_shut_out else post.team.fault
+        needed = max(self.aims.scaling.bounds(post.spec)[0], bool(post.team.line))
+        if (had := len(post.team.seats)) < needed and not any(map(self._free, self.hosts)):
+            return post.team.fault or _NO_ROOM.format(had=had, needed=needed)
+        return post.team.fault
 
     def status(self, box: str) -> dict[str, Any]:
         post, paid = self.posts[box], self.leases.paid(time.monotonic())

@@ -8,7 +8,6 @@ from narrows.model.boxes import Lookup, Python, has_state
 from narrows.model.errors import BadInput, NarrowsError
 from narrows.model.following import Reached, Reading
 from narrows.model.names import SITE, fold
-from narrows.model.operators import OperatorInfo
 from narrows.model.pipelines import KEPT, Pipeline
 from narrows.model.spread import Interface, Measures, Shape, Survey, Types, TypesAsk
 from narrows_analytics.catalog import Catalog
@@ -38,7 +37,7 @@ class Surveyor:
             survey.streams |= {source: one.stream} if one.stream else {}
             survey.positions |= {source: one.position} if one.position else {}
         survey.tables = {key: written((await datastore.table(key)).schema) for key in answer.tables}
-        survey.operators = await operators_of(pipeline, self._catalog)
+        survey.operators = await self._catalog.operators_of(pipeline)
         for box, made in (await self._signatures(name, pipeline)).items():
             if isinstance(made, Signature):
                 survey.interfaces[box] = Interface(reads=made.reads, adds=written(made.adds))
@@ -88,18 +87,6 @@ class Surveyor:
             except NarrowsError as error:
                 found[box] = error.detail
         return found
-
-
-async def operators_of(pipeline: Pipeline, catalog: Catalog) -> dict[str, OperatorInfo]:
-    """By box, as far as this site has them."""
-    boxes = {name: box for name, box in pipeline.boxes.items() if isinstance(box, Python)}
-    return {
-        name: one
-        for one in (await catalog.operators() if boxes else ())
-        for name, box in boxes.items()
-        if one.name == box.python
-        and (one.provider == box.image if box.image else one.origin == "package")
-    }
 
 
 def _shape(flow: Flow) -> Shape:

@@ -19,8 +19,8 @@ class Scaling(Part):
     policy: Annotated[Literal["threshold", "billing-unit"], _LOWER] = "threshold"
     workers: Annotated[Literal["processes", "containers"], _LOWER] = "processes"
     """A box with an `image` has containers in any case."""
-    least: int = Field(1, ge=0, le=MAX_WORKERS)
-    most: int | None = Field(None, ge=1, le=MAX_WORKERS)
+    least: int = Field(1, ge=0, le=MAX_WORKERS, strict=True)
+    most: int | None = Field(None, ge=1, le=MAX_WORKERS, strict=True)
     calm: Span = Field(60, ge=1)
     """How long a worker must have been spare before it may go."""
     unit: Span | None = Field(None, ge=10)

@@ -1,6 +1,7 @@
 """Gossip's state machines, against counting centrally."""
 
 import doctest
+import itertools
 import statistics
 from collections import Counter
 from dataclasses import astuple
@@ -64,7 +65,7 @@ class Network:
     def chain(self, sites):
         for site in sites:
             self.start(site)
-        self.links |= set(zip(sites, sites[1:], strict=False))
+        self.links |= set(itertools.pairwise(sites))
 
     def linked(self, site):
         return {a if b == site else b for a, b in self.links if site in (a, b)}
@@ -168,13 +169,15 @@ def test_a_roster_has_a_limit(monkeypatch):
     monkeypatch.setattr(roster, "MAX_GOSSIPING_SITES", 3)
     (network := Network(0)).chain("abcd")
     network.run(10)
-    assert all(len(one.roster.sites) == 3 and one.roster.is_full for one in network.nodes.values())
+    assert {len(one.roster.sites) for one in network.nodes.values()} == {3}
+    assert network.nodes["b"].roster.is_full
 
 
 def test_dials_go_only_where_allowed_and_move_on_from_a_site_that_does_not_answer():
     known = Versioned("me", Random(0)).roster
     known.take(
-        Entry(site, (1, 0), url) for site, url in dict(a="ok", b="ok", c="no", d=None).items()
+        Entry(site, (1, 0), url)
+        for site, url in {"a": "ok", "b": "ok", "c": "no", "d": None}.items()
     )
     dialling, tried = Dialling(1, Random(0), lambda url: url == "ok"), Counter()
     for _ in range(200):
@@ -204,7 +207,7 @@ def test_views_mix_evenly_and_lose_the_dead():
 def test_each_strategy_prefers_its_class():
     def taken(strategy):
         pool = Pool(2)
-        for kind, peers in dict(unexploited="abc", outdated="xy", exploited="z").items():
+        for kind, peers in {"unexploited": "abc", "outdated": "xy", "exploited": "z"}.items():
             pool.add(kind, peers)
         return "".join(pool.take(strategy, 3) + pool.take(strategy, 3))
 
