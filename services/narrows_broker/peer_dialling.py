@@ -124,7 +124,7 @@ class PeerDialler:
             links.check_room()
             dial.connected, dial.error = True, None
             with links.entered(welcome.site, "child", opening) as link:
-                await links.carry(link, socket, settings.heartbeat_s)
+                await links.carry(welcome.site, link, socket, settings.heartbeat_s)
             return LinkError(link.closed_because)
         finally:
             connection.transport.abort()

@@ -36,7 +36,7 @@ from narrows_broker.wire import LinkError, Role, socket_bytes
 log = logging.getLogger(__name__)
 
 _REMEMBERED_PEERS = 1024
-_REVIEW_EVERY_S = 1
+_REVIEW_EVERY_S, _PROBE_S = 1, 3
 
 
 class PeerLinks:
@@ -98,7 +98,7 @@ class PeerLinks:
             with self.entered(hello.site, "parent", opening) as link:
                 await socket.send(answer)
                 async with background(self._end_when_revoked(websocket, link)):
-                    await self.carry(link, socket, hello.heartbeat_s)
+                    await self.carry(hello.site, link, socket, hello.heartbeat_s)
 
     @contextmanager
     def entered(self, site: str, role: Role, opening: Meter) -> Iterator[Link]:
@@ -122,13 +122,19 @@ class PeerLinks:
             self.note_change()
             log.info("A link to the peer %r has ended. %s", site, link.closed_because)
 
-    async def carry(self, link: Link, socket: Socket, heartbeat_s: float) -> None:
+    async def carry(self, site: str, link: Link, socket: Socket, heartbeat_s: float) -> None:
         async def hang_up_when_spent() -> None:
             while not (spent := self.account.why_spent):  # noqa: ASYNC110
                 await asyncio.sleep(_REVIEW_EVERY_S)
             link.close(spent)
 
-        async with background(hang_up_when_spent()):
+        async def end_if_dead(older: Link) -> None:
+            # A call that waits on it would hold up all gossip with this peer.
+            if not await older.answers_within(_PROBE_S):
+                older.close("The peer has connected anew.")
+
+        others = [end_if_dead(one) for one in self._links[fold(site)] if one is not link]
+        async with background(hang_up_when_spent(), *others):
             await link.run(socket, heartbeat_s)
 
     async def _end_when_revoked(self, websocket: WebSocket, link: Link) -> None:

@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from functools import partial
+from contextlib import suppress
 
 from pydantic import BaseModel
 
 from narrows.algorithms.gossip import Reading
-from narrows.model.errors import BadInput, Conflict, NotFound, TooLarge
+from narrows.model.errors import BadInput, Conflict, NotFound, TooLarge, Unavailable
 from narrows.model.gossip import FIGURE, MAX_NAMES, Figure
 from narrows.model.names import fold
 from narrows.runtime.folder import read_record, write_record
@@ -30,7 +30,7 @@ class Own:
 
     def __init__(self, context: Context, node: Node) -> None:
         self._context, self._node, self._path = context, node, context.folder / "values.json"
-        self._put = (read_record(self._path, _Stored) or _Stored()).values
+        self._put = (read_record(self._path, _Stored, "put its values again") or _Stored()).values
         self._specs, self._queries = dict[str, Figure](), dict[str, StandingQuery]()
         self._changing = asyncio.Lock()
         self.cache = ResourceCache(context, FIGURE, Figure, install=self._install)
@@ -77,13 +77,19 @@ class Own:
                     faults[name] = _FULL
                 else:
                     specs[fold(name)] = spec
-            for name, query in list(self._queries.items()):
-                if specs.get(name) != query.spec:
-                    await self._queries.pop(name).stop()
-            self._specs, start = specs, partial(StandingQuery, self._context.peers, self._give)
+            earlier, self._queries, self._specs = self._queries, {}, specs
             for name, spec in specs.items():
-                if spec.query and name not in self._queries:
-                    self._queries[name] = start(spec)
+                if (old := earlier.get(name)) and old.spec == spec:
+                    self._queries[name] = earlier.pop(name)
+                elif spec.query:
+                    last = old.reading if old else None
+                    self._queries[name] = StandingQuery(self._context.peers, self._give, spec, last)
+            await asyncio.gather(*(query.stop() for query in earlier.values()))
+            if self._put.keys() & self._queries.keys():
+                with suppress(Unavailable):
+                    await self._store(
+                        {n: v for n, v in self._put.items() if n not in self._queries}
+                    )
             self._give()
             return faults
 

@@ -49,8 +49,10 @@ async def value_of(peers: Peers, sql: str) -> float | None:
 class StandingQuery:
     """It runs from when it is made. While it fails, its last value stands, and ages."""
 
-    def __init__(self, peers: Peers, on_change: Callable[[], None], spec: Figure) -> None:
-        self.reading: Reading | None = None
+    def __init__(
+        self, peers: Peers, on_change: Callable[[], None], spec: Figure, last: Reading | None
+    ) -> None:
+        self.reading = last
         self.fault: str | None = None
         self.spec, self._peers, self._on_change = spec, peers, on_change
         self._task = asyncio.create_task(self._keep_asking())

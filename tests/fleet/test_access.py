@@ -171,7 +171,11 @@ def test_the_document_leaves_out_only_internal_routes_the_link_and_the_console(t
         served = {route.path_format for route in iter_route_contexts(app.routes)}
     console = "/", "/console", "/console/", "/console/{version}/{name}"
     hidden = served - ALLOWED.keys() - ANYONE.keys()
-    assert {path for path in hidden if not path.startswith("/internal/")} == {"/v1/link", *console}
+    assert {path for path in hidden if not path.startswith("/internal/")} == {
+        "/v1/link",
+        "/v1/peer-link",
+        *console,
+    }
     assert LINK_ROUTES.keys() < hidden
 
 

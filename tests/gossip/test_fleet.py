@@ -79,3 +79,17 @@ def test_the_benchmark_takes_a_chain_through_kills_and_a_partition():
     report = json.loads(CliRunner().invoke(main, ["bench", "gossip", *flags]).stdout)
     assert {"a change", "a kill", "a freeze", "a partition", "its end"} < report["seconds"].keys()
     assert report["link_bytes_per_s"] > 0
+
+
+def test_a_link_that_is_left_half_open_gives_way_to_the_next(fleet):
+    a = start(fleet, "a", peer_url="none")
+    with Wire(a) as wire:
+        b = start(fleet, "b", wire, peer_url="none", heartbeat_s=600)
+        give(a, "v", 1)
+        agree([b], "v", [1])
+        wire.strand()
+        give(a, "v", 2)
+        eventually(lambda: figure(a, "v")["sites"] == 1)
+        b.kill()
+        b.restart()
+        agree([b], "v", [2])

@@ -61,6 +61,7 @@ def test_a_standing_query_reads_its_own_site_and_the_aggregates_reach_sql_and_pr
     site, child
 ):
     spec = {"query": "SELECT arg_max(kw, time) FROM meters", "every": "100ms"}
+    give(site, "power", 999)
     for one in site, child:
         one.http.put(at(one, "figures/Power"), json=spec).raise_for_status()
     write(child, "meters kw=30")

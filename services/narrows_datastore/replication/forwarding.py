@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 
 from narrows.formats.wire.baseline import as_lines, gzipped_size
 from narrows.model.coverage import Ranges
+from narrows.model.gossip import GOSSIP_STREAM
 from narrows.model.link import LINK_CHANGES
 from narrows.model.names import SEQ, TIME
 from narrows_datastore.feeds.cursors import Cursors
@@ -80,7 +81,7 @@ class Forwarding(Collector):
         accounts, new_rows = {}, {}
         for key, stream in streams.items():
             one = self._accounts.get(key, _Account())
-            if stream.seq != one.seq and key != LINK_CHANGES:
+            if stream.seq != one.seq and key not in (LINK_CHANGES, GOSSIP_STREAM):
                 new_rows[key] = _rows_after(stream, files, one.seq)
                 since = one.rows_since_sample + new_rows[key]
                 accounts[key] = one._replace(seq=stream.seq, rows_since_sample=since)

@@ -75,7 +75,7 @@ def write_record(path: Path, record: BaseModel) -> None:
         raise Unavailable(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def read_record(path: Path, kind: type[M]) -> M | None:
+def read_record(path: Path, kind: type[M], then: str = "join anew") -> M | None:
     try:
         return kind.model_validate_json(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -84,7 +84,7 @@ def read_record(path: Path, kind: type[M]) -> M | None:
         raise NarrowsError(f"Cannot read {path}: {error.strerror}.") from error
     except ValidationError:
         # Its own message would quote the file, which may hold a secret.
-        raise NarrowsError(f"{path} is damaged. Restore it, or delete it and join anew.") from None
+        raise NarrowsError(f"{path} is damaged. Restore it, or delete it and {then}.") from None
 
 
 def sync_folder(folder: Path) -> None:
