@@ -76,7 +76,8 @@ class EmbeddedRun(Run):
             if self._live:
                 self._is_ready.clear()
                 await self._live[0].send(Prepare(design))
-                await asyncio.wait_for(self._is_ready.wait(), COMPILE_WITHIN_S)
+                async with asyncio.timeout(COMPILE_WITHIN_S):
+                    await until_one_ends(self._until_ready(), self._until_stuck())
 
     async def wind_down(self) -> None:
         self._is_leaving = True
@@ -146,9 +147,20 @@ class EmbeddedRun(Run):
             self._in_flight.clear()
             self._is_ready.set()
 
+    async def _until_ready(self) -> None:
+        await self._is_ready.wait()
+
+    async def _until_stuck(self) -> None:
+        """An operator can hold the interpreter's lock, and then nothing is ever prepared."""
+        while True:
+            oldest = self._in_flight[0] if self._in_flight else None
+            await asyncio.sleep(_LONGEST_DRAIN_S)
+            if self._in_flight and self._in_flight[0] is oldest:
+                return
+
     async def _drain(self) -> None:
         """An operator may be stuck, and its replacement must not wait for it."""
-        if self._live:
+        if self._live and self._is_ready.is_set():
             wait_s = min(_DRAIN_S + 2 * self._live[1].transit_s, _LONGEST_DRAIN_S)
             await self.journal.changed.until(lambda: not self._in_flight, wait_s)
 

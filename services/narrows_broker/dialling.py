@@ -5,7 +5,6 @@ import logging
 import ssl
 from collections.abc import Callable
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -22,7 +21,6 @@ from websockets.exceptions import (
 
 from narrows.model.link import MAX_MESSAGE_BYTES
 from narrows.runtime.settings import is_loopback
-from narrows.runtime.tls import trusting
 from narrows_broker.greeting import (
     GREETING_TIMEOUT_S,
     LINK_PATH,
@@ -67,11 +65,11 @@ class Target:
         whom: Whom,
         url: str,
         token: SecretStr | None,
-        ca: Path | None,
+        trusted: ssl.SSLContext,
         proxy: str | None = None,
     ) -> None:
         self.url, self._whom, self._token = base_url(url), whom, token
-        self._tls = trusting(ca) if url.startswith("https:") else None
+        self._tls = trusted if url.startswith("https:") else None
         on_this_host = is_loopback(urlsplit(url).hostname or "")
         # True takes any proxy from the environment.
         self._proxy: str | Literal[True] | None = proxy or (None if on_this_host else True)

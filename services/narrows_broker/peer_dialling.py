@@ -77,7 +77,7 @@ class PeerDialler:
 
     async def _keep_linked(self, dial: Dial) -> None:
         settings, outage_began = self._context.settings, time.monotonic()
-        target = Target(PEER, dial.url, settings.peer_token, settings.tls_ca)
+        target = Target(PEER, dial.url, settings.peer_token, self._context.peers.trusted)
         while True:
             began = time.monotonic()
             try:

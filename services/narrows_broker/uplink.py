@@ -69,7 +69,7 @@ class Dialler:
         settings = context.settings
         proxy = str(settings.parent_proxy) if settings.parent_proxy else None
         self._parent = Target(
-            PARENT, str(settings.parent), settings.parent_token, settings.tls_ca, proxy
+            PARENT, str(settings.parent), settings.parent_token, context.peers.trusted, proxy
         )
         self._parent_name: str | None = None
         self._connected_at: float | None = None

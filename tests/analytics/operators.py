@@ -1,5 +1,6 @@
 """Operators as a package would register them."""
 
+import ctypes
 import os
 import sys
 import time
@@ -95,10 +96,12 @@ class Gate:
     reads = ("v",)
     adds = (("pid", pa.int64()),)
 
-    def __init__(self, path):
-        self.path = Path(path)
+    def __init__(self, path, holds_the_lock=False):
+        self.path, self.holds_the_lock = Path(path), holds_the_lock
 
     def __call__(self, rows):
+        if self.holds_the_lock:
+            ctypes.PyDLL(None).sleep(600)
         while not self.path.exists():
             time.sleep(0.01)
         return {"pid": [os.getpid()] * len(rows)}

@@ -189,6 +189,7 @@ def test_a_stuck_box_is_replaced_and_an_operators_new_release_is_loaded(site, wi
     put(site, "stuck", spec("{python: gate, params: {path: /never/there}}"))
     write(site, "stuck", [1], [1])
     eventually(lambda: status(site, "stuck")["lag_s"] > 0.5)
+    put(site, "stuck", spec("{python: gate, params: {path: /, holds_the_lock: true}}"))
     put(site, "stuck", spec("{python: edition}"))
     eventually(lambda: rows_of(site, "SELECT v, edition FROM freed") == [[1, 1]])
     operators.release(with_operators, 20)

@@ -32,7 +32,7 @@ class Peers:
         """By the URL of each other process, its services."""
         self._headers = {"user-agent": SERVICE_AGENT.decode()}
         self._headers |= {"authorization": f"Bearer {secret}"} if secret else {}
-        self._trusted = trusted
+        self.trusted = trusted
         self._clients: dict[str, httpx.AsyncClient] = {}
         self._in_process: dict[str, InProcessTransport] = {}
 
@@ -109,7 +109,7 @@ class Peers:
             timeout=_TIMEOUT,
             # Long polls hold connections, and idle ones must close before the server's do.
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
-            verify=self._trusted,
+            verify=self.trusted,
             trust_env=False,
             event_hooks={"request": [_pass_request_id]},
         )
