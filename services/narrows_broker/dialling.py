@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import Callable
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -59,6 +60,13 @@ def base_url(given: str) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
 
 
+@lru_cache(1024)
+def _warn_of_clear_text(noun: str, url: str) -> None:
+    log.warning(
+        "The %s's URL, %s, is not https, so its token and all data travel in clear", noun, url
+    )
+
+
 class Target:
     def __init__(
         self,
@@ -74,9 +82,7 @@ class Target:
         # True takes any proxy from the environment.
         self._proxy: str | Literal[True] | None = proxy or (None if on_this_host else True)
         if token and not (self._tls or on_this_host):
-            log.warning(
-                "The %s's URL is not https, so its token and all data travel in clear", whom.noun
-            )
+            _warn_of_clear_text(whom.noun, self.url)
 
     async def dial(
         self, meter: Meter, watch: Callable[[int], None] = lambda _: None

@@ -16,6 +16,7 @@ GREETING_TIMEOUT_S = 30
 MAX_TIERS = 32
 MAX_BARS = 256
 MAX_REASON = 2000
+MAX_REFERRALS = 8
 
 _HEARERS = {"parent": "child", "child": "parent", "peer": "other"}
 
@@ -41,6 +42,7 @@ class Subtree(RootModel[Descendants]):
 
 Clock = Annotated[float, Field(ge=-(2**31), le=2**37)]
 """In seconds since 1970."""
+Url = Annotated[str, Field(max_length=2048)]
 Reason = Annotated[str, Field(max_length=MAX_REASON)]
 
 
@@ -89,6 +91,8 @@ class Hello(Greeting):
     sites: Descendants = []
     version: str | None = Field(None, pattern="^[!-~]{1,64}$")
     standing: Standing | None = None
+    url: Url | None = None
+    """Where a peer can be dialled."""
 
 
 class Welcome(Greeting):
@@ -99,6 +103,8 @@ class Welcome(Greeting):
     """The parent's count, for a child that has lost its own."""
     is_itself: bool = False
     """A site has dialled its own address as a peer's."""
+    others: list[Url] = Field([], max_length=MAX_REFERRALS)
+    """From a peer that has no room, the addresses of some that it is linked to."""
 
 
 def written(message: BaseModel) -> bytes:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from narrows.model.link import Dial
+from narrows.model.outside import is_allowed_url
 from narrows.runtime.service import Context
 from narrows.runtime.settings import Settings, is_loopback
 from narrows_broker.dialling import PEER, Dialled, Target, base_url, exchange_greetings
@@ -22,6 +23,7 @@ from narrows_broker.wire import LinkError
 
 log = logging.getLogger(__name__)
 
+_REVIEW_EVERY_S, _MOST_REFERRALS = 5, 8
 _LEAST_DELAY_S = 5
 """For an address that nobody has named."""
 
@@ -41,6 +43,12 @@ def own_url(settings: Settings) -> str | None:
 
 def _host(url: str) -> str:
     return urlsplit(url).hostname or ""
+
+
+class _Referred(Refused):
+    def __init__(self, reason: str, others: list[str]) -> None:
+        super().__init__(reason)
+        self.others = others
 
 
 class PeerDialler:
@@ -65,23 +73,22 @@ class PeerDialler:
                     dial = self.dials[url] = Dial(url=url, named=url in self._named)
                     self._tasks[url] = group.create_task(self._keep_linked(dial))
                 self._links.note_change()
-                await self._links.changed.until(self._review, None)
+                while not await self._links.changed.until(self._review, _REVIEW_EVERY_S):
+                    pass
 
     def _review(self) -> bool:
         failures = (one for one in self.dials.values() if one.named and one.error)
         one = next(failures, None) if self._links.is_alone else None
         fault = f"No peer is linked. At {one.url}: {one.error}" if one else None
-        if self._named:
-            self._context.health.report("peers", fault, quietly=True)
+        self._context.health.report("peers", self._links.account.why_spent or fault, quietly=True)
         return self._wanted != self._tasks.keys()
 
     async def _keep_linked(self, dial: Dial) -> None:
-        settings, outage_began = self._context.settings, time.monotonic()
-        target = Target(PEER, dial.url, settings.peer_token, self._context.peers.trusted)
+        outage_began = time.monotonic()
         while True:
             began = time.monotonic()
             try:
-                failure = await self._link_once(target, dial)
+                failure = await self._link_somewhere(dial)
             except LinkError as error:
                 failure = error
             except Exception:
@@ -100,9 +107,22 @@ class PeerDialler:
             delay_s = redial_delay_s(outage_s, is_refused, random.random())
             await asyncio.sleep(delay_s if dial.named else max(delay_s, _LEAST_DELAY_S))
 
-    async def _link_once(self, target: Target, dial: Dial) -> LinkError | None:
-        """Returns why the link ended, or None if the address is this site's own."""
+    async def _link_somewhere(self, dial: Dial) -> LinkError | None:
+        """A named peer that has no room sends its callers on, so that any number can name it."""
+        url, allowed = dial.url, self._context.settings.outside_addresses
+        for _ in range(_MOST_REFERRALS * dial.named):
+            try:
+                return await self._link_once(url, dial)
+            except _Referred as refusal:
+                if not (others := [one for one in refusal.others if is_allowed_url(allowed, one)]):
+                    raise
+                url = random.choice(others)
+        return await self._link_once(url, dial)
+
+    async def _link_once(self, url: str, dial: Dial) -> LinkError | None:
+        """Returns why the link ended, or None if the dial is of this site's own address."""
         links, settings, opening = self._links, self._context.settings, Meter()
+        target = Target(PEER, url, settings.peer_token, self._context.peers.trusted)
         links.check_room()
         links.account.charge(FAILED_DIAL_BYTES)
         connection = await target.dial(opening)
@@ -112,18 +132,19 @@ class PeerDialler:
                 site=settings.site,
                 identity=links.identity,
                 heartbeat_s=settings.heartbeat_s,
+                url=own_url(settings),
             )
             welcome = await exchange_greetings(socket := Dialled(connection), hello, opening, PEER)
             links.account.charge(estimated(opening.link_bytes.total))
-            links.account.charge(HANDSHAKE_BYTES * dial.url.startswith("https"))
+            links.account.charge(HANDSHAKE_BYTES * url.startswith("https"))
             dial.site = welcome.site
-            if welcome.is_itself:
+            if welcome.is_itself and url == dial.url:
                 return None
             if welcome.refused:
-                raise Refused(f"The peer refused the link. {welcome.refused}")
+                raise _Referred(f"The peer refused the link. {welcome.refused}", welcome.others)
             links.check_room()
             dial.connected, dial.error = True, None
-            with links.entered(welcome.site, "child", opening) as link:
+            with links.entered(welcome.site, "child", opening, url) as link:
                 await links.carry(welcome.site, link, socket, settings.heartbeat_s)
             return LinkError(link.closed_because)
         finally:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from narrows_broker.accepting import UPGRADE_RESPONSE_BYTES, Accepted, request_b
 from narrows_broker.forward import forward
 from narrows_broker.greeting import (
     GREETING_TIMEOUT_S,
+    MAX_REFERRALS,
     PROTOCOL,
     Hello,
     Refused,
@@ -47,6 +49,7 @@ class PeerLinks:
         self.version, self.changed = secrets.token_hex(4), Signal()
         self._context, self._meters = context, state.peers
         self._links: dict[str, list[Link]] = {}
+        self._urls: dict[Link, str] = {}
 
     @property
     def is_alone(self) -> bool:
@@ -82,10 +85,13 @@ class PeerLinks:
                 hello = read_greeting(Hello, greeting, "peer")
                 if fold(hello.site) == fold(site):
                     welcome.is_itself = hello.identity == self.identity
+                    hello = None
                     raise Refused(f"Both sites are named {site!r}. Rename one.")
                 self.check_room()
             except Refused as refusal:
+                urls = list(set(self._urls.values()))
                 welcome.refused = str(refusal)
+                welcome.others = random.sample(urls, min(len(urls), MAX_REFERRALS)) if hello else []
             answer = written(welcome)
             up = request_bytes(websocket) + socket_bytes(len(greeting), "child")
             down = UPGRADE_RESPONSE_BYTES + socket_bytes(len(answer), "parent")
@@ -95,13 +101,13 @@ class PeerLinks:
             if welcome.refused or not hello:
                 await socket.send(answer)
                 return
-            with self.entered(hello.site, "parent", opening) as link:
+            with self.entered(hello.site, "parent", opening, hello.url) as link:
                 await socket.send(answer)
                 async with background(self._end_when_revoked(websocket, link)):
                     await self.carry(hello.site, link, socket, hello.heartbeat_s)
 
     @contextmanager
-    def entered(self, site: str, role: Role, opening: Meter) -> Iterator[Link]:
+    def entered(self, site: str, role: Role, opening: Meter, url: str | None) -> Iterator[Link]:
         """The end that has dialled has the role of a child. `opening` is what that has cost."""
         meters = self._meters_of(site)
         meter = meters.dialled if role == "child" else meters.accepted
@@ -110,6 +116,7 @@ class PeerLinks:
         meter.heard()
         link = Link(role, meter, partial(forward, self._context, "peer"), self.account, "peer")
         (links := self._links.setdefault(fold(site), [])).append(link)
+        self._urls |= {link: url} if url else {}
         self.note_change()
         log.info("Linked to the peer %r", site)
         try:
@@ -117,6 +124,7 @@ class PeerLinks:
         finally:
             link.close("The connection closed.")
             links.remove(link)
+            self._urls.pop(link, None)
             if not links:
                 del self._links[fold(site)]
             self.note_change()

@@ -42,4 +42,7 @@ class Counting:
 
     def receive(self, site: str, message: Session | Shuffle) -> Session | Shuffle | None:
         """One that is not known yet might leave unnoticed, and will try again."""
-        return self.node.receive(site, message) if site in self._others else None
+        part, is_offer = self._others.get(site), isinstance(message, Session) and message.offer
+        return (
+            self.node.receive(site, message) if part and (part.has_value or not is_offer) else None
+        )

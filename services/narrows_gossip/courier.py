@@ -26,11 +26,20 @@ class Courier:
         self._remote, self._node = Remote(context.peers), node
         self._waiting: dict[str, Bundle] = {}
         self._calls: dict[str, asyncio.Task[None]] = {}
+        self._refusals: dict[str, str] = {}
         self._counted = Counter(
             "narrows_gossip_calls", "Calls to peers.", ["outcome"], registry=context.metrics
         )
         for outcome in "answered", "refused", "failed":
             self._counted.labels(outcome)
+
+    @property
+    def fault(self) -> str | None:
+        heard = self._node.versioned.heard
+        self._refusals = {peer: why for peer, why in self._refusals.items() if peer in heard}
+        return next(
+            (f"Gossip with {p!r} is refused. {why}" for p, why in self._refusals.items()), None
+        )
 
     def post(self, bundles: Mapping[str, Bundle]) -> None:
         for peer, bundle in bundles.items():
@@ -66,7 +75,11 @@ class Courier:
             answer = await asyncio.to_thread(read_json, Bundle, content)
         except NarrowsError as error:
             log.debug("Gossip with %r has failed. %s", peer, error)
-            return "refused" if isinstance(error, BadInput) else "failed"
+            if not isinstance(error, BadInput):
+                return "failed"
+            self._refusals[peer] = error.detail
+            return "refused"
+        self._refusals.pop(peer, None)
         answer.sender = peer
         self.post(self._node.receive(answer))
         return "answered"

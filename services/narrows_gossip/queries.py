@@ -15,7 +15,7 @@ from narrows.runtime.peers import Peers
 _WITHIN_S, _MAX_RESULT_BYTES = 30, 65_536
 _CONFIRM_AFTER_S = 60
 """A value that stays the same is told again so often, so that its age stays true."""
-_NUMBER = re.compile(r"\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL\([0-9, ]+\)")
+_NUMBER = re.compile(r'\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL\([0-9, ]+\)|"NULL"')
 _VALUE = TypeAdapter[float](Value)
 
 

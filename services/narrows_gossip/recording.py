@@ -4,9 +4,11 @@ import asyncio
 import time
 
 import orjson
+from pydantic import BaseModel
 
 from narrows.model.errors import NarrowsError
 from narrows.model.gossip import GOSSIP_STREAM
+from narrows.runtime.folder import read_record, write_record
 from narrows.runtime.service import Context
 from narrows_gossip.figures import Figures, Shown
 
@@ -15,13 +17,20 @@ _SETTLING_EPOCHS = 5
 _REPEAT_AFTER_S, _WITHIN_S = 10, 30
 
 
+class _Open(BaseModel):
+    names: frozenset[str] = frozenset()
+    """Those whose last row may have a count."""
+
+
 class Recorder:
-    """What cannot be written is not kept: the next row has the figures of its own time."""
+    """Making one blocks. What cannot be written is not kept, since later rows replace it."""
 
     def __init__(self, context: Context, figures: Figures) -> None:
         self.fault: str | None = None
         self._context, self._figures = context, figures
         self._written: dict[str, tuple[Shown, float]] = {}
+        self._path = context.folder / "recorded.json"
+        self._open = (read_record(self._path, _Open, "start again") or _Open()).names
 
     async def keep_recording(self) -> None:
         epoch_s = self._context.settings.gossip_interval_s
@@ -38,9 +47,10 @@ class Recorder:
         shown, now = self._figures.shown(time.time()), time.monotonic()
         rows = [one for one in shown.values() if self._is_due(one, now)]
         sites = len(self._figures.sites)
-        rows += [Shown(name=name, sites=sites) for name in self._written.keys() - shown.keys()]
+        rows += [Shown(name=name, sites=sites) for name in self._open.difference(shown)]
         if not rows:
             return
+        await self._note_open(self._open.union(shown))
         await self._context.peers.request(
             "datastore",
             f"/v1/streams/{GOSSIP_STREAM}/rows",
@@ -52,6 +62,12 @@ class Recorder:
         )
         written = self._written | {one.name: (one, now) for one in rows}
         self._written = {name: written[name] for name in shown}
+        await self._note_open(frozenset(shown))
+
+    async def _note_open(self, names: frozenset[str]) -> None:
+        if names != self._open:
+            await asyncio.to_thread(write_record, self._path, _Open(names=names))
+            self._open = names
 
     def _is_due(self, one: Shown, now: float) -> bool:
         if one.name not in self._written:

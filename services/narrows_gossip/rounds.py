@@ -3,30 +3,16 @@
 import asyncio
 from collections.abc import Collection
 from contextlib import suppress
-from urllib.parse import urlsplit
 
-from narrows.model.errors import Forbidden, NarrowsError
+from narrows.model.errors import NarrowsError
 from narrows.model.link import DIALS_PATH, PEERS_PATH, PeerList
 from narrows.model.names import fold
-from narrows.model.outside import check_allowed
 from narrows.runtime.service import Context
-from narrows.runtime.settings import Settings
 from narrows.runtime.tasks import Signal
 from narrows_gossip.courier import Courier
 from narrows_gossip.node import Node
 
 _WATCH_S, _RETRY_S, _WITHIN_S = 300, 0.5, 5
-_PORTS = {"http": 80, "https": 443}
-
-
-def may_dial(settings: Settings, url: str) -> bool:
-    """An address that a peer has told of gets this site's peer token, so it must be allowed."""
-    with suppress(Forbidden, ValueError, KeyError):
-        parts = urlsplit(url)
-        port = _PORTS[parts.scheme]
-        check_allowed(settings.outside_addresses, parts.hostname or "", parts.port or port)
-        return bool(parts.hostname) and not (parts.username or parts.query or parts.fragment)
-    return False
 
 
 class Rounds:

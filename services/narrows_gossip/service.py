@@ -8,6 +8,7 @@ from random import Random
 
 from narrows.model.gossip import MAX_GOSSIPING_SITES
 from narrows.model.names import fold
+from narrows.model.outside import is_allowed_url
 from narrows.runtime.service import Context, Service
 from narrows_gossip.courier import Courier
 from narrows_gossip.figures import Figures
@@ -15,13 +16,13 @@ from narrows_gossip.metrics import GossipMetrics
 from narrows_gossip.node import Node
 from narrows_gossip.own import Own
 from narrows_gossip.recording import Recorder
-from narrows_gossip.rounds import Rounds, may_dial
+from narrows_gossip.rounds import Rounds
 from narrows_gossip.routes import router
 
 
 def create(context: Context) -> Service:
     settings = context.settings
-    is_allowed = lru_cache(MAX_GOSSIPING_SITES)(partial(may_dial, settings))
+    is_allowed = lru_cache(MAX_GOSSIPING_SITES)(partial(is_allowed_url, settings.outside_addresses))
     node = Node(fold(settings.site), Random(), is_allowed, time.time())
     own, courier = Own(context, node), Courier(context, node)
     figures, rounds = Figures(node, settings.gossip_interval_s), Rounds(context, node, courier)
@@ -30,7 +31,7 @@ def create(context: Context) -> Service:
 
     def report() -> None:
         metrics.refresh()
-        fault = figures.fault or recorder.fault or next(iter(own.faults()), None)
+        fault = figures.fault or courier.fault or recorder.fault or next(iter(own.faults()), None)
         context.health.report("figures", fault)
 
     async def keep_reporting() -> None:

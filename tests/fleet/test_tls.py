@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 import trustme
 
+from tests.gossip.peers import agree, give, start
 from tests.support.live import eventually, run
 from tests.support.servers import Server
 
@@ -93,3 +94,15 @@ def test_a_plant_dials_through_an_http_proxy(fleet, tls, tmp_path):
     eventually(lambda: not cloud.links().sites[0].connected)
     assert "password" not in plant.log()
     assert "sesame" not in plant.log()
+
+
+def test_peers_gossip_over_tls_and_stop_cleanly(fleet, tls):
+    a = start(fleet, "a", peer_token="shared", **tls)
+    b = start(fleet, "b", a, peer_token="shared", **tls)
+    give(a, "v", 1)
+    give(b, "v", 2)
+    agree([a, b], "v", [1, 2])
+    for site in a, b:
+        site.http.close()
+        site.stop()
+        assert '"level": "error"' not in site.log()

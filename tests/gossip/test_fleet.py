@@ -8,8 +8,9 @@ from click.testing import CliRunner
 
 from narrows.cli import main
 from narrows_loadgen.wire import Wire
+from tests.analytics.live import rows_of
 from tests.gossip.peers import agree, at, figure, give, links, start
-from tests.support.live import degraded, eventually, metric, put
+from tests.support.live import degraded, eventually, metric, put, run
 
 
 def test_five_sites_find_each_other_and_outlast_the_one_that_they_began_with(fleet):
@@ -63,14 +64,14 @@ def test_a_link_is_metered_to_the_byte_and_ends_when_its_budget_is_spent(fleet):
 
         eventually(lambda: list(map(len, counts())) == [1, 1])
         assert metric(b, 'narrows_peer_bytes_total{direction="sent",peer="a"}') > 500
-        put(b, "link-policy", "gossip", peers=True, daily_budget="100kB")
+        put(a, "link-policy", "gossip", peers=True, daily_budget="100kB")
         for number in range(64 - 1):
             give(b, os.urandom(120).hex(), number)
-        eventually(lambda: give(b, "v", 2) or give(a, "v", 1) or "peers" in degraded(b))
-        assert "is spent" in degraded(b)["peers"]
-        assert links(b)["budget"]["periods"][0]["used_bytes"] < 120_000
+        eventually(lambda: give(b, "v", 2) or give(a, "v", 1) or "peers" in degraded(a))
+        eventually(lambda: all("is spent" in degraded(one).get("peers", "") for one in (a, b)))
+        assert links(a)["budget"]["periods"][0]["used_bytes"] < 120_000
         agree([a], "v", [1])
-        put(b, "link-policy", "gossip", peers=True, daily_budget="100MB")
+        put(a, "link-policy", "gossip", peers=True, daily_budget="100MB")
         agree([a, b], "v", [1, 2])
 
 
@@ -93,3 +94,21 @@ def test_a_link_that_is_left_half_open_gives_way_to_the_next(fleet):
         b.kill()
         b.restart()
         agree([b], "v", [2])
+
+
+def test_a_named_peer_that_is_full_sends_others_on_and_a_restart_leaves_no_stale_row(fleet):
+    seed = start(fleet, "seed", max_peers=1)
+    sites = [seed, start(fleet, "b", seed)]
+    eventually(lambda: links(seed)["peers"])
+    sites.append(late := start(fleet, "late", seed, peer_url="none"))
+    give(seed, "v", 7)
+    agree(sites, "v", [7])
+    assert "peers" not in degraded(late)
+
+    latest = "SELECT count FROM narrows_gossip ORDER BY time DESC LIMIT 1"
+    eventually(lambda: rows_of(late, latest) == [[1]])
+    late.kill()
+    seed.http.delete(at(seed, "gossip/v")).raise_for_status()
+    late.restart()
+    eventually(lambda: rows_of(late, latest) == [[0]])
+    assert "Linked to 1 of its peers: b" in run("status", url=late.url).output

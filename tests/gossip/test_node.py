@@ -8,11 +8,10 @@ import pytest
 from narrows.algorithms.gossip import Reading
 from narrows.model.errors import BadInput
 from narrows.model.gossip import Figure
+from narrows.model.outside import is_allowed_url
 from narrows.runtime.http import read_json
-from narrows.runtime.settings import Settings
 from narrows_gossip.figures import MAX_FLEET_NAMES, Figures
 from narrows_gossip.node import Node
-from narrows_gossip.rounds import may_dial
 from narrows_gossip.wire import Bundle
 
 STARS = {"stars": Figure(states=(1, 2, 3, 4, 5))}
@@ -30,7 +29,7 @@ class Chain:
     def give(self, site, counted=STARS, **values):
         self.nodes[site].give({n: Reading(float(v), 0) for n, v in values.items()}, counted)
 
-    def run(self, epochs):
+    def run(self, epochs, deaf_to_letters=None):
         for _ in range(epochs):
             due = []
             for site, node in self.nodes.items():
@@ -38,6 +37,7 @@ class Chain:
                 beside = set(self.sites[max(0, place - 1) : place + 2]) & self.nodes.keys()
                 due += node.tick(beside - {site}).items()
             for to, bundle in due:
+                bundle.letters = [] if to == deaf_to_letters else bundle.letters
                 if to in self.nodes and self.random.random() >= self.loss:
                     due += self.nodes[to].receive(read_json(Bundle, bundle.written())).items()
 
@@ -66,6 +66,24 @@ def test_filters_heal_after_changes_restarts_withdrawals_and_departures(seed):
         step()
         chain.run(35)
         assert chain.sums() == {expected}
+
+
+def test_filters_count_no_site_twice_when_answers_stall_for_long():
+    chain = Chain("abc")
+    for site in "abc":
+        chain.give(site, stars=1)
+    chain.run(10)
+    chain.give("a", stars=2)
+    chain.run(40, deaf_to_letters="a")
+    chain.run(15)
+    assert chain.sums() == {(3, 4)}
+
+
+def test_a_name_that_grows_as_it_is_folded_travels():
+    chain, name = Chain(["a", ("İ" * 127).lower()]), ("İ" * 126).lower()
+    chain.give("a", {}, **{name: 1})
+    chain.run(4)
+    assert chain.sums(name) == {(1, 1)}
 
 
 def test_states_at_only_some_sites_and_too_many_names_are_reported():
@@ -115,8 +133,8 @@ def test_an_offer_of_a_state_that_it_lacks_is_refused():
 
 
 def test_only_allowed_addresses_are_dialled():
-    settings = Settings(site="a", data=".", outside_addresses="10.1.0.0/16:8420,*.plant.example")
-    assert may_dial(settings, "http://10.1.2.3:8420")
-    assert may_dial(settings, "https://b.plant.example/narrows")
+    allowed = "10.1.0.0/16:8420", "*.plant.example"
+    assert is_allowed_url(allowed, "http://10.1.2.3:8420")
+    assert is_allowed_url(allowed, "https://b.plant.example/narrows")
     refused = "http://10.1.2.3", "http://10.2.0.1:8420", "ftp://b.plant.example", "http://[", ""
-    assert not any(may_dial(settings, url) for url in (*refused, "http://u@b.plant.example"))
+    assert not any(is_allowed_url(allowed, url) for url in (*refused, "http://u@b.plant.example"))

@@ -43,7 +43,7 @@ def write(site, lines):
         ('{"value": NaN}', "value"),
         ('{"value": 1e999}', "value"),
         ("value: .inf", "finite"),
-        ('{"value": 1e101}', "less than"),
+        ('{"value": 1e101}', "at most 1e+100"),
         ('{"value": "3"}', "number"),
         ('{"value": true}', "number"),
         ("{}", "required"),

@@ -19,6 +19,7 @@ from narrows.model.status import Status
 
 _ROUTES = {
     "/v1/sites": ("broker", ["sites", "uplink"]),
+    "/v1/peers": ("broker", ["peers"]),
     "/v1/streams": ("datastore", ["streams"]),
     "/v1/partitions": ("datastore", ["partitions", "open", "set_aside"]),
     "/v1/reports": ("manager", ["reports"]),
@@ -43,6 +44,9 @@ def command(url: str, token: str | None, ca: str | None, as_json: bool) -> None:
         console.print(plain(f"Degraded: {component}. {reason}"), style="yellow")
     if not status["degraded"]:
         console.print("Nothing is degraded.")
+    if peers := status.get("peers"):
+        linked = [one["name"] for one in peers if one["connected"]]
+        console.print(plain(f"Linked to {len(linked)} of its peers: {', '.join(linked) or '-'}"))
     if "sites" in status:
         _show_links(console, Sites.model_validate(status), status.get("reports", []))
     if "partitions" in status:

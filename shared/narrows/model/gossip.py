@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from narrows.model.quantities import Span
 
@@ -19,8 +19,15 @@ MAX_GOSSIPING_SITES = 4096
 LARGEST = 1e100
 """So that no sum of squares overflows."""
 
+
+def _in_range(value: float) -> float:
+    if not abs(value) <= LARGEST:
+        raise ValueError(f"give a finite number, of at most {LARGEST:g} either way")
+    return value
+
+
 Strategy = Literal["exploitation", "update", "random"]
-Value = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-LARGEST, le=LARGEST)]
+Value = Annotated[float, Field(strict=True), AfterValidator(_in_range)]
 
 
 class Figure(BaseModel, frozen=True, extra="forbid"):

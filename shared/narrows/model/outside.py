@@ -3,7 +3,9 @@
 import ipaddress
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, AnyHttpUrl, BaseModel, Field, JsonValue, model_validator
 
@@ -59,6 +61,16 @@ def check_allowed(allowed: Iterable[str], host: str, port: int) -> None:
         raise Forbidden(
             f"This site may not reach {host}, port {port}. Add it to the setting outside_addresses."
         )
+
+
+def is_allowed_url(allowed: Iterable[str], url: str) -> bool:
+    """Whether it is the base URL of a site at an allowed address."""
+    with suppress(Forbidden, ValueError, KeyError):
+        parts = urlsplit(url)
+        port = {"http": 80, "https": 443}[parts.scheme]
+        check_allowed(allowed, parts.hostname or "", parts.port or port)
+        return bool(parts.hostname) and not ("@" in parts.netloc or parts.query or parts.fragment)
+    return False
 
 
 def _checked_header(name: str) -> str:

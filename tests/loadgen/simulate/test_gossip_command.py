@@ -39,9 +39,8 @@ def test_adaptive_strategies_fall_silent_and_random_choice_is_slower_and_does_no
 
 
 def test_a_new_phase_forgets_the_sites_that_have_left():
-    flags = "--memberships", "bloom", "--epochs", 50, "--churn", 0.1, "--churn-at", 10
-    assert report(*flags)["exploitation"]["findings"][1]["exact_after"] is None
-    assert report(*flags, "--phase", 40)["exploitation"]["findings"][1]["exact_after"]
+    flags = "--memberships", "bloom", "--epochs", 55, "--churn", 0.1, "--churn-at", 10
+    assert 15 < report(*flags, "--loss", 0.2)["exploitation"]["findings"][1]["exact_after"] < 40
 
 
 def test_it_shows_and_plots_asynchronous_changes(tmp_path):
@@ -57,6 +56,7 @@ def test_it_shows_and_plots_asynchronous_changes(tmp_path):
         (["--loss", "nan"], "not a number"),
         (["--churn", 0.1, "--churn-at", 500], "Lower --churn-at"),
         (["--memberships", "bloom", "--bits", 20, "--nodes", 4000], "over 4 GiB"),
+        (["--bits", 14], "for --memberships bloom"),
         (["--plot", "it.pdf"], "PNG or SVG"),
     ],
 )

@@ -65,7 +65,6 @@ def _choice(*names: str) -> click.Choice[str]:
     type=click.IntRange(1, 50),
     help="For bloom, the peers to classify in an epoch. By default, all that the view has had.",
 )
-@click.option("--phase", type=_EPOCHS, metavar="EPOCHS", help="How often filters start afresh.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @flags.plot
 @flags.as_json
@@ -78,7 +77,6 @@ def command(
     bits: int,
     hashes: int,
     samples: int | None,
-    phase: int | None,
     seed: int,
     plot: Path | None,
     as_json: bool,
@@ -96,12 +94,14 @@ def command(
     scenario = Scenario(epochs=epochs, period=period, churn_at=churn_at or period // 2, **setting)
     if scenario.churn and scenario.churn_at >= epochs:
         raise BadInput(f"The churn would come at epoch {scenario.churn_at}. Lower --churn-at.")
+    if memberships != "bloom" and (samples or (bits, hashes) != Shape()):
+        raise BadInput("--bits, --hashes and --samples are for --memberships bloom.")
     if memberships == "bloom" and scenario.nodes * _FILTERS * 2**bits > _MOST_FILTER_BYTES:
         raise BadInput("The filters would take over 4 GiB. Lower --bits or --nodes.")
     title = f"{scenario.nodes:,} nodes with {memberships}, and {scenario.changes} changes"
     runs, report = dict[str, list["Epoch"]](), {}
     for strategy in dict.fromkeys(strategies):
-        pace = Pace(strategy, samples=samples, phase_epochs=phase)
+        pace = Pace(strategy, samples=samples)
         fleet: Callable[..., Fleet] = partial(VersionedFleet, pace=pace)
         if memberships == "bloom":
             fleet = partial(BloomFleet, shape=Shape(bits, hashes), pace=pace)

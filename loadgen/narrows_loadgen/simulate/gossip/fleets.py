@@ -19,6 +19,7 @@ from narrows.algorithms.gossip import (
     Versioned,
 )
 from narrows.algorithms.gossip.memberships import Outcome
+from narrows.algorithms.gossip.versioned import PATIENCE_EPOCHS
 
 Letter = tuple[str, str, Any]
 """From, to, and the message."""
@@ -50,6 +51,9 @@ class Fleet(ABC):
     def is_upkeep(self, message: Any) -> bool:
         """Whether it only samples peers, or asks for a sign of life."""
 
+    def stop(self, site: str) -> None:
+        del self.nodes[site]
+
     def outcomes(self) -> Counter[Outcome]:
         return Counter()
 
@@ -59,13 +63,18 @@ class Fleet(ABC):
 
 
 class BloomFleet(Fleet):
-    """Any node can reach any other."""
+    """Any node can reach any other. They learn of a loss as late as a live site's roster would."""
 
     nodes: dict[str, Dias]
 
     def __init__(self, sites: Sequence[str], random: Random, shape: Shape, pace: Pace) -> None:
         super().__init__(sites, random)
         self._shape, self._pace = shape, pace
+        self._epoch, self._noticed_at = 0, set[int]()
+
+    def stop(self, site: str) -> None:
+        super().stop(site)
+        self._noticed_at.add(self._epoch + PATIENCE_EPOCHS + 1)
 
     def start(self, site: str, states: Sequence[float]) -> None:
         node = self.nodes[site] = Dias(site, states, self._shape, self._pace, self._random)
@@ -75,7 +84,11 @@ class BloomFleet(Fleet):
         self.nodes[site].select(state)
 
     def tick(self) -> list[Letter]:
+        self._epoch += 1
         for site, node in self.nodes.items():
+            if self._epoch in self._noticed_at:
+                node.renew()
+                node.view.sites = [one for one in node.view.sites if one in self.nodes]
             if not node.view.sites:
                 node.view.meet(self._next(site, _RING_VIEW))
         return [(site, *sent) for site, node in self.nodes.items() for sent in node.tick()]

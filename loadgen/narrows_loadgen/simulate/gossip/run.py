@@ -90,7 +90,7 @@ class Simulation:
         if number != self._scenario.churn_at or not self._leaving:
             return None
         for site in self._leaving:
-            del self.fleet.nodes[site]
+            self.fleet.stop(site)
         return "churn"
 
     def _select(self, site: str) -> None:

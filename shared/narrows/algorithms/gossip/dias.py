@@ -4,6 +4,7 @@ The paper has no lost messages and no departures. Here an offer is sent until it
 is answered alike each time. Filters cannot forget a site, so a new phase starts them afresh.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -82,14 +83,12 @@ class Dias:
     def tick(self) -> list[tuple[str, Session | Shuffle]]:
         self._epoch += 1
         pace = self._pace
-        if pace.phase_epochs and self._epoch - self._began >= pace.phase_epochs:
+        if self._is_in_doubt() or self._epoch - self._began >= (pace.phase_epochs or math.inf):
             self.renew()
         if self._earlier and self._has_settled(self._earlier[0]):
             self._earlier = None
         if not self._epoch % (_PATIENCE_EPOCHS + 1):
             self._verdicts = {}, self._verdicts[0]
-        since = self._epoch - _PATIENCE_EPOCHS
-        self._awaited = {peer: one for peer, one in self._awaited.items() if one[1] > since}
         peers = [peer for peer, (_, sent) in self._awaited.items() if sent < self._epoch - 1]
         peers += [peer for peer in self._chosen() if peer not in self._awaited]
         sessions = [(peer, Session(self._phase, self._offer(peer))) for peer in peers]
@@ -122,10 +121,21 @@ class Dias:
         self._aggregator, self._pool = Aggregator(self._shape), Pool(self._pace.pool)
         self._awaited, self._verdicts = {}, ({}, {})
 
+    @property
+    def _count(self) -> int:
+        return self._aggregator.count + (self._selected is not None)
+
+    def _is_in_doubt(self) -> bool:
+        """A peer that never answered may have counted the offer, and would count the next too."""
+        oldest = next((sent for _, sent in self._awaited.values()), self._epoch)
+        is_too_many = self.expected is not None and self._count > self.expected
+        return is_too_many or self._epoch - oldest >= _PATIENCE_EPOCHS
+
     def _has_settled(self, earlier: Aggregate) -> bool:
-        count = self._aggregator.count + (self._selected is not None)
         is_quiet = self._epoch - self._gained > _SETTLED_AFTER_EPOCHS
-        return is_quiet or count >= (earlier.count if self.expected is None else self.expected)
+        return is_quiet or self._count >= (
+            earlier.count if self.expected is None else self.expected
+        )
 
     def _chosen(self) -> list[str]:
         pace = self._pace

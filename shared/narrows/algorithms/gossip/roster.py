@@ -15,10 +15,10 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from narrows.model.gossip import MAX_GOSSIPING_SITES, MAX_NAMES, MAX_PEERS, Value
-from narrows.model.names import SiteName
+from narrows.model.names import MAX_NAME_BYTES
 
-Name = SiteName
-"""Of a site or a figure. It is folded."""
+Name = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=MAX_NAME_BYTES)]
+"""Of a site or a figure. It is folded, which can add bytes, so its limit is in characters."""
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 BATCH_BYTES = 256 * 1024
