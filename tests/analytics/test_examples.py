@@ -15,7 +15,7 @@ from tests.analytics.live import rows_of
 from tests.support.live import eventually
 
 ROOT = Path(__file__).parents[2]
-_, EQUIPMENT, ITS_RESULTS, NETWORK, ITS_TAILS, HANDING_DOWN, EVERY_PLANT = re.findall(
+_, EQUIPMENT, ITS_RESULTS, NETWORK, ITS_TAILS, HANDING_DOWN, EVERY_PLANT, *_ = re.findall(
     r"```sh\n(.*?)```", (ROOT / "docs/examples.md").read_text(), re.DOTALL
 )
 
