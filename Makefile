@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KAFKA_LIBS ?= .ci/kafka/libs
 FLINK_LIB ?= .ci/flink/lib
+QUESTDB_JAR ?= .ci/questdb/lib/questdb.jar
 
-.PHONY: demo test lint lint-console install pins kafka flink
+.PHONY: demo test lint lint-console install pins kafka flink questdb
 
 demo: $(VENV)/.installed
 	$(BIN)/narrows demo
@@ -31,6 +32,9 @@ kafka: $(KAFKA_LIBS)/.fetched
 
 # The cluster that tests run. Needs Maven and a JDK 17.
 flink: $(FLINK_LIB)/narrows-flink.jar
+
+# A peer in `narrows bench`. Needs Maven.
+questdb: $(QUESTDB_JAR)
 
 # Needs uv. Add ARGS=--upgrade to move to newer versions.
 pins:
@@ -61,3 +65,7 @@ $(FLINK_LIB)/narrows-flink.jar: $(FLINK_LIB)/.fetched deploy/flink/install.sh $(
 $(FLINK_LIB)/.fetched: .ci/flink/fetch
 	PYTHON=$(PYTHON) $< $(FLINK_LIB)
 	touch $@
+
+$(QUESTDB_JAR):
+	mvn -B -q org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy -Dmdep.stripVersion \
+		-Dartifact=org.questdb:questdb:9.3.4 -DoutputDirectory=$(abspath $(@D))

@@ -13,7 +13,7 @@ _ATTEMPTS = 200
 
 
 class Port:
-    """A free TCP port, reserved against every other Port on this machine until released.
+    """A free TCP port, reserved against every other Port on this machine until it is closed.
 
     The reservation is a UDP socket of the same number, which the kernel frees if this process dies.
     """
@@ -33,5 +33,5 @@ class Port:
             return
         raise NarrowsError(f"No port of {HOST} is free from {_PORTS[0]} to {_PORTS[-1]}.")
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._claim.close()

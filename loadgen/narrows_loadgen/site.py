@@ -169,7 +169,7 @@ class Site:
         self.client.close()
         self.http.close()
         for server in self._servers:
-            server.port.release()
+            server.port.close()
 
     def _server(self, service: str) -> _Server:
         return self._servers[self._apart.index(service) if self._apart else 0]

@@ -62,7 +62,7 @@ def test_equipment_effectiveness_with_an_alarm_that_slows_a_machine(site, tmp_pa
             assert '"oee":0.' in shell(site, ITS_RESULTS)
         finally:
             machines.kill()
-            port.release()
+            port.close()
     slowest = "SELECT machine, min(speed) FROM machines GROUP BY 1 ORDER BY 1"
     assert rows_of(site, slowest) == [["press-1", 40], ["press-2", 100]]
     batch = (

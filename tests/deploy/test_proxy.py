@@ -95,7 +95,7 @@ def proxy(fleet):
     with closing(Proxy(folder, site)) as proxy, closing(proxy.http):
         proxy.postgres = port.address
         yield proxy.start()
-    port.release()
+    port.close()
 
 
 def routes_answered(site):

@@ -247,7 +247,7 @@ def test_logs_and_status_come_from_any_depth(tiers):
 def nowhere():
     port = Port()
     yield f"http://{port.address}"
-    port.release()
+    port.close()
 
 
 def test_a_setting_that_cuts_a_site_off_is_rolled_back_once(fleet, tiers, apply, nowhere):
@@ -309,4 +309,4 @@ def test_a_site_that_cannot_start_returns_to_the_settings_it_kept(tiers, apply, 
             assert takes_a_long_write(site) is False
     finally:
         process.kill()
-        port.release()
+        port.close()

@@ -185,4 +185,4 @@ def test_a_log_that_nobody_reads_stalls_nothing(tmp_path):
             assert process.wait(60) == 0
         finally:
             process.kill()
-            port.release()
+            port.close()

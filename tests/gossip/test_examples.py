@@ -38,7 +38,7 @@ def test_the_first_figure(fleet, tmp_path):
         eventually(lambda: figure(a, "load") | {"age_s": shown["age_s"]} == shown)
     finally:
         b.kill()
-        port.release()
+        port.close()
 
 
 def test_three_depots_keep_to_their_cap_while_the_cloud_is_down(fleet, tmp_path):

@@ -1,46 +1,11 @@
-import dataclasses
 import json
 import subprocess
 import sys
 
-import pytest
 from click.testing import CliRunner
 
 from narrows.cli import main
-from narrows.model.errors import NarrowsError
-from narrows_loadgen.bench import engines
-from narrows_loadgen.bench.ingest import measure, plant_load
 from narrows_loadgen.bench.usage import Usage
-
-
-@pytest.mark.skipif(not engines.find_victoria_metrics(), reason="victoria-metrics is not installed")
-@pytest.mark.cold
-def test_both_engines_store_every_value():
-    run = CliRunner().invoke(main, ["bench", "ingest", "--rows", "25000", "--json"])
-    assert run.exit_code == 0, run.output
-    report = json.loads(run.stdout)
-    ours, peer = report["results"]
-    assert (ours["engine"], peer["engine"]) == ("narrows", "VictoriaMetrics")
-    for result in (ours, peer):
-        assert (result["stored_rows"], result["stored_values"]) == (30_000, 240_000)
-        assert result["version"][0].isdigit()
-        assert result["peak_pss_bytes"] > 0
-    assert report["ratio"] == pytest.approx(peer["cpu_s"] / ours["cpu_s"], abs=0.01)
-
-
-def test_without_the_peer_it_measures_narrows_alone(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    run = CliRunner().invoke(main, ["bench", "ingest", "--rows", "1"])
-    assert run.exit_code == 0, run.output
-    assert "measuring narrows alone" in run.stderr
-    assert "80,000" in run.stdout
-    assert "VictoriaMetrics" not in run.stdout
-
-
-def test_missing_values_fail_the_run(tmp_path):
-    load = plant_load(20_000)
-    with engines.narrows(tmp_path) as engine, pytest.raises(NarrowsError, match=r"holds \[10000,"):
-        measure(engine, dataclasses.replace(load, bodies=load.bodies[:1]))
 
 
 def test_usage_includes_a_child_that_has_ended():

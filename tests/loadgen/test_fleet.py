@@ -25,9 +25,9 @@ def test_a_port_is_reserved_while_nothing_listens_on_it(monkeypatch):
     monkeypatch.setattr(ports, "_ATTEMPTS", 1)
     with pytest.raises(NarrowsError, match="No port"):
         ports.Port()
-    held.release()
+    held.close()
     again = ports.Port()
-    again.release()
+    again.close()
     assert again.address == held.address
 
 

@@ -81,7 +81,7 @@ def ports():
     ports = Port(), Port()
     yield [flags.address(port.address)[1] for port in ports]
     for port in ports:
-        port.release()
+        port.close()
 
 
 async def round_trip(connection, payload=b"hello"):

@@ -83,4 +83,4 @@ def test_a_target_that_is_down_closes_the_connection():
     port = Port()
     with Wire(port.url) as wire, dial(wire) as connection:
         assert receive(connection, 1) == 0
-    port.release()
+    port.close()

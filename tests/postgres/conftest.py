@@ -36,7 +36,7 @@ def readings(seed):
 def port():
     reserved = Port()
     yield reserved.address
-    reserved.release()
+    reserved.close()
 
 
 @pytest.fixture(scope="session")
@@ -61,7 +61,7 @@ def sites(tmp_path_factory):
         cloud.client.streams()
         yield made.sites
         assert_clean_logs(made)
-    port.release()
+    port.close()
 
 
 @pytest.fixture(scope="session")

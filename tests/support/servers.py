@@ -69,7 +69,7 @@ class Server:
     def close(self):
         self.kill()
         for port in self._ports:
-            port.release()
+            port.close()
 
     def _address(self):
         self._ports.append(Port())

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, astuple
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 
 from narrows_loadgen.bench import gossip
 from narrows_loadgen.bench.machine import this_machine
+from narrows_loadgen.bench.peers import cli as peers
 from narrows_loadgen.bench.placement import cli as placement
 from narrows_loadgen.bench.shedding import cli as shedding
 from narrows_loadgen.scratch import scratch_folder
@@ -20,55 +20,20 @@ from narrows_loadgen.simulate import strategies_bench
 _MACHINES = partial(click.option, "--machines", type=click.IntRange(1, 1000), show_default=True)
 
 
-@click.group("bench")
-def command() -> None:
-    """Measure narrows beside its peers, on this machine."""
+@click.group("bench", invoke_without_command=True)
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Measure narrows on this machine. Without a command, it runs `peers`."""
+    if not context.invoked_subcommand:
+        with peers.command.make_context("peers", [], context) as defaults:
+            peers.command.invoke(defaults)
 
 
 command.add_command(gossip.command)
+command.add_command(peers.command)
 command.add_command(placement.command)
 command.add_command(shedding.command)
 command.add_command(strategies_bench.command)
-
-
-@command.command()
-@click.option(
-    "--rows",
-    type=click.IntRange(1, 20_000_000),
-    default=2_000_000,
-    show_default=True,
-    help="Rows to write, rounded up to whole requests. Each takes 190 bytes of memory.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-def ingest(rows: int, as_json: bool) -> None:
-    """Line-protocol ingest per CPU-second, beside VictoriaMetrics.
-
-    Data goes to a temporary folder. Set TMPDIR to choose the disk.
-    """
-    from narrows_loadgen.bench import engines
-    from narrows_loadgen.bench.ingest import measure, plant_load
-
-    load = plant_load(rows)
-    with scratch_folder("narrows-bench-") as folder:
-        servers = [engines.narrows(folder / "narrows")]
-        if program := engines.find_victoria_metrics():
-            servers.append(engines.victoria_metrics(folder / "victoria-metrics", program))
-        else:
-            click.echo("victoria-metrics is not on the PATH: measuring narrows alone.", err=True)
-        results = []
-        for server in servers:
-            with server as engine:
-                click.echo(f"Writing {load.rows:,} rows to {engine.name}...", err=True)
-                results.append(measure(engine, load))
-
-    ours, *peers = (result.values_per_cpu_s for result in results)
-    report = {
-        "machine": this_machine(),
-        "rows": load.rows,
-        "results": [asdict(result) for result in results],
-        "ratio": round(ours / peers[0], 2) if peers else None,
-    }
-    click.echo(json.dumps(report, indent=2) if as_json else _text(report))
 
 
 @command.command()
@@ -362,23 +327,3 @@ def year(days: int, machines: int, step: int, quota: int, as_json: bool) -> None
         width = f"{level['resolution_s']} s" if level["resolution_s"] else "raw"
         click.echo(f"{width:>8}{level['bytes']:>14,}  {level['first']} to {level['last']}")
     click.echo(f"\nEach day equals that of one DuckDB, asked in {found.query_seconds:.1f} s.")
-
-
-def _text(report: dict[str, Any]) -> str:
-    row = "{:<24}{:>8}{:>15}{:>8}{:>8}{:>16}{:>13}".format
-    heads = "Durable", "Values stored", "CPU s", "Wall s", "M values/CPU s", "Peak PSS MB"
-    lines = ["", report["machine"], "", row("Engine", *heads)]
-    for result in report["results"]:
-        cells = (
-            f"{result['engine']} {result['version']}",
-            "yes" if result["durable"] else "no",
-            f"{result['stored_values']:,}",
-            f"{result['cpu_s']:.2f}",
-            f"{result['wall_s']:.2f}",
-            f"{result['values_per_cpu_s'] / 1e6:.2f}",
-            f"{result['peak_pss_bytes'] / 1e6:.0f}",
-        )
-        lines.append(row(*cells))
-    if report["ratio"]:
-        lines += ["", f"Per CPU-second, narrows ingests {report['ratio']} times as many values."]
-    return "\n".join(lines)

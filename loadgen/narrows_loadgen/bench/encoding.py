@@ -12,7 +12,7 @@ from narrows.formats.wire.baseline import as_lines, gzipped_size
 from narrows.importer import read_file
 from narrows.model.errors import BadInput, NarrowsError
 from narrows.model.names import NANOS, SITE, TIME
-from narrows_loadgen.bench.ingest import LINES_PER_REQUEST
+from narrows_loadgen.bench.peers.workload import LINES_PER_REQUEST
 from narrows_loadgen.demo.oracle import difference
 from narrows_loadgen.demo.replay import joined
 from narrows_loadgen.demo.run import Run

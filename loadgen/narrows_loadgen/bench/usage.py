@@ -17,7 +17,7 @@ class Usage:
     """Counts from entry to exit. Both wait for the server to idle, so background work counts."""
 
     def __init__(self, pid: int) -> None:
-        self.cpu_s = 0.0
+        self.cpu_s = self.wall_s = 0.0
         self.peak_bytes = 0
         """Summed PSS, or summed RSS on systems that have no PSS."""
         self._root = psutil.Process(pid)
@@ -26,6 +26,7 @@ class Usage:
 
     def __enter__(self) -> Self:
         self._cpu_before_s = self._settled_cpu_s()
+        self._began = time.monotonic()
         self._sampler.start()
         return self
 
@@ -33,6 +34,7 @@ class Usage:
         try:
             if error_type is None:
                 self.cpu_s = self._settled_cpu_s() - self._cpu_before_s
+                self.wall_s = time.monotonic() - self._began
         finally:
             self._done.set()
             self._sampler.join()

@@ -170,7 +170,7 @@ def test_a_wrong_token_or_url_is_refused_before_any_row_is_written(site):
             result = loadgen("flows", "--stream=never", "--url", site.url, TOKEN, *flags)
             assert (result.exit_code, result.stdout) == (1, "")
             assert message in result.stderr
-    closed.release()
+    closed.close()
     assert "never" not in [one["name"] for one in site.client.streams()]
 
 

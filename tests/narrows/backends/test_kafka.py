@@ -238,7 +238,7 @@ async def test_a_size_limit_fails_the_check_until_that_topic_takes_a_record(
 async def test_a_dead_bootstrap_server_is_passed_over(kafka, kafka_bus):
     dead = Port()
     assert await round_trip(kafka_bus(dead.address, kafka.address))
-    dead.release()
+    dead.close()
 
 
 async def test_a_silent_bootstrap_server_is_passed_over(kafka, kafka_bus, impatient):

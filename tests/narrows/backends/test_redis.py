@@ -97,7 +97,7 @@ async def test_tls_trusts_the_given_authority_alone(
     number = port.address.rpartition(":")[2]
     options = ["--tls-port", number, "--tls-cert-file", cert, "--tls-key-file", key]
     start_redis(*options, "--tls-auth-clients", "no")
-    port.release()
+    port.close()
     url = f"rediss://{port.address}"
     put = await store_at(url, ca=ca).put("rule", "a", {})
     await assert_all_fail(store_at(url), "certificate verify failed")
@@ -158,7 +158,7 @@ async def test_a_redis_that_only_reads_fails_the_check(redis_server, store_at, f
             await call
     assert await store.resources("rule") == [put]
     redis_server.kill()
-    nobody.release()
+    nobody.close()
 
 
 @pytest.mark.parametrize("words", [["HSET", "x", "{"], ["HSET", "x", "[]"], ["SET", "text"]])

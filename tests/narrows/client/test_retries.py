@@ -40,7 +40,7 @@ def nowhere():
     """A URL at which nothing listens."""
     port = Port()
     yield f"http://{port.address}"
-    port.release()
+    port.close()
 
 
 def busy(status=503, after=None):

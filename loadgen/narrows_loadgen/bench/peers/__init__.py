@@ -1,0 +1,1 @@
+"""narrows beside other databases, and beside its own targets."""

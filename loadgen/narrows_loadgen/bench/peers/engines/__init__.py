@@ -1,0 +1,1 @@
+"""The servers under test, each started on loopback in an empty folder."""
