@@ -87,18 +87,19 @@ class Log:
         parts: list[bytes | memoryview] = []
         for record in records:
             parts += [_LENGTH.pack(sum(map(len, record))), *record]
-        body = b"".join(parts)
+        length, checksum = sum(map(len, parts)), 0
+        for part in parts:
+            checksum = zlib.crc32(part, checksum)
         descriptor = self._writable_segment()
         try:
             os.lseek(descriptor, self._size, os.SEEK_SET)
             with open(descriptor, "wb", closefd=False) as file:
-                file.write(_GROUP.pack(_MAGIC, len(body), zlib.crc32(body)))
-                file.write(body)
+                file.writelines([_GROUP.pack(_MAGIC, length, checksum), *parts])
             os.fsync(descriptor)
         except OSError:
             os.ftruncate(descriptor, self._size)
             raise
-        self._size += _GROUP.size + len(body)
+        self._size += _GROUP.size + length
         self._sizes[self.segments[-1]] = self._size
         return self.segments[-1]
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from narrows.model.replication import Strategy
+from narrows.runtime.allocator import reuse_memory
 from narrows.runtime.heap import lasting
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ def command(config: Path | None, **flags: Any) -> None:
     # The event loop looks names up in half of these threads. With the default of 4, two names that
     # are slow to fail, such as those of stopped containers, hold up every other.
     os.environ.setdefault("UV_THREADPOOL_SIZE", "64")
+    reuse_memory()
 
     with lasting():
         from narrows.runtime.launch import Launch

@@ -30,6 +30,7 @@ _SURE = {
     "BIGINT": "^-?[0-8]?[0-9]{1,18}$",
     "UBIGINT": "^[0-9]{1,19}$",
 }
+_DTYPES = {"DOUBLE": np.float64, "BIGINT": np.int64, "UBIGINT": np.uint64}
 
 
 def count_byte(data: NDArray[np.uint8], byte: int) -> int:
@@ -50,7 +51,6 @@ class Block:
         self.offset = offset
         self.first_line = first_line
         self.data = np.frombuffer(content, np.uint8)
-        self.lines = count_byte(self.data, NEWLINE)
         self.has_escapes = b"\\" in content
         self._buffer = pa.py_buffer(content)
 
@@ -112,14 +112,17 @@ class Block:
         return numbers.take(np.asarray(encoded.indices))
 
     def _numbers(self, kind: ColumnType, starts: Indices, ends: Indices) -> tuple[pa.Array, Mask]:
-        words = self._slices(starts, ends)
         # Arrow also takes a leading plus and hexadecimal integers, which the protocol does not.
         lenient = (self.data.take(starts) == ord("+")).any() or (
             kind != "DOUBLE" and (self.data.take(starts + 1) | 0x20 == ord("x")).any()
         )
         if not lenient:
             with suppress(pa.ArrowInvalid):
-                return words.cast(ARROW_TYPES[kind]), np.zeros(len(starts), np.bool_)
+                # The cast passes over the gaps, which is cheaper than copying the spans out.
+                cast = self._with_gaps(starts, ends).cast(ARROW_TYPES[kind])
+                numbers = np.frombuffer(cast.buffers()[1], _DTYPES[kind], len(cast))[::2]
+                return pa.array(numbers.copy()), np.zeros(len(starts), np.bool_)
+        words = self._slices(starts, ends)
         sure = pc.match_substring_regex(words, _SURE[kind])
         return pc.if_else(sure, words, b"0").cast(ARROW_TYPES[kind]), ~np.asarray(sure)
 
@@ -132,10 +135,14 @@ class Block:
         return pc.replace_substring_regex(encoded.dictionary, escape, r"\1").take(encoded.indices)
 
     def _slices(self, starts: Indices, ends: Indices) -> pa.Array:
-        """Lays an array of spans and gaps over the block, and copies the spans out."""
+        spans = np.arange(0, 2 * len(starts), 2, dtype=np.int32)
+        return self._with_gaps(starts, ends, nulls=False).take(spans)
+
+    def _with_gaps(self, starts: Indices, ends: Indices, *, nulls: bool = True) -> pa.Array:
+        """An array laid over the block, with each span and then the gap after it, as a NULL."""
         count = 2 * len(starts)
-        bounds = np.full(count + 1, len(self.data), np.int32)
-        bounds[:-1:2], bounds[1::2] = starts, ends
-        buffers = [None, pa.py_buffer(bounds), self._buffer]
-        with_gaps = pa.Array.from_buffers(pa.binary(), count, buffers)
-        return with_gaps.take(np.arange(0, count, 2, dtype=np.int32))
+        bounds = np.empty(count + 1, np.int32)
+        bounds[:-1:2], bounds[1::2], bounds[-1] = starts, ends, len(self.data)
+        valid = pa.py_buffer(b"\x55" * (count // 8 + 1)) if nulls else None
+        buffers = [valid, pa.py_buffer(bounds), self._buffer]
+        return pa.Array.from_buffers(pa.binary(), count, buffers, len(starts) * nulls)

@@ -77,10 +77,8 @@ def read_uniform(block: Block, clock: Clock, names: Names) -> Reading | None:
 
 def _grid(block: Block, cells: int, *, stamped: bool) -> Indices | None:
     """Row n has the place, in every line, of the sign before its nth cell. The last is the end."""
-    count = block.lines
-    if count < _MIN_LINES or cells > MAX_COLUMNS or not block.is_utf8():
-        return None
-    if count_byte(block.data, EQUALS) != count * cells:
+    count, spare = divmod(count_byte(block.data, EQUALS), cells)
+    if spare or count < _MIN_LINES or cells > MAX_COLUMNS or not block.is_utf8():
         return None
     if block.has_escapes and b'\\"' in block.content:
         return None
