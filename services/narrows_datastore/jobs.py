@@ -68,6 +68,8 @@ class Plan:
     """For an EXPLAIN, each fragment as SQL."""
     references: tuple[str, ...] = ()
     """The reference tables that `final` reads, as it spells them."""
+    is_timeless: bool = False
+    """The same job would give it at any other time."""
 
 
 @dataclass(frozen=True)

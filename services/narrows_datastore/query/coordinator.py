@@ -19,7 +19,6 @@ from narrows_datastore.fragment import Fragment
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.jobs import (
     EVERY_TABLE,
-    FindStreams,
     Format,
     Input,
     MakePlan,
@@ -34,6 +33,7 @@ from narrows_datastore.query.children import Children
 from narrows_datastore.query.explain import explain
 from narrows_datastore.query.fanout import fan_out
 from narrows_datastore.query.inputs import own_input, replica_sources
+from narrows_datastore.query.plans import Plans
 from narrows_datastore.query.system_tables import PLANNED_NAMES, with_system_tables
 from narrows_datastore.query.terms import FirstReply, Tally, Terms, ViewOutdated
 from narrows_datastore.query.whole import for_unheard, gathered, joined, spread
@@ -99,6 +99,7 @@ class Coordinator:
         self.children = children
         self._appraiser = appraiser
         self._workers = workers
+        self._plans = Plans(self.work)
 
     async def describe(self, sql: str, form: Format, grant: Grant, limits: Limits) -> Result:
         """The answer's columns, without running the query."""
@@ -144,7 +145,7 @@ class Coordinator:
         Plans are made from remembered schemas, so that a query takes one round trip. With `fresh`,
         the children are asked for theirs first.
         """
-        read = await self.work(FindStreams(sql), limits)
+        read = await self._plans.streams(sql, limits)
         for name in read:
             if name != EVERY_TABLE and name not in PLANNED_NAMES:
                 grant.check(name)
@@ -163,7 +164,7 @@ class Coordinator:
                 try:
                     job = adjust(_planning(sql, now, set(map(fold, read)), view, sites, grant))
                     job = replace(job, resolution_s=limits.resolution_s, max_error=limits.max_error)
-                    return await use(Planned(job, await self.work(job, limits), view, sites))
+                    return await use(Planned(job, await self._plans.make(job, limits), view, sites))
                 except Unbound as error:
                     if refreshed:
                         raise _with_caveat(error, sites, terms) from None

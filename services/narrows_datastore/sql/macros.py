@@ -1,6 +1,7 @@
 """The functions that narrows adds to DuckDB. See docs/sensors.md."""
 
 LOCAL_BUCKET = "_local_bucket"
+RFC_3339 = "__narrows_rfc3339"
 
 _UNITS = {"microsecond": 1e-6, "millisecond": 1e-3, "second": 1}
 _UNITS |= {"minute": 60, "hour": 3600, "day": 86_400}
@@ -11,6 +12,12 @@ _UNIT_SECONDS = (
 )
 
 MACROS = (
+    # ISO 8601 has 1 BC as the year 0000, and 2 BC as -0001.
+    rf"""{RFC_3339}(t, utc) AS CASE
+        WHEN NOT isfinite(t) THEN CAST(t AS VARCHAR)
+        WHEN year(utc) < 1 THEN printf(if(year(utc) < 0, '%05d', '%04d'), year(utc))
+            || regexp_replace(CAST(utc AS VARCHAR), '^\d+(.*) \(BC\) ', '\1T') || 'Z'
+        ELSE replace(CAST(utc AS VARCHAR), ' ', 'T') || 'Z' END""",
     # For months, DuckDB heeds only the origin's month.
     """_wall_floor(width, wall, origin) AS
         time_bucket(width, wall - (origin - date_trunc('month', origin)),

@@ -76,7 +76,8 @@ class Planner:
         check_query(query, self._functions)
         changed = name_system_tables(query)
         scans = self._declare(query)
-        fix_clock(db, query, self._job.now, {name for scan in scans for name in scan.columns})
+        columns = {name for scan in scans for name in scan.columns}
+        is_timeless = not fix_clock(db, query, self._job.now, columns) and self._is_pure(query)
         changed |= respell(db, self._functions, query, self._job.now)
         changed |= answer_listings(db, query, self._job, self._described)
         for scan in Finder(self._open).scans(query):
@@ -90,7 +91,9 @@ class Planner:
                 fragments, final, tables = split
                 if types_of(db, final) == list(original.types):
                     shown = None if sql == self._job.sql else tuple(map(explained, fragments))
-                    return Plan(fragments, final, tuple(original.columns), shown, tables)
+                    return Plan(
+                        fragments, final, tuple(original.columns), shown, tables, is_timeless
+                    )
             except (duckdb.ProgrammingError, duckdb.NotSupportedError) as error:
                 log.debug("Pushing down less: %s", error)
                 if level == _NOTHING and self._derivations.tables:
@@ -105,6 +108,14 @@ class Planner:
                     "Write it as stream.column."
                 )
         raise BadInput("DuckDB cannot write this query out again as it read it. Rephrase it.")
+
+    def _is_pure(self, query: Node) -> bool:
+        """Planning evaluates some calls, and gap filling reads the clock."""
+        known = self._functions.pure, self._functions.aggregates
+        calls = {
+            identifier(node["function_name"]) for node in walk(query) if is_a(node, "FUNCTION")
+        }
+        return not calls.difference(*known)
 
     def _declare(self, query: Node) -> list[Scan]:
         """Let DuckDB bind what the query reads: streams without their rows, and tables with."""

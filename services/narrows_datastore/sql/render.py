@@ -1,5 +1,6 @@
 """Writes an answer as JSON, CSV or Arrow. DuckDB formats the values, a vector at a time."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from narrows.backends.sql.confined import Connection, types_of
 from narrows.model.limits import past_result_limit
 from narrows.model.names import FORMULA, PLAIN_NUMBER, sql_name, sql_text
 from narrows_datastore.jobs import Format, Rendered
+from narrows_datastore.sql.macros import RFC_3339
 
 _BATCH_ROWS = 16_384
 _INTEGERS = {f"{u}{size}" for u in ("", "u") for size in ("tinyint", "smallint", "integer")}
@@ -30,6 +32,7 @@ _TEXT_IN_ARROW = {"uhugeint", "time with time zone"}
 
 _FORMULA, _NUMBER = sql_text(FORMULA), sql_text(PLAIN_NUMBER)
 _NEEDS_QUOTES = sql_text(r'^$|[",\r\n]')
+_UP_TO_AN_EXTREME = re.compile(rb'((?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+)(NaN|-?Infinity)')
 
 
 def fetch(query: duckdb.DuckDBPyRelation, max_bytes: int) -> tuple[pa.Table, bool]:
@@ -61,7 +64,7 @@ def render(
         raise past_result_limit(max_bytes, "Add a filter or a LIMIT")
 
     if form == "json":
-        body = _joined(table[0], ",")
+        body = _with_quoted_extremes(_joined(table[0], ","))
     elif form == "csv":
         header = _csv_line(list(map(sql_text, names)), [duckdb.sqltypes.VARCHAR] * len(names))
         body = db.sql(f"SELECT {header}").fetchall()[0][0].encode() + _joined(table[0], "")
@@ -78,17 +81,22 @@ def _joined(lines: pa.ChunkedArray, separator: str) -> bytes:
     return bytes(pc.binary_join(whole, separator)[0].as_buffer())
 
 
+def _with_quoted_extremes(body: bytes) -> bytes:
+    """DuckDB writes them as bare words. A test of each float in SQL would double its cost."""
+    if b"NaN" not in body and b"Infinity" not in body:
+        return body
+    return _UP_TO_AN_EXTREME.sub(rb'\1"\2"', body + b"NaN").removesuffix(b'"NaN"')
+
+
 def _for_arrow(value: str, kind: DuckDBPyType) -> str:
     return _text(value, kind) if kind.id in _TEXT_IN_ARROW else value
 
 
 def _for_json(value: str, kind: DuckDBPyType, depth: int = 0) -> str:
-    """`value` in a type that DuckDB writes as the API promises, and as valid JSON."""
+    """`value` in a type that DuckDB writes as the API promises, or as a bare NaN or Infinity."""
     inner, parts = f"e{depth}", _parts(kind)
-    if kind.id in _AS_THEY_ARE:
+    if kind.id in {*_AS_THEY_ARE, "float", "double"}:
         return value
-    if kind.id in ("float", "double"):
-        return f"if(isfinite({value}), to_json({value}), to_json({_text(value, kind)}))"
     if kind.id in ("list", "array"):
         return (
             f"list_transform({value}, lambda {inner}: {_for_json(inner, parts[0][1], depth + 1)})"
@@ -120,19 +128,8 @@ def _text(value: str, kind: DuckDBPyType) -> str:
     if str(kind.id) == "timestamptz_ns":
         return f"replace(replace({plain}, ' ', 'T'), '+00', 'Z')"
     if kind.id == "timestamp with time zone":
-        utc = f"make_timestamp(epoch_us({value}))"
-    elif kind.id in _NAIVE_TIMES:
-        utc = value
-    else:
-        return plain
-    text = f"replace(CAST({utc} AS VARCHAR), ' ', 'T')"
-    # ISO 8601 has 1 BC as the year 0000, and 2 BC as -0001.
-    year = f"printf(if(year({utc}) < 0, '%05d', '%04d'), year({utc}))"
-    before_christ = rf"{year} || regexp_replace({text}, '^\d+(.*)T\(BC\)', '\1')"
-    return (
-        f"CASE WHEN NOT isfinite({value}) THEN {plain} "
-        f"WHEN year({utc}) < 1 THEN {before_christ} || 'Z' ELSE {text} || 'Z' END"
-    )
+        return f"{RFC_3339}({value}, make_timestamp(epoch_us({value})))"
+    return f"{RFC_3339}({value}, {value})" if kind.id in _NAIVE_TIMES else plain
 
 
 def _csv_line(values: Sequence[str], types: Sequence[DuckDBPyType]) -> str:

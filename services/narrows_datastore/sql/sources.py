@@ -32,19 +32,21 @@ def register_table(db: Connection, reference: Reference) -> None:
 
 def rows_sql(db: Connection, fragment: Fragment, sources: Sequence[FileSource | RowSource]) -> str:
     """A subquery with the fragment's columns, and the piece that each row is from."""
-    selects = [no_rows({**fragment.columns, PIECE: "INTEGER"})]
+    selects = []
     # DuckDB would read every file in the types of the first, so only alike files go together.
     alike = defaultdict(list)
     for source in sources:
         if isinstance(source, RowSource):
             items = _items(fragment, source.site, source.table.column_names)
-            selects.append(f"SELECT {items}{source.piece} FROM {register(db, source.table)}")
+            selects.append(
+                f"SELECT {items}{source.piece} AS {PIECE} FROM {register(db, source.table)}"
+            )
         elif source.ranges is None and source.superseded is None:
             alike[source.site, source.partition.contents.columns].append(source)
         else:
             selects.append(f"{_files(fragment, [source])} WHERE {_live(db, source)}")
     selects += [_files(fragment, files) for files in alike.values()]
-    return f"({' UNION ALL '.join(selects)})"
+    return f"({' UNION ALL '.join(selects) or no_rows({**fragment.columns, PIECE: 'INTEGER'})})"
 
 
 def _files(fragment: Fragment, files: Sequence[FileSource]) -> str:
@@ -53,7 +55,8 @@ def _files(fragment: Fragment, files: Sequence[FileSource]) -> str:
     pieces = ", ".join(str(file.piece) for file in files)
     # Renaming by position keeps a field named file_index from hiding the virtual column.
     return (
-        f"SELECT {_items(fragment, files[0].site, names)}[{pieces}][file_index::BIGINT + 1] "
+        f"SELECT {_items(fragment, files[0].site, names)}"
+        f"[{pieces}][file_index::BIGINT + 1] AS {PIECE} "
         f"FROM read_parquet([{paths}], can_have_nan = true, hive_partitioning = false) "
         f"AS t({', '.join(_positional(len(names)))})"
     )

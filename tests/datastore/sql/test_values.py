@@ -36,6 +36,10 @@ def table(**columns):
         ("0.1::DOUBLE + 0.2", 0.1 + 0.2),
         ("1 / 0", "Infinity"),
         ("-1 / 0", "-Infinity"),
+        (
+            r"""('NaN', 'a "-Infinity\', -1, 0 / 0, -1 / 0, 'I', NULL, (1 / 0)::FLOAT)""",
+            ["NaN", 'a "-Infinity\\', -1, "NaN", "-Infinity", "I", None, "Infinity"],
+        ),
         ("'nan'::FLOAT", "NaN"),
         ("NULL::DOUBLE", None),
         ("NULL", None),

@@ -16,6 +16,7 @@ _CALLS = {
     ("get_current_time", 0): "CAST({now} AS TIMETZ)",
     ("current_localtimestamp", 0): "CAST({now} AS TIMESTAMP)",
     ("current_localtime", 0): "CAST(CAST({now} AS TIMESTAMP) AS TIME)",
+    ("age", 1): "age(CAST({now} AS DATE), {0})",
     ("ago", 1): "{now} - CAST({0} AS INTERVAL)",
 }
 _KEYWORDS = {
@@ -27,10 +28,15 @@ _KEYWORDS = {
 }
 
 
-def fix_clock(db: Connection, query: Node, now: datetime, columns: Collection[str]) -> None:
-    """A column or an alias that is named like one of the keywords hides it, and is left alone."""
+def fix_clock(db: Connection, query: Node, now: datetime, columns: Collection[str]) -> bool:
+    """Says whether the query reads the clock.
+
+    A column or an alias that is named like one of the keywords hides it, and is left alone.
+    """
     nodes = list(walk(query))
     hidden = {identifier(name) for node in nodes for name in _names_given(node)} | set(columns)
+    if not any(_template(node, hidden) for node in nodes):
+        return False
     for node in nodes:
         syntax.keep_names(db, node, lambda part: _template(part, hidden))
     literal = f"CAST('{now.isoformat()}' AS TIMESTAMPTZ)"
@@ -39,6 +45,7 @@ def fix_clock(db: Connection, query: Node, now: datetime, columns: Collection[st
             given = syntax.arguments(node) if is_a(node, "FUNCTION") else []
             texts = [syntax.unparse_expression(db, argument) for argument in given]
             syntax.rewrite(db, node, template.format(*texts, now=literal))
+    return True
 
 
 def _template(node: Node, hidden: Collection[str]) -> str | None:
