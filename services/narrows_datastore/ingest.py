@@ -51,7 +51,7 @@ class Ingest:
 
         With `snappy_bytes`, it comes as a block of Snappy, and has that further limit.
         """
-        store, settings, held = self._store, self._store.settings, 0
+        settings, held = self._store.settings, 0
         most: int = settings.max_table_bytes if table else settings.max_body_bytes
         most = min(most, snappy_bytes or most)
 
@@ -62,11 +62,8 @@ class Ingest:
                 raise Unavailable("Too many large writes are under way. Try again shortly.")
             self._body_bytes, held = self._body_bytes + size, held + size
 
-        def has_room() -> bool:
-            return store.open_bytes < settings.max_open_bytes
-
         try:
-            if not await self._changed.until(has_room, _PATIENCE_S):
+            if not await self._changed.until(self.has_room, _PATIENCE_S):
                 raise Unavailable("Rows arrive faster than they can be sealed. Try again shortly.")
             try:
                 body = await read_body(request, most, hold, snappy=bool(snappy_bytes))
@@ -80,6 +77,9 @@ class Ingest:
             raise
         finally:
             self._body_bytes -= held
+
+    def has_room(self) -> bool:
+        return self._store.open_bytes < self._store.settings.max_open_bytes
 
     async def decode(self, decoder: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._decoding.submit(decoder))

@@ -80,6 +80,8 @@ from narrows_datastore.routes import (
 from narrows_datastore.routes import archives as archive_routes
 from narrows_datastore.routes.dead_letters import DeadLetters
 from narrows_datastore.routes.error_forms import ERROR_FORMS
+from narrows_datastore.routes.shortcut import Shortcut
+from narrows_datastore.single_lines import SingleLines
 from narrows_datastore.storage.removal import Remover
 from narrows_datastore.storage.sealer import Sealer
 from narrows_datastore.storage.store import Store
@@ -174,6 +176,7 @@ def create(context: Context) -> Service:
     metrics.query_workers.set_function(lambda: workers.count)
 
     router, letters = APIRouter(), DeadLetters(ingest, metrics)
+    singles = SingleLines(store, ingest)
     mount(
         router,
         influx.router(store, ingest, letters),
@@ -199,7 +202,8 @@ def create(context: Context) -> Service:
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
-        loops = [ingest.run(), maintenance.keep_sealing(), maintenance.keep_tidying()]
+        loops = [ingest.run(), singles.run()]
+        loops += [maintenance.keep_sealing(), maintenance.keep_tidying()]
         loops += [workers.keep_trimming(), journal.keep_saving(), lists.keep_releasing()]
         loops += [records.follow(), *policies.loops(), appraiser.run(), giver.watch()]
         loops += [*rules.loops(), upkeep.run(), *triggers.loops()]
@@ -215,4 +219,7 @@ def create(context: Context) -> Service:
             await asyncio.to_thread(journal.save)
             await asyncio.to_thread(maintenance.finish)
 
-    return Service(router, running, ERROR_FORMS, partial(snapshot, store), influx_probes.OPEN_PATHS)
+    shortcut = partial(Shortcut, singles=singles, router=router, most=settings.max_body_bytes)
+    return Service(
+        router, running, ERROR_FORMS, partial(snapshot, store), influx_probes.OPEN_PATHS, shortcut
+    )

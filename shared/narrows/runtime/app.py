@@ -12,6 +12,7 @@ from narrows.backends.bus import Bus
 from narrows.backends.bus.local import LocalBus
 from narrows.model.errors import BadInput
 from narrows.runtime import backup, join_route, openapi, recent_logs, status
+from narrows.runtime.allocator import return_memory_at_rest
 from narrows.runtime.auth import Authenticate
 from narrows.runtime.disks import DiskMetrics
 from narrows.runtime.drain import Drain
@@ -64,12 +65,18 @@ def open_app(settings: Settings, launch: Launch | None = None) -> Iterator[FastA
                 await running.enter_async_context(service.running())
                 running.push_async_callback(peers.stop_calls_to, name)
             loops = [keyring.follow(), site.watch_peers()]
-            loops += [restarts.run()] if restarts else []
+            loops += [restarts.run(), return_memory_at_rest()] if restarts else []
             loops += [health.watch("kafka", bus.check)] if settings.kafka_brokers else []
             async with health.vital(chosen[0], *loops):
                 yield
 
-    app = FastAPI(title="narrows", version=site.version, lifespan=lifespan, openapi_url=None)
+    app = FastAPI(
+        title="narrows",
+        version=site.version,
+        lifespan=lifespan,
+        openapi_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
     app.state.drain = drain
     answer_errors_as_problems(app)
     for name in chosen:
@@ -97,6 +104,8 @@ def open_app(settings: Settings, launch: Launch | None = None) -> Iterator[FastA
             services.append(creators[name](context))
             mount(app.router, services[-1].router)
             app.state.error_forms |= services[-1].error_forms
+            if shortcut := services[-1].shortcut:
+                app.add_middleware(shortcut)
         mount(app.router, status.router(site, health, drain, metrics))
         mount(app.router, recent_logs.router(chosen))
         mount(app.router, join_route.router(peers))

@@ -90,6 +90,6 @@ def _presented(connection: HTTPConnection) -> bytes:
             return base64.b64decode(value.encode("latin-1")).partition(b":")[2]
         except binascii.Error:
             return b""
-    if connection.scope["path"] in _TAKE_P:
+    if connection.scope["path"] in _TAKE_P and b"p=" in connection.scope["query_string"]:
         return connection.query_params.get("p", "").encode()
     return b""

@@ -5,6 +5,7 @@ loopback can read the answers too.
 """
 
 import ipaddress
+from functools import lru_cache
 
 from starlette.requests import HTTPConnection
 
@@ -41,6 +42,7 @@ def _opens_the_console(connection: HTTPConnection) -> bool:
     )
 
 
+@lru_cache(64)
 def _cannot_be_rebound(host: str) -> bool:
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     try:

@@ -1,7 +1,7 @@
 """The id that follows a user's request through every service and site that works on it."""
 
+import random
 import re
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,7 +18,7 @@ def current() -> str | None:
 
 def new() -> str:
     """Short, since it crosses each link with each query."""
-    return secrets.token_hex(4)
+    return random.randbytes(4).hex()
 
 
 def accepted(offered: bytes) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fastapi import APIRouter
 from prometheus_client import CollectorRegistry, Gauge
+from starlette.types import ASGIApp
 
 from narrows.runtime.backup import Snapshot, small_files
 from narrows.runtime.drain import Drain
@@ -43,3 +44,5 @@ class Service:
     snapshot: Snapshot = small_files
     open_paths: Sequence[str] = ()
     """Patterns, with `*` for any text, of the paths that need no token."""
+    shortcut: Callable[[ASGIApp], ASGIApp] | None = None
+    """Middleware that sees each request once its caller is known, and before any route."""

@@ -10,5 +10,19 @@ from narrows.formats.line_protocol.batches import LineBatch
 from narrows.formats.line_protocol.excerpts import Excerpts
 from narrows.formats.line_protocol.parse import ParsedLines, parse_lines
 from narrows.formats.line_protocol.refusals import LineError
+from narrows.formats.line_protocol.separate import (
+    MAX_SEPARATE_BYTES,
+    parse_separate,
+    sole_measurement,
+)
 
-__all__ = ["Excerpts", "LineBatch", "LineError", "ParsedLines", "parse_lines"]
+__all__ = [
+    "MAX_SEPARATE_BYTES",
+    "Excerpts",
+    "LineBatch",
+    "LineError",
+    "ParsedLines",
+    "parse_lines",
+    "parse_separate",
+    "sole_measurement",
+]
