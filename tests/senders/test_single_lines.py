@@ -16,7 +16,8 @@ def at_once(site, writes):
             stack.enter_context(socket.create_connection((url.host, url.port))) for _ in writes
         ]
         for link, (token, query, body) in zip(links, writes, strict=True):
-            head = f"POST /write?{query} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n"
+            head = f"POST /write?{query} HTTP/1.1\r\nhost: localhost\r\n"
+            head += f"authorization: Bearer {token}\r\n"
             link.sendall(f"{head}content-length: {len(body)}\r\n\r\n{body}".encode())
         answers = [stack.enter_context(HTTPResponse(link)) for link in links]
         for answer in answers:
