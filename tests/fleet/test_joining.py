@@ -48,6 +48,8 @@ def test_a_box_joins_is_taken_over_is_retired_and_comes_back(fleet, cloud):
     old.client.write_lines("m v=1")
     assert cloud.client.query("SELECT _site FROM m")["rows"] == [[name]]
     assert "Another process is using" in join(old, code).stderr
+    cloud.client.put_table("tariffs", [{"price": 3}], hand_down=True)
+    eventually(old.client.tables)
     assert "--take-over" in at(cloud, "invite", name, "--parent-url", cloud.url).stderr
 
     new = stopped_site(fleet, name)

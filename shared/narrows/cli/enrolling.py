@@ -23,6 +23,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _PERMITS: dict[Permit, str] = {
     "restore": "send lost rows back down",
+    "tables": "hand down reference tables",
     "status": "fetch this site's status",
     "logs": "fetch recent lines of its log",
     "resources": "set its policies, though never its tokens",

@@ -87,9 +87,18 @@ def _checked_engine(address: str) -> str:
 
 
 Permit = Literal[
-    "restore", "status", "logs", "resources", "settings", "rotate", "retention", "react", "below"
+    "restore",
+    "tables",
+    "status",
+    "logs",
+    "resources",
+    "settings",
+    "rotate",
+    "retention",
+    "react",
+    "below",
 ]
-Permits = Annotated[list[Permit | Literal["tables"]], NoDecode, BeforeValidator(_permits)]
+Permits = Annotated[list[Permit], NoDecode, BeforeValidator(_permits)]
 Address = Annotated[str, AfterValidator(_checked_listen)]
 Engine = Annotated[str, AfterValidator(_checked_engine)]
 Secret = Annotated[SecretStr, AfterValidator(_checked_secret)]
