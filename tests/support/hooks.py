@@ -23,16 +23,16 @@ class Received:
 class Hook:
     """Answers every request with `status`, which may be changed at any time."""
 
-    def __init__(self, status=200):
+    def __init__(self, status=200, address=("127.0.0.1", 0)):
         self.status = status
         self.received = []
         """The requests that got a 2xx."""
         self.refused = []
         """The others."""
         self._changed = threading.Condition()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
+        self._server = ThreadingHTTPServer(address, _handler(self))
         self._server.handle_error = lambda *_: None  # Tests kill callers in mid-request.
-        self.url = f"http://127.0.0.1:{self._server.server_port}/hook"
+        self.url = f"http://{address[0]}:{self._server.server_port}/hook"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()

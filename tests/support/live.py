@@ -25,6 +25,18 @@ def ask(site, sql, **options):
     return site.http.post(f"{site.url}/v1/query", json={"sql": sql, **options}, timeout=120)
 
 
+def rows_of(site, sql):
+    """None of them while the query fails, as before its stream exists."""
+    return ask(site, sql).json().get("rows", [])
+
+
+def call(site, method, path, **options):
+    """The JSON of an answer that must succeed, at a site of one process."""
+    answer = site.http.request(method, site.url + path, **options)
+    assert answer.is_success, f"{method} {path}: {answer.status_code} {answer.text}"
+    return answer.json() if answer.content else None
+
+
 def set_policy(site, strategy, name="test", **scope):
     put(site, "replication-policy", name, strategy=strategy, **scope)
 
