@@ -5,7 +5,7 @@ KAFKA_LIBS ?= .ci/kafka/libs
 FLINK_LIB ?= .ci/flink/lib
 QUESTDB_JAR ?= .ci/questdb/lib/questdb.jar
 
-.PHONY: demo test lint lint-console install pins kafka flink questdb
+.PHONY: demo test lint lint-console install pins snapshot fixture kafka flink questdb
 
 demo: $(VENV)/.installed
 	$(BIN)/narrows demo
@@ -20,6 +20,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Adds to the record of what is public, and refuses to take anything from it.
+snapshot: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.upgrade.snapshot
+
+# Data folders of this version, which every later one must open. Needs Mosquitto.
+fixture: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.upgrade.make_fixture
 
 # Needs Node.js.
 lint-console:

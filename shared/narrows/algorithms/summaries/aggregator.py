@@ -1,4 +1,4 @@
-"""The interface of every aggregator, and finding them by name."""
+"""The interface of every aggregator, and finding them by name. What `__all__` lists is public."""
 
 import inspect
 import struct
@@ -15,6 +15,8 @@ from narrows.model.errors import BadInput, NarrowsError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+__all__ = ["Aggregator", "DamagedSummary", "covers", "create", "deserialise"]
 
 ENTRY_POINTS = "narrows.aggregators"
 
