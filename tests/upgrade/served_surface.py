@@ -12,7 +12,7 @@ from tests.upgrade.schemas import of_examples, of_openapi
 from tests.upgrade.surroundings import ROOT
 
 _KEYED = ("link_bytes_by_site", "complete_until", "labels", "sent", "arrows", "outputs")
-_KEYED += ("read_bytes", "at_parent", "services", "unavailable")
+_KEYED += ("read_bytes", "at_parent", "services", "unavailable", "sites")
 _OPAQUE = ("spec", "rows", "series", "values", "value", "target", "metrics", "degraded")
 """The user's data, what comes and goes, and what the snapshot has from a model."""
 
