@@ -94,7 +94,7 @@ class Responder:
     async def answer(self, ask: Ask, *, bulk: bool = False) -> list[bytes]:
         """The message's parts. An ask without fragments is for verdicts and offers alone."""
         if ask.version != PLAN_VERSION:
-            raise BadInput(
+            raise Unavailable(
                 f"The plan has version {ask.version}, and this site runs version {PLAN_VERSION}. "
                 "Upgrade the older site."
             )
