@@ -23,7 +23,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cold: its sites and their query workers are not forks")
+    config.addinivalue_line("markers", "cold: its sites and their workers are not forks")
     starter = config.stash[_STARTER] = Starter()
     config.add_cleanup(starter.close)
     site.Process = starter.start

@@ -1,11 +1,12 @@
 """A template: a process that has done a program's imports, and runs the program in forks of itself.
 
-Run as `forking.py LISTENER_FD [WORKERS_ADDRESS]`. With an address it is a site's template, and its
-sites get their query workers from the template there.
+Run as `forking.py LISTENER_FD [WORKERS_ADDRESS...]`. With addresses it is a site's template, and
+its sites get their workers from the templates there.
 """
 
 import fcntl
 import gc
+import itertools
 import json
 import os
 import runpy
@@ -19,9 +20,15 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from types import SimpleNamespace
 
+from narrows.runtime.allocator import reuse_memory
 from narrows.runtime.heap import spare_dataframes
 
-WORKER = "narrows_datastore.sql"
+# Each kind that is forked, and what it imports. Tests look for the others among a site's children.
+_WORKERS = {
+    "narrows_datastore.sql": "narrows_datastore.sql.worker",
+    "narrows_analytics.engine": "narrows_analytics.engine.worker",
+    "narrows_analytics.flink": "narrows_analytics.flink.translation",
+}
 
 _SITE_IMPORTS = (
     "narrows.cli.serve",
@@ -87,7 +94,8 @@ class Fork:
 class _Worker(Fork):
     def __init__(self, address, command, *, cwd, stdin, pass_fds, env):
         assert stdin == subprocess.PIPE
-        theirs, self._stdin = os.pipe()
+        theirs, ours = os.pipe()
+        self._stdin = os.fdopen(ours, "wb")
         try:
             files = {0: theirs, 1: 1, 2: 2} | {number: number for number in pass_fds}
             super().__init__(address, command, env, cwd, files)
@@ -98,16 +106,18 @@ class _Worker(Fork):
         return self
 
     def __exit__(self, *_):
-        os.close(self._stdin)
+        self._stdin.close()
         self.wait()
 
 
-def _fork_workers_from(address):
+def _fork_workers_from(addresses):
     from narrows.runtime import worker_process
 
+    turns = {module: itertools.cycle(addresses) for module in _WORKERS}
+
     def start(command, **options):
-        if WORKER in command:
-            return _Worker(address, command, **options)
+        if turn := turns.get(command[command.index("-m") + 1]):
+            return _Worker(next(turn), command, **options)
         return subprocess.Popen(command, **options)
 
     worker_process.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": start})
@@ -170,6 +180,8 @@ def _become(command, env, cwd, numbers, files):
         os.dup2(file, number)
         os.close(file)
     os.chdir(cwd)
+    added = env.get("PYTHONPATH", "").split(os.pathsep)
+    sys.path[:0] = [folder for folder in added if folder and folder not in sys.path]
     os.environ.clear()
     os.environ.update(env)
     sys.orig_argv, sys.argv = command, command[command.index("-m") + 1 :]
@@ -177,13 +189,15 @@ def _become(command, env, cwd, numbers, files):
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
-def _main(listener, workers=None):
+def _main(listener, *workers):
     if os.fork():  # Some tests count the children of their own process.
         os._exit(0)
     gc.disable()
+    if workers:
+        reuse_memory()  # `narrows serve` would be too late: pyarrow has chosen by then.
     spare_dataframes()
     services = [point.module for point in entry_points(group="narrows.services")]
-    for name in (*_SITE_IMPORTS, *services) if workers else [f"{WORKER}.worker"]:
+    for name in (*_SITE_IMPORTS, *services) if workers else _WORKERS.values():
         # What cannot be imported fails again in the fork, which has a log to say so in.
         with suppress(Exception):
             import_module(name)

@@ -57,10 +57,13 @@ def run(*arguments, **variables):
 
 
 def eventually(condition, patience_s=90):
-    deadline = time.monotonic() + patience_s
+    """Looks less often when a look is dear or the wait long, to leave the CPU to what it awaits."""
+    began = asked = time.monotonic()
     while not (outcome := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.05)
+        now = time.monotonic()
+        assert now - began < patience_s, "it never came true"
+        time.sleep(min(max(0.05, 2 * (now - asked), (now - began) / 10), 0.3))
+        asked = time.monotonic()
     return outcome
 
 

@@ -1,4 +1,4 @@
-"""Starts a fleet's sites and query workers as forks, since imports are most of a start's cost."""
+"""Starts a fleet's sites and their workers as forks, since imports are most of a start's cost."""
 
 import itertools
 import os
@@ -13,12 +13,15 @@ from narrows.runtime import worker_process
 from narrows_loadgen.processes import Process
 from tests.support import forking
 
-# Forks share their template's hash seed. Sites take turns, so that neighbours order sets apart.
+# Forks share their template's hash seed. Sites take turns, so that neighbours order sets apart, and
+# so do a site's workers, so that a pipeline's next process does.
 _TEMPLATES = 3
 # A test may change these and still get a fork: no import reads them.
 _READ_LATER = ("NARROWS_", "PYTEST_")
 # Polars and scikit-learn set these for themselves, when a test imports them.
 _READ_LATER += ("_RJEM_", "KMP_")
+# A fork puts this on its path. To replace a module that its template has loaded, start cold.
+_READ_LATER += ("PYTHONPATH",)
 
 
 class _Forked(Process):
@@ -41,16 +44,19 @@ class Starter:
         # The command line sets this before its imports, also when a test calls it in this process.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         self._env = _read_at_import(os.environ)
+        self._path = {name: os.environ[name] for name in os.environ.keys() & {"PYTHONPATH"}}
         self._turns = itertools.cycle(range(_TEMPLATES))
-        self._addresses = {}
+        self._addresses, self._workers = {}, []
         self._cleanup = ExitStack()
 
     def start(self, command, log, env):
         if self.cold or _read_at_import(env) != self._env:
             return Process(command, log, env)
+        while len(self._workers) < _TEMPLATES:
+            self._workers.append(self._template(self._env | worker_process._ENVIRONMENT))
         if (turn := next(self._turns)) not in self._addresses:
-            workers = self._template(self._env | worker_process._ENVIRONMENT)
-            self._addresses[turn] = self._template(self._env, workers)
+            workers = self._workers[turn:] + self._workers[:turn]
+            self._addresses[turn] = self._template(self._env, *workers)
         return _Forked(self._addresses[turn], command, log, env)
 
     def close(self):
@@ -63,7 +69,7 @@ class Starter:
             listener.listen()
             template = subprocess.Popen(
                 [sys.executable, "-P", forking.__file__, str(listener.fileno()), *arguments],
-                env=env,
+                env=env | self._path,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
