@@ -28,6 +28,9 @@ def pytest_configure(config):
     config.add_cleanup(starter.close)
     site.Process = starter.start
 
+    # Collection and simulations keep millions of objects, which the default of 700 searches often.
+    gc.set_threshold(50_000)
+
     # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
