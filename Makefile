@@ -11,9 +11,10 @@ demo: $(VENV)/.installed
 	$(BIN)/narrows demo
 
 # The tests start hundreds of processes, which may not be allowed to cache bytecode themselves.
+# They also wait much of the time, so it takes three at once to keep two cores busy.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m compileall -q shared services loadgen
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m compileall -q -j 0 shared services loadgen tests/support
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
