@@ -10,7 +10,7 @@ import httpx
 import yaml
 
 from narrows_loadgen.ports import HOST
-from tests.support.servers import Server
+from tests.support.servers import JAVA, Server
 
 FLINK_LIB = Path(os.environ.get("FLINK_LIB", Path(__file__).parents[2] / ".ci/flink/lib"))
 
@@ -40,8 +40,7 @@ class _Node(Server):
     def _java(self, main, heap):
         (logging := self.folder / "log4j.properties").write_text(_LOGGING)
         return [
-            *("java", f"-Xmx{heap}", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
-            *("-XX:-UsePerfData", f"-Djava.io.tmpdir={self.folder}", "-cp", f"{FLINK_LIB}/*"),
+            *(*JAVA, f"-Xmx{heap}", f"-Djava.io.tmpdir={self.folder}", "-cp", f"{FLINK_LIB}/*"),
             *(f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "util")),
             *(f"-Dlog4j.configurationFile={logging}", f"org.apache.flink.runtime.{main}"),
         ]
@@ -69,11 +68,15 @@ class Flink(_Node):
             "rest.port": int(rest.rpartition(":")[2]),
             "jobmanager.rpc.port": int(rpc.rpartition(":")[2]),
             "execution.checkpointing.dir": self.checkpoints.as_uri(),
-            "execution.checkpointing.interval": "300 ms",
+            "execution.checkpointing.interval": "500 ms",
+            # On a busy machine one takes longer than that, and they would leave no time for rows.
+            "execution.checkpointing.min-pause": "500 ms",
+            # Each output of each task has a thread that wakes this often.
+            "execution.buffer-timeout.interval": "50 ms",
             "taskmanager.numberOfTaskSlots": self.SLOTS,
             "taskmanager.cpu.cores": 1,
             # A killed TaskManager is known by its refused connections, and a slow one is spared.
-            "heartbeat.interval": "500 ms",
+            "heartbeat.interval": "1 s",
             "heartbeat.timeout": "120 s",
             "pekko.ask.timeout": "60 s",
             "cluster.registration.max-timeout": "1 s",
@@ -82,10 +85,11 @@ class Flink(_Node):
             **_MEMORY,
         }
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config))
+        self._http = httpx.Client(trust_env=False, timeout=60, headers={"connection": "close"})
         self.task_manager = _TaskManager(self.folder / "task-manager", self.folder)
 
     def get(self, path):
-        return httpx.get(f"{self.url}/{path}", trust_env=False, timeout=60).json()
+        return self._http.get(f"{self.url}/{path}").json()
 
     def jobs(self, pipeline):
         """Those that have not ended."""
@@ -105,6 +109,10 @@ class Flink(_Node):
     def kill(self):
         self.task_manager.kill()
         super().kill()
+
+    def close(self):
+        super().close()
+        self._http.close()
 
     def _command(self):
         main = "entrypoint.StandaloneSessionClusterEntrypoint"

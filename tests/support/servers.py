@@ -19,6 +19,12 @@ from narrows_loadgen.processes import Process, wait_until
 
 KAFKA_LIBS = Path(os.environ.get("KAFKA_LIBS", Path(__file__).parents[2] / ".ci/kafka/libs"))
 
+# Much of a JVM's short life here goes on loading classes, which their makers have verified.
+JAVA = (
+    *("java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+)
+
 _START_S = 120
 
 
@@ -181,8 +187,7 @@ class Kafka(Server):
 
     def _command(self):
         java = [
-            *("java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
-            *("-XX:-UsePerfData", f"-Djava.io.tmpdir={self.folder}", "-cp", f"{KAFKA_LIBS}/*"),
+            *(*JAVA, "-Xmx384m", f"-Djava.io.tmpdir={self.folder}", "-cp", f"{KAFKA_LIBS}/*"),
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
         ]

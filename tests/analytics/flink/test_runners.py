@@ -63,11 +63,11 @@ def await_same(site, ours, batch):
         time.monotonic() + PATIENCE_S,
     )
     assert expected
-    expected = [pytest.approx(row) for row in expected]
+    expected, pause_s = [pytest.approx(row) for row in expected], 0.2
     while (found := rows_of(site, f"FROM ({ours}) ORDER BY ALL")) != expected:
         if time.monotonic() > deadline:
             assert found == expected, site.http.get(pipelines(site)).text
-        time.sleep(0.3)
+        time.sleep(pause_s := min(1.3 * pause_s, 1.5))
 
 
 def await_read(site, name, rows):

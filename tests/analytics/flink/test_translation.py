@@ -25,6 +25,7 @@ from narrows_analytics.flink.terms import Terms
 from narrows_analytics.flink.translation import translated
 from narrows_analytics.messages import Design, Feed
 from tests.support.flink import FLINK_LIB, Flink
+from tests.support.servers import JAVA
 
 WHOLE = [0, 1, -1, 2, 7, -7, 22, 300, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), None]
 REAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 71.456, 1e19, 1e308, 0.49999999999999994, None]
@@ -113,11 +114,12 @@ def by_java(folder, cases):
         pytest.skip(reason)
     path = f"{folder}:{FLINK_LIB}/*"
     source = Path(__file__).with_name("Evaluate.java")
-    subprocess.run(["javac", "-proc:none", "-cp", path, "-d", folder, source], check=True)
+    javac = "javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC"
+    subprocess.run([*javac, "-proc:none", "-cp", path, "-d", folder, source], check=True)
     message = zlib.decompress(
         b"".join(one[9:] for one in wire.records(1, {"cases": cases}, [ROWS]))
     )
-    output = subprocess.check_output(["java", "-cp", path, "narrows.flink.Evaluate"], input=message)
+    output = subprocess.check_output([*JAVA, "-cp", path, "narrows.flink.Evaluate"], input=message)
     readers = {"Long": int, "Double": float, "BigDecimal": Decimal, "String": str}
     readers |= {"Boolean": json.loads, "null": lambda _: None, "fails": lambda _: ArithmeticError}
     return [
