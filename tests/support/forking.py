@@ -23,11 +23,10 @@ from types import SimpleNamespace
 from narrows.runtime.allocator import reuse_memory
 from narrows.runtime.heap import spare_dataframes
 
-# Each kind that is forked, and what it imports. Tests look for the others among a site's children.
+# Each kind that is forked, and what it imports. The others are few, or are sought among children.
 _WORKERS = {
     "narrows_datastore.sql": "narrows_datastore.sql.worker",
     "narrows_analytics.engine": "narrows_analytics.engine.worker",
-    "narrows_analytics.flink": "narrows_analytics.flink.translation",
 }
 
 _SITE_IMPORTS = (

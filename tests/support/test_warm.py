@@ -10,6 +10,8 @@ import psutil
 import pytest
 
 from narrows_loadgen.fleet import Fleet
+from tests.analytics import operators
+from tests.analytics.live import put
 from tests.loadgen.leftovers import assert_all_end
 from tests.support.live import eventually
 from tests.support.warm import Starter
@@ -43,6 +45,15 @@ def test_a_fork_ends_as_a_process_does_and_a_changed_environment_gets_none(fleet
     monkeypatch.setenv("TZ", "Pacific/Chatham")
     site.restart(wait=False, partition_rows=1000)
     assert not is_fork(site)
+
+
+def test_a_fork_and_its_pipelines_find_what_is_added_to_the_path(fleet, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(operators.install(tmp_path / "operators")))
+    site = fleet.start("plant")
+    assert is_fork(site)
+    boxes = "{a: {source: s, columns: {v: bigint}}, b: {python: edition}}"
+    put(site, "found", f"{{boxes: {boxes}, outputs: {{out: {{stream: t}}}}}}")
+    assert psutil.Process(site.pid_of("analytics")).children() == []
 
 
 def test_no_import_of_any_test_has_made_the_sites_start_cold(tmp_path, request):
