@@ -23,10 +23,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cold: its sites and their query workers are not forks")
+    config.addinivalue_line("markers", "cold: its sites and their workers are not forks")
     starter = config.stash[_STARTER] = Starter()
     config.add_cleanup(starter.close)
     site.Process = starter.start
+
+    # Collection and simulations keep millions of objects, which the default of 700 searches often.
+    gc.set_threshold(50_000)
 
     # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
