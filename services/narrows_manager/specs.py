@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import orjson
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
@@ -22,11 +23,12 @@ def valid_spec(kind: Kind, document: object, what: str) -> dict[str, Any]:
         raise BadInput(f"A {kind.name} is a JSON or YAML object. Its fields are {fields}.")
     try:
         kind.check(spec := kind.spec.model_validate(document))
-        return spec.model_dump(mode="json")
+        orjson.dumps(dumped := spec.model_dump(mode="json"))
+        return dumped
     except ValidationError as error:
         faults = describe_faults(error.errors())
         raise BadInput(f"The {what} is wrong. {faults}. Its fields are {fields}.") from None
-    except PydanticSerializationError:
+    except (PydanticSerializationError, orjson.JSONEncodeError):
         raise BadInput(f"The {what} has a value that JSON cannot hold. Correct it.") from None
     except BadInput as error:
         raise BadInput(f"The {what} is wrong. {error.detail}") from None

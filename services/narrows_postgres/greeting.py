@@ -12,6 +12,7 @@ from narrows_postgres.channel import Channel
 from narrows_postgres.errors import Fatal, Refusal, State
 from narrows_postgres.messages import CANCEL_REQUEST, GSS_REQUEST, TLS_REQUEST, VERSION, Body
 
+_OPTION = re.compile(r"(?<!\S)(?:-c\s*+|--)([\w.-]++)=((?:\\.|\S)*)")
 _MAX_GREETING_BYTES = 10_000
 
 
@@ -78,7 +79,7 @@ async def authenticate(channel: Channel, keyring: Keyring) -> tuple[Grant, bytes
 def initial_values(given: dict[str, str]) -> tuple[variables.Values, list[str]]:
     """The settings that the client has asked for, and a warning for each that it cannot have."""
     asked = {k: v for k, v in given.items() if k not in ("user", "database", "options")}
-    options = re.findall(r"(?:-c\s*|--)([\w.-]+)=((?:\\.|\S)*)", given.get("options", ""))
+    options = _OPTION.findall(given.get("options", ""))
     asked |= {name.replace("-", "_"): re.sub(r"\\(.)", r"\1", value) for name, value in options}
     values: variables.Values = {}
     warnings = []

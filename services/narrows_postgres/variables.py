@@ -107,7 +107,7 @@ def _timeout_s(value: str | None) -> float | None:
     """A bare number is milliseconds, and 0 leaves it to the token or the site."""
     if value is None:
         return None
-    if milliseconds := re.fullmatch(r"\s*(\d+(?:\.\d*)?)\s*(ms)?\s*", value):
+    if milliseconds := re.fullmatch(r"\s*(\d+(?:\.\d*)?)\s*+(ms)?\s*", value):
         return float(milliseconds[1]) / 1000 or None
     if (span := typed_duration(value.replace("min", "m"))) is None:
         raise Refusal(State.INVALID_SETTING, f"Give {TIMEOUT} as milliseconds, or as '30s'.")

@@ -22,7 +22,7 @@ from narrows_collector.payloads.messages import (
 from narrows_collector.payloads.readings import Value, value_columns
 
 _WORDS: dict[str, Value] = {"true": (1.0, None), "false": (0.0, None), "null": (None, None)}
-_PLAIN = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.I)
+_PLAIN = re.compile(r"[-+]?((\d++\.?\d*+|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.I)
 _CODE = re.compile(r"[-+]?(0\d+(e\d+)?|\d{16,})", re.ASCII | re.I)
 _NOT_ZERO = re.compile(r"[-+0.]*[1-9]")
 _GROUPED = {

@@ -14,6 +14,7 @@ from narrows.model.resources import PENDING_HEADER, SHARE, TOKEN, Report, Resour
 from narrows.runtime.auth import needs
 from narrows.runtime.feeds import Lag
 from narrows.runtime.http import MAX_WAIT_S, describe_faults, long_poll, read_body, worth_logging
+from narrows.runtime.questions import whole_schema
 from narrows_manager.kinds import KINDS, find_kind
 from narrows_manager.requirements.registry import Registry
 from narrows_manager.resources import Conditions, Resources, ResourceView
@@ -22,9 +23,7 @@ from narrows_manager.specs import read_spec
 _ONE = "/v1/resources/{kind}/{name:path}"
 _CHECKED = "/internal/checked/{kind}"
 _MAX_REPORT_BYTES = 4 * 2**20
-_SCHEMAS = [
-    kind.spec.model_json_schema() for kind in KINDS.values() if not (kind.set_by or kind.route)
-]
+_SCHEMAS = [whole_schema(kind.spec) for kind in KINDS.values() if not (kind.set_by or kind.route)]
 _SPEC_BODY = {
     "requestBody": {
         "required": True,

@@ -14,7 +14,7 @@ import orjson
 from narrows.model.errors import BadInput
 from narrows.model.names import fold
 
-_PLACE = re.compile(r"\{\{ *([^{}]*?) *\}\}")
+_PLACE = re.compile(r"\{\{ *+((?: *+[^{} ]++)*+) *+\}\}")
 
 
 class Body(NamedTuple):

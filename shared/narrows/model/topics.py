@@ -15,7 +15,7 @@ from narrows.model.names import check_column_name, fold
 TOPIC = "_topic"
 """The tag that keeps topics apart where no named level does."""
 
-_NAMED = re.compile(r"\{\{? *([^{}]+?) *\}\}?")
+_NAMED = re.compile(r"\{\{? *+((?: *+[^{} ]++)++) *+\}\}?")
 
 
 class Pattern(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI, Response
 
+from narrows.formats.problems import PROBLEM_JSON
 from narrows.model.errors import NarrowsError
 from narrows.runtime.auth import SCHEME, needs
 from narrows.runtime.http import json_response
@@ -14,6 +15,17 @@ from narrows.runtime.peers import Peers
 
 _OWN_DOCUMENT = "/internal/openapi"
 _ANSWER_WITHIN_S = 3
+_MEMBERS = {"type": "string", "title": "string", "status": "integer", "detail": "string"}
+_PROBLEM = {
+    "type": "object",
+    "properties": {name: {"type": kind} for name, kind in _MEMBERS.items()},
+    "required": list(_MEMBERS),
+}
+_ERROR = {
+    "description": "An error, as RFC 9457 problem details",
+    "content": {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+_FOREIGN_ERROR = {"description": "An error, in the form that this protocol's clients read"}
 
 
 def router(app: FastAPI, peers: Peers) -> APIRouter:
@@ -40,8 +52,17 @@ def router(app: FastAPI, peers: Peers) -> APIRouter:
 
 def _own(app: FastAPI) -> dict[str, Any]:
     document = copy.deepcopy(app.openapi())
-    for operations in document["paths"].values():
+    schemas = document.setdefault("components", {}).setdefault("schemas", {})
+    for unused in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(unused, None)
+    schemas["Problem"] = _PROBLEM
+    for path, operations in document["paths"].items():
         for operation in operations.values():
+            # FastAPI describes a refusal of its own, which is never sent.
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = (
+                _FOREIGN_ERROR if path in app.state.error_forms else _ERROR
+            )
             # In one requirement, scopes would all be needed, where any one will do.
             scopes = [scope for one in operation.get("security", ()) for scope in one[SCHEME]]
             operation["security"] = [{SCHEME: [scope]} for scope in scopes]

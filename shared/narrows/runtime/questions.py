@@ -112,6 +112,11 @@ async def read_question(request: Request, kind: type[Q], max_bytes: int = MAX_QU
 
 
 def described(kind: type[BaseModel]) -> dict[str, Any]:
+    content = {"application/json": {"schema": whole_schema(kind)}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def whole_schema(kind: type[BaseModel]) -> Any:
     """For the OpenAPI document, in which the schema's own references would lead nowhere."""
     schema = kind.model_json_schema(ref_template="{model}")
     definitions = schema.pop("$defs", {})
@@ -122,5 +127,4 @@ def described(kind: type[BaseModel]) -> dict[str, Any]:
             return {key: inlined(value) for key, value in node.items() if key != "$ref"}
         return list(map(inlined, node)) if isinstance(node, list) else node
 
-    content = {"application/json": {"schema": inlined(schema)}}
-    return {"requestBody": {"required": True, "content": content}}
+    return inlined(schema)

@@ -12,7 +12,7 @@ from narrows.model.retention import Privacy, with_dead_letters
 from narrows.model.schema import NUMBERS, StreamSchema
 
 _AGGREGATES = "count|sum|avg|mean|min|max|variance|var_pop|var_samp|stddev|stddev_pop|stddev_samp"
-_PLAIN = re.compile(rf'\s*(?:{_AGGREGATES})\s*\(\s*(?:\*?|(\w+)|"([^"]+)")\s*\)\s*', re.IGNORECASE)
+_PLAIN = re.compile(rf'\s*(?:{_AGGREGATES})\s*\(\s*+(?:\*?|(\w+)|"([^"]+)")\s*\)\s*', re.IGNORECASE)
 
 
 class Exposure(NamedTuple):

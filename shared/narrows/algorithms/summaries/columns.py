@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from narrows.algorithms.ipc_size import buffer_sizes, check_texts
 from narrows.model.errors import BadInput
 
 Floats = npt.NDArray[np.float64]
@@ -13,6 +14,7 @@ Integers = npt.NDArray[np.int64]
 N = TypeVar("N", int, float)
 
 _IPC = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 12))
+_MAX_ZSTD_RATIO = 2**15
 
 
 def within(name: str, value: N, least: N, most: N) -> N:
@@ -74,4 +76,10 @@ def stored(table: pa.Table) -> bytes:
 
 
 def restored(content: bytes) -> pa.Table:
-    return pa.ipc.open_stream(content).read_all()
+    """Raises ValueError, or one of its like, if it is damaged."""
+    if sum(buffer_sizes(content)) > _MAX_ZSTD_RATIO * len(content):
+        raise ValueError("its table states a size that it cannot have")
+    table = pa.ipc.open_stream(content).read_all()
+    table.validate(full=True)
+    check_texts(table.schema)
+    return table

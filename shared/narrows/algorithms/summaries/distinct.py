@@ -12,6 +12,7 @@ from datasketches import HLL_4, hll_sketch, hll_union
 from narrows.algorithms.keys import hashes_of, names_of
 from narrows.algorithms.summaries.aggregator import Aggregator
 from narrows.algorithms.summaries.columns import Integers, expect, texts, within
+from narrows.algorithms.summaries.layouts import check_hll
 
 Words = npt.NDArray[np.uint64]
 
@@ -73,6 +74,7 @@ class Distinct(Aggregator):
         return bytes(self._settled().serialize_compact())
 
     def restore(self, content: bytes) -> None:
+        check_hll(content, self._bits)
         self._sketch = hll_sketch.deserialize(content)
 
     def _settled(self) -> hll_sketch:

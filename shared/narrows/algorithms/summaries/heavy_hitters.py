@@ -10,6 +10,7 @@ from datasketches import NO_FALSE_NEGATIVES, frequent_strings_sketch
 
 from narrows.algorithms.summaries.aggregator import Aggregator
 from narrows.algorithms.summaries.columns import expect, texts, weights, within
+from narrows.algorithms.summaries.layouts import check_frequent
 from narrows.model.errors import BadInput
 
 _LEAST_BITS = 6
@@ -85,6 +86,7 @@ class HeavyHitters(Aggregator):
         return _TOTALS.pack(self._total, self._left_out) + bytes(self._sketch.serialize())
 
     def restore(self, content: bytes) -> None:
+        check_frequent(content[_TOTALS.size :], self._bits)
         self._total, self._left_out = _TOTALS.unpack_from(content)
         self._sketch = frequent_strings_sketch.deserialize(content[_TOTALS.size :])
 

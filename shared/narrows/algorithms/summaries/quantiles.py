@@ -8,6 +8,7 @@ from datasketches import kll_doubles_sketch
 
 from narrows.algorithms.summaries.aggregator import Aggregator
 from narrows.algorithms.summaries.columns import finite_numbers, within
+from narrows.algorithms.summaries.layouts import check_kll
 from narrows.model.errors import BadInput
 
 _LEAST_K = 25
@@ -68,6 +69,7 @@ class Quantiles(Aggregator):
         return bytes(self._sketch.serialize())
 
     def restore(self, content: bytes) -> None:
+        check_kll(content, self._sketch.k)
         self._sketch = kll_doubles_sketch.deserialize(content)
 
     def _shrink(self, k: int) -> bool:

@@ -1,6 +1,7 @@
 """Arrow IPC and Parquet, validated and measured before they are expanded."""
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from narrows.algorithms.ipc_size import FILE_MAGIC, buffer_sizes, check_texts
 from narrows.formats.rows.cells import Budget, Cells, check_distinct
-from narrows.formats.rows.ipc_size import FILE_MAGIC, buffer_sizes
+from narrows.formats.rows.parquet_size import column_chunks
 from narrows.model.errors import BadInput
 
 _CHUNK_CELLS = 1 << 18
@@ -57,7 +59,8 @@ def read_parquet(
         rows = max(1, _CHUNK_CELLS // max(1, len(schema)))
         coded: list[str] = []
         if budget:
-            coded, rows = _plan_within(budget, metadata, schema, rows)
+            body = source.read_at(source.size(), 0)
+            coded, rows = _plan_within(budget, body, metadata, schema, rows)
         file = pq.ParquetFile(
             source, metadata=metadata, read_dictionary=coded, buffer_size=1 << 16, pre_buffer=False
         )
@@ -87,23 +90,26 @@ def _open_ipc(body: bytes) -> Any:
 
 
 def _plan_within(
-    budget: Budget, metadata: Any, schema: pa.Schema, rows: int
+    budget: Budget, body: bytes, metadata: Any, schema: pa.Schema, rows: int
 ) -> tuple[list[str], int]:
     """The text columns to read as dictionaries, and how many rows are safe to read at once."""
-    groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
-    budget.check_cells(sum(group.num_rows for group in groups), len(schema))
-    coded, size, longest_row = [], 0, 1
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    budget.check_cells(sum(max(0, group.num_rows) for group in groups), len(schema))
+    size, largest, as_deltas = 0, Counter[int](), set()
+    for chunk in column_chunks(body):
+        budget.check(size := size + chunk.size)
+        largest[chunk.column] = max(largest[chunk.column], chunk.size)
+        if chunk.has_delta_text:
+            as_deltas.add(chunk.column)
+    coded, longest_row = [], 1
     for at, name in enumerate(schema.names):
-        chunks = [group.column(at) for group in groups]
-        size += sum(chunk.total_uncompressed_size for chunk in chunks)
         if metadata.schema.column(at).physical_type != "BYTE_ARRAY":
             continue
-        if any(code.startswith("DELTA") for chunk in chunks for code in chunk.encodings):
+        if at in as_deltas:
             # Arrow cannot keep these coded, and each value may repeat the whole one before it.
-            longest_row += max(chunk.total_uncompressed_size for chunk in chunks)
+            longest_row += largest[at]
         else:
             coded.append(name)
-    budget.check(size)
     return coded, max(1, min(rows, budget.max_bytes // longest_row))
 
 
@@ -111,12 +117,13 @@ def _plan_within(
 def _damage(kind: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, EOFError, IndexError, ValueError, struct.error) as error:
+    except (pa.ArrowException, OSError, EOFError, LookupError, ValueError, struct.error) as error:
         reason = " ".join(str(error).split())[:200]
         raise BadInput(f"This is not whole, valid {kind}: {reason!r}. Write it again.") from None
 
 
 def _check_schema(schema: pa.Schema) -> None:
+    check_texts(schema)
     check_distinct(schema.names)
     for field in schema:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pyarrow as pa
 
-from narrows.formats.rows.ipc_size import buffer_sizes
+from narrows.algorithms.ipc_size import buffer_sizes
 from narrows.formats.wire.framing import Reader, blob
 
 _SLOT_BYTES = 8

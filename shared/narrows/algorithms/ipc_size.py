@@ -70,6 +70,12 @@ def buffer_sizes(body: bytes) -> Iterator[int]:
         yield size
 
 
+def check_texts(schema: pa.Schema) -> None:
+    """Raises ValueError for a name or a zone that is not UTF-8, as pyarrow does only on use."""
+    for field in schema:
+        str(field)
+
+
 def _messages(body: bytes) -> Iterator[pa.Message]:
     if not body.startswith(FILE_MAGIC):
         yield from pa.ipc.MessageReader.open_stream(pa.BufferReader(body))
