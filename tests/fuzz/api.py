@@ -5,6 +5,7 @@ has been given one generated or odd value.
 """
 
 import json
+import re
 import subprocess
 import time
 from collections import Counter, defaultdict
@@ -19,8 +20,8 @@ import psutil
 import requests
 import schemathesis
 from schemathesis import GenerationMode
-from schemathesis.specs.openapi.checks import response_schema_conformance
 
+from narrows.formats.ipc import ARROW_STREAM
 from narrows.formats.problems import PROBLEM_JSON
 from narrows_datastore.routes.error_forms import ERROR_FORMS
 from narrows_loadgen.fleet import Fleet
@@ -72,8 +73,9 @@ class Caller:
             ) as answer:
                 self.statuses[operation.label][answer.status_code] += 1
                 if not answer.headers.get("content-type", "").startswith("text/event-stream"):
-                    fault = _fault_of(operation, answer)
-                    if fault:
+                    self.last = answer.text[:300] if not answer.ok else ""
+                    if fault := _fault_of(operation, answer):
+                        click.echo(f"FAULT {operation.label} {fault} {asked}", err=True)
                         self.faults.setdefault(f"{operation.label}: {fault}", asked)
                 return answer.ok
         except requests.RequestException as error:
@@ -82,7 +84,9 @@ class Caller:
 
     def send_example(self, operation, example):
         values = _required(operation) | example.parameters
-        return self.send(operation, values, example.body, example.body and example.media)
+        ok = self.send(operation, values, example.body, example.body and example.media)
+        if not ok: click.echo(f"EX {operation.label} {self.last}", err=True)
+        return ok
 
 
 def _bytes(value):
@@ -107,9 +111,9 @@ def _fault_of(operation, answer):
     elif status >= 400 and not content.strip():
         return f"{status} gives no reason"
     try:
-        operation.Case().validate_response(answer, checks=[response_schema_conformance])
-    except schemathesis.errors.FailureGroup as failures:
-        return f"{status} is not as documented: {failures.exceptions[0].message[:150]}"
+        operation.validate_response(answer, case=operation.Case(path_parameters=PARAMETERS))
+    except (AssertionError, schemathesis.errors.FailureGroup) as failure:
+        return f"{status} is not as documented: {str(failure)[:200]}"
     return None
 
 
@@ -172,6 +176,9 @@ def _changed(body, generated, draw):
 
 
 def _operations(site):
+    # Any bytes will do, which is what Schemathesis makes for that type.
+    binary = ["application/x-protobuf", ARROW_STREAM, "application/vnd.apache.parquet"]
+    schemathesis.serializer.alias([*binary, "application/x-ndjson"], "application/octet-stream")
     document = site.http.get(f"{site.url}/openapi.json").json()
     for label, model in MODELS.items():
         method, path = label.split()
@@ -183,6 +190,8 @@ def _operations(site):
             "required": True,
             "content": content,
         }
+    for operation in document["paths"]["/query"].values():
+        operation["parameters"] = [{"name": "q", "in": "query", "schema": {"type": "string"}}]
     schema = schemathesis.openapi.from_dict(document)
     return {one.label: one for one in (found.ok() for found in schema.get_all_operations())}
 
@@ -198,7 +207,8 @@ def _isolate():
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--seeds", default=1)
 @click.option("--cases", default=2, help="For each operation and seed, valid and invalid each.")
-def main(folder, seeds, cases):
+@click.option("--only", default="", help="A pattern for operations, such as ^PUT.")
+def main(folder, seeds, cases, only):
     _isolate()
     with Fleet(folder) as fleet:
         site = fleet.start(SITE, token=_TOKEN)
@@ -211,15 +221,17 @@ def main(folder, seeds, cases):
         furnish(FURNISHING)
         for seed in range(seeds):
             for label, operation in operations.items():
+                if not re.search(only, label):
+                    continue
                 makers = [one for one in FURNISHING if operation.path in one]
 
                 def restore(succeeded, operation=operation, makers=makers):
                     if succeeded and operation.method.upper() == "DELETE":
                         furnish(makers)
 
-                began = time.process_time()
+                began = time.process_time(); w=time.monotonic()
                 _fuzz(operation, caller, seed, cases, restore)
-                click.echo(f"{label} {time.process_time() - began:.2f}", err=True)
+                click.echo(f"{label} {time.process_time() - began:.2f} {time.monotonic()-w:.1f} {len(caller.faults)}", err=True)
 
         held = psutil.Process(site.pid_of("datastore")).memory_info().rss
         if held > _MAX_SITE_BYTES:

@@ -4,6 +4,7 @@ import faulthandler
 import json
 import logging
 import os
+import signal
 import sys
 import time
 from contextlib import nullcontext, suppress
@@ -20,7 +21,7 @@ from tests.fuzz.mutation import mutated, with_odd_value
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("names", nargs=-1)
 @click.option("--inputs", default=100, help="How many seeded mutations each target gets.")
-@click.option("--guided", type=float, help="Seconds with atheris, for each target in turn.")
+@click.option("--guided", type=float, help="CPU-seconds with atheris, for each target in turn.")
 def main(folder, names, inputs, guided):
     """Fuzz the targets NAMES, or all. Inputs that show a fault are kept in FOLDER."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -46,8 +47,8 @@ def _in_a_fork(fuzz, name, *arguments):
         fuzz(name, *arguments)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code not in (0, 1):
-        print(json.dumps({"target": name, "faults": {f"ended with {code}": f"{name}.running"}}))
-        sys.stdout.flush()
+        what = f"ended with {signal.Signals(-code).name if code < 0 else code}"
+        print(json.dumps({"target": name, "faults": {what: f"{name}.running"}}), flush=True)
     return code != 0
 
 
@@ -88,12 +89,12 @@ def _guide(name, target, folder, seconds):
     (corpus := folder / "corpus" / name).mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(target.seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
-    judge, end = Judge(name, target, folder), time.monotonic() + seconds
+    judge, end = Judge(name, target, folder), time.process_time() + seconds
 
     def run(content):
         judge(content)
         # libFuzzer never returns.
-        if time.monotonic() > end:
+        if time.process_time() > end:
             _report(judge)
 
     options = ["-verbosity=0", "-max_len=16384", f"-artifact_prefix={folder}/{name}-"]

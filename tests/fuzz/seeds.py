@@ -238,6 +238,7 @@ def postgres_messages():
         message(b"H"),
         message(b"C", b"Pp\0"),
         message(b"S"),
+        message(b"X"),
     ]
     simple = [message(b"Q", b"BEGIN; SHOW ALL; SELECT 1; DEALLOCATE ALL\0"), message(b"X")]
     return [b"".join(extended), b"".join(simple)]

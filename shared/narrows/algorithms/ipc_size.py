@@ -73,7 +73,8 @@ def buffer_sizes(body: bytes) -> Iterator[int]:
 def check_texts(schema: pa.Schema) -> None:
     """Raises ValueError for a name or a zone that is not UTF-8, as pyarrow does only on use."""
     for field in schema:
-        str(field)
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        _ = field.name, getattr(kind, "tz", None)
 
 
 def _messages(body: bytes) -> Iterator[pa.Message]:

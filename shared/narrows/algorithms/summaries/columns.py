@@ -75,11 +75,13 @@ def stored(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def restored(content: bytes) -> pa.Table:
-    """Raises ValueError, or one of its like, if it is damaged."""
+def restored(content: bytes, last: pa.Schema) -> pa.Table:
+    """Raises ValueError, or one of its like, unless it is sound and its columns end as `last`."""
     if sum(buffer_sizes(content)) > _MAX_ZSTD_RATIO * len(content):
         raise ValueError("its table states a size that it cannot have")
     table = pa.ipc.open_stream(content).read_all()
     table.validate(full=True)
     check_texts(table.schema)
+    if list(table.schema)[-len(last) :] != list(last):
+        raise ValueError("its table has other columns")
     return table

@@ -89,6 +89,8 @@ class HeavyHitters(Aggregator):
         check_frequent(content[_TOTALS.size :], self._bits)
         self._total, self._left_out = _TOTALS.unpack_from(content)
         self._sketch = frequent_strings_sketch.deserialize(content[_TOTALS.size :])
+        # An item that is not UTF-8 fails only once it is asked for.
+        self._sketch.get_frequent_items(NO_FALSE_NEGATIVES)
 
     def _count(self, weight: float) -> None:
         if self._total + weight >= _MAX_TOTAL:

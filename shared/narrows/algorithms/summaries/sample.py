@@ -78,7 +78,8 @@ class Sample(Aggregator):
         return _SEEN.pack(self._seen) + stored(self._rows)
 
     def restore(self, content: bytes) -> None:
-        (self._seen,), self._rows = _SEEN.unpack_from(content), restored(content[_SEEN.size :])
+        (self._seen,) = _SEEN.unpack_from(content)
+        self._rows = restored(content[_SEEN.size :], pa.schema({_PRIORITY: pa.uint64()}))
 
     def _take(self, rows: pa.Table, seen: int) -> None:
         if not seen:

@@ -34,6 +34,8 @@ _LADDER_S = (1, 60, 3600, _DAY_S)
 _FIELDS = ("count", "sum", "min", "max", "first_time", "first", "last_time", "last")
 _BETWEEN = ("integral", "increase")
 """Over the intervals within a run. NaN where runs that overlap in time have been fused."""
+_WHOLE = ("count", "first_time", "last_time")
+_STORED = pa.schema({n: pa.int64() if n in _WHOLE else pa.float64() for n in _FIELDS + _BETWEEN})
 
 _Runs = dict[str, np.ndarray]
 
@@ -114,7 +116,7 @@ class Statistics(Aggregator):
         return stored(self._runs) if self._runs else b""
 
     def restore(self, content: bytes) -> None:
-        self._runs = restored(content) if content else None
+        self._runs = restored(content, _STORED) if content else None
 
     def _take(self, runs: pa.Table | None, width_s: int) -> None:
         if runs and self._runs and runs.schema != self._runs.schema:

@@ -129,7 +129,8 @@ class Tree(Aggregator):
     def restore(self, content: bytes) -> None:
         (self._total,) = _TOTAL.unpack_from(content)
         self._slack = np.frombuffer(content, np.float64, len(self._cuts), _TOTAL.size)
-        self._nodes = self._flipped(restored(content[_TOTAL.size + self._slack.nbytes :]))
+        nodes = restored(content[_TOTAL.size + self._slack.nbytes :], self._nodes.schema)
+        self._nodes = self._flipped(nodes)
 
     def _flipped(self, nodes: pa.Table) -> pa.Table:
         """Between `count` and how far `low` is below the most, which is mostly 0 and compresses."""

@@ -1,0 +1,48 @@
+"""Faults that fuzzing has found in parsers. A long input would take hours if time were squared."""
+
+import pyarrow as pa
+import pytest
+
+from narrows.formats import ipc
+from narrows.formats.templates import fill
+from narrows.model.errors import BadInput
+from narrows.model.subscriptions import Subscription
+from narrows.model.topics import Pattern
+from narrows_collector.payloads.formats import Payloads
+from narrows_collector.payloads.messages import Message
+from narrows_postgres.errors import Refusal
+from narrows_postgres.greeting import initial_values
+from tests.fuzz.specs import SPECS
+from tests.fuzz.targets import TARGETS
+
+LONG = 2**20
+
+
+def test_a_payload_of_digits_and_then_a_letter_is_text():
+    spec, text = Subscription(**SPECS["subscription"][0], format="value"), "1" * LONG + "x"
+    (rows,) = Payloads(spec).decode([Message("a", text.encode(), {}, 0)], lambda _: None).tables
+    assert text in rows.batch.table.to_pylist()[0].values()
+
+
+def test_braces_that_are_never_closed_name_nothing():
+    unclosed = "{{" + " " * LONG
+    assert fill(f"a {{{{ a b }}}} {unclosed}", {"a b": 1}).content == f"a 1 {unclosed}".encode()
+    with pytest.raises(ValueError):
+        Pattern.of(unclosed)
+
+
+def test_a_postgres_client_s_endless_options_are_passed_over_or_refused():
+    assert initial_values({"options": "-" * LONG}) == ({}, [])
+    with pytest.raises(Refusal):
+        initial_values({"statement_timeout": "5" + " " * LONG + "x"})
+
+
+def test_an_arrow_zone_that_is_not_utf_8_is_refused():
+    body = ipc.pack(pa.table({"time": pa.array([1], pa.timestamp("s", "UTC"))}))
+    with pytest.raises(BadInput, match="valid Arrow"):
+        TARGETS["arrow"].read(body.replace(b"UTC", b"UT\xff"))
+
+
+def test_a_size_that_json_cannot_hold_is_refused():
+    with pytest.raises(BadInput, match="JSON cannot hold"):
+        TARGETS["specs"].read(b"retention\n{stream: a, mode: coarsen, max_bytes: 99999999999GB}")
