@@ -13,6 +13,9 @@ from narrows_datastore.jobs import FileSource, Reference, RowSource
 from narrows_datastore.sql.statements import PIECE
 from narrows_datastore.storage.partition import PARTITIONS
 
+EVERY_ROW = "file_index >= 0"
+"""With no filter, DuckDB takes max() from a file's statistics, which can_have_nan makes NaN."""
+
 _registered = count()
 
 
@@ -45,7 +48,7 @@ def rows_sql(db: Connection, fragment: Fragment, sources: Sequence[FileSource | 
             alike[source.site, source.partition.contents.columns].append(source)
         else:
             selects.append(f"{_files(fragment, [source])} WHERE {_live(db, source)}")
-    selects += [_files(fragment, files) for files in alike.values()]
+    selects += [f"{_files(fragment, files)} WHERE {EVERY_ROW}" for files in alike.values()]
     return f"({' UNION ALL '.join(selects) or no_rows({**fragment.columns, PIECE: 'INTEGER'})})"
 
 

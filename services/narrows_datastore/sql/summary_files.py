@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from narrows.model.names import INTERNAL_PREFIX, NANOS, SEQ, SITE, fold, sql_name, sql_text
 from narrows.model.summaries import Sketch
 from narrows_datastore.jobs import FileSource
+from narrows_datastore.sql.sources import EVERY_ROW
 from narrows_datastore.sql.statements import PIECE
 from narrows_datastore.storage.partition import PARTITIONS
 from narrows_datastore.storage.summary import LAST_TIME, ROWS, is_derived, sketch_in, statistic
@@ -101,7 +102,7 @@ class Alike:
             f"(SELECT {', '.join(items)}, *, file_index::BIGINT AS {FILE}, "
             f"[{pieces}][file_index::BIGINT + 1] AS {PIECE} "
             f"FROM read_parquet([{paths}], can_have_nan = true, hive_partitioning = false) "
-            f"AS t({', '.join(map(self._stored, self._places))}))"
+            f"AS t({', '.join(map(self._stored, self._places))}) WHERE {EVERY_ROW})"
         )
 
     def _stored(self, name: str) -> str:
