@@ -7,7 +7,6 @@ has been given one generated or odd value.
 import json
 import re
 import subprocess
-import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -25,11 +24,13 @@ from narrows.formats.ipc import ARROW_STREAM
 from narrows.formats.problems import PROBLEM_JSON
 from narrows_datastore.routes.error_forms import ERROR_FORMS
 from narrows_loadgen.fleet import Fleet
-from tests.fuzz.examples import EXAMPLES, FURNISHING, MODELS, PARAMETERS, SITE, Example
+from tests.fuzz.examples import BEFORE, EXAMPLES, FURNISHING, MODELS, PARAMETERS, SITE, Example
 from tests.fuzz.mutation import ODD_VALUES, mutated, with_odd_value
 
 _TOKEN = "t" * 40
 _WITHIN_S = 60
+_RUNS_CODE = re.compile(rb'"(python|image)": ')
+_STARTS_A_PROCESS = {"POST /v1/tail", "PUT /v1/pipelines/{name}"}
 _MAX_SITE_BYTES = 2**30
 
 
@@ -59,6 +60,8 @@ class Caller:
         if media:
             headers["content-type"] = media
             body = body if isinstance(body, bytes) else json.dumps(body, default=repr).encode()
+        if body and _RUNS_CODE.search(body):
+            return False
         asked = f"{path[:200]} {str(query)[:300]} {body!r:.1500}"
         try:
             with self._http.request(
@@ -72,11 +75,9 @@ class Caller:
                 allow_redirects=False,
             ) as answer:
                 self.statuses[operation.label][answer.status_code] += 1
-                if not answer.headers.get("content-type", "").startswith("text/event-stream"):
-                    self.last = answer.text[:300] if not answer.ok else ""
-                    if fault := _fault_of(operation, answer):
-                        click.echo(f"FAULT {operation.label} {fault} {asked}", err=True)
-                        self.faults.setdefault(f"{operation.label}: {fault}", asked)
+                is_endless = "text/event-stream" in answer.headers.get("content-type", "")
+                if not is_endless and (fault := _fault_of(operation, answer)):
+                    self.faults.setdefault(f"{operation.label}: {fault}", asked)
                 return answer.ok
         except requests.RequestException as error:
             self.faults.setdefault(f"{operation.label}: {type(error).__name__}", asked)
@@ -84,9 +85,7 @@ class Caller:
 
     def send_example(self, operation, example):
         values = _required(operation) | example.parameters
-        ok = self.send(operation, values, example.body, example.body and example.media)
-        if not ok: click.echo(f"EX {operation.label} {self.last}", err=True)
-        return ok
+        return self.send(operation, values, example.body, example.body and example.media)
 
 
 def _bytes(value):
@@ -155,7 +154,7 @@ def _fuzz(operation, caller, seed, count, restore):
         has_body = case.media_type and isinstance(case.body, dict | list | str | bytes | int)
         generated = case.body if has_body else None
         restore(caller.send(operation, values, generated, has_body and case.media_type))
-        for _ in range(3):
+        for _ in range(3 if count > 1 else operation.label not in _STARTS_A_PROCESS):
             body, media, given = draw.choice(examples)
             valid = _required(operation) | given
             if names and (body is None or draw.random() < 0.3):
@@ -229,9 +228,8 @@ def main(folder, seeds, cases, only):
                     if succeeded and operation.method.upper() == "DELETE":
                         furnish(makers)
 
-                began = time.process_time(); w=time.monotonic()
+                furnish(BEFORE.get(label, ()))
                 _fuzz(operation, caller, seed, cases, restore)
-                click.echo(f"{label} {time.process_time() - began:.2f} {time.monotonic()-w:.1f} {len(caller.faults)}", err=True)
 
         held = psutil.Process(site.pid_of("datastore")).memory_info().rss
         if held > _MAX_SITE_BYTES:

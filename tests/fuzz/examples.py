@@ -32,6 +32,7 @@ _ROWS = [
 ]
 _LINES = [Example(b'fans,fan=a rpm=1.5,n=3i,note="a" 1700000000\n', "text/plain")]
 _SAMPLES = [Example(compressed(seeds.remote_write()[0]), "application/x-protobuf")]
+_PROBES = [Example(parameters={"q": "SHOW DATABASES"})]
 _SQL = {"sql": "SELECT time, heat FROM pumps WHERE pump = 'a'", "timeout_s": 30}
 _RANGE = {"where": "heat > 0", "since": "2025-01-01", "until": "1d"}
 _COMMAND = {"actuator": KNOWN, "value": 40, "for_s": 600, "reason": "a test"}
@@ -52,7 +53,7 @@ EXAMPLES = {
     "PUT /v1/gossip/{name}": [Example({"value": 1}, parameters={"name": "load"})],
     "GET /v1/gossip/{name}": [Example(parameters={"name": "load"})],
     "DELETE /v1/gossip/{name}": [Example(parameters={"name": "load"})],
-    **dict.fromkeys(("GET /query", "POST /query"), [Example(parameters={"q": "SHOW DATABASES"})]),
+    **dict.fromkeys(("GET /query", "POST /query"), _PROBES),
     "POST /v1/query": [Example(_SQL | {"max_staleness": "5m", "resolution": "1h"})],
     "POST /v1/export/plan": [Example(_SQL)],
     "POST /v1/export/slice": [
@@ -97,6 +98,8 @@ FURNISHING = [
     "POST /v1/fleet/invitations",
     "POST /v1/control/overrides",
 ]
+BEFORE = {"POST /v1/join": ["POST /v1/fleet/invitations"]}
+"""What an operation needs that earlier ones use up."""
 
 # The document gives these no schema, so Schemathesis is shown the models that read them.
 MODELS = {

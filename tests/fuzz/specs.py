@@ -37,7 +37,7 @@ SPECS = {
         },
         {"stream": "press", "opcua": {"url": "opc.tcp://127.0.0.1:9", "nodes": {"v": "ns=2;s=V"}}},
     ],
-    "figure": [{"query": "SELECT count(*) FROM pumps", "every": "5m"}, {"states": [0, 1, 2]}],
+    "figure": [{"query": "SELECT max(starts) FROM pumps", "every": "5m"}, {"states": [0, 1, 2]}],
     "replication-policy": [{"strategy": "replicate-all", "stream": "pumps"}],
     "pin": [{"stream": "pumps", "columns": ["heat"], "since": "2025-01-01"}],
     "retention": [{"stream": "pumps", "mode": "coarsen", "max_bytes": "2GB"}],

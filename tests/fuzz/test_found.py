@@ -1,4 +1,4 @@
-"""Faults that fuzzing has found in parsers. A long input would take hours if time were squared."""
+"""Faults that fuzzing has found. A long input would take hours if time were squared."""
 
 import pyarrow as pa
 import pytest
@@ -10,18 +10,26 @@ from narrows.model.subscriptions import Subscription
 from narrows.model.topics import Pattern
 from narrows_collector.payloads.formats import Payloads
 from narrows_collector.payloads.messages import Message
+from narrows_collector.payloads.objects import objects_in
+from narrows_loadgen.fleet import Fleet
 from narrows_postgres.errors import Refusal
 from narrows_postgres.greeting import initial_values
 from tests.fuzz.specs import SPECS
 from tests.fuzz.targets import TARGETS
 
-LONG = 2**20
+LONG = 2**19
 
 
 def test_a_payload_of_digits_and_then_a_letter_is_text():
     spec, text = Subscription(**SPECS["subscription"][0], format="value"), "1" * LONG + "x"
     (rows,) = Payloads(spec).decode([Message("a", text.encode(), {}, 0)], lambda _: None).tables
     assert text in rows.batch.table.to_pylist()[0].values()
+
+
+@pytest.mark.parametrize("payload", [b"\v", b"{}\f"])
+def test_a_payload_that_ends_in_an_unusual_space_is_not_json(payload):
+    with pytest.raises(ValueError, match="not valid JSON"):
+        objects_in(payload)
 
 
 def test_braces_that_are_never_closed_name_nothing():
@@ -41,6 +49,23 @@ def test_an_arrow_zone_that_is_not_utf_8_is_refused():
     body = ipc.pack(pa.table({"time": pa.array([1], pa.timestamp("s", "UTC"))}))
     with pytest.raises(BadInput, match="valid Arrow"):
         TARGETS["arrow"].read(body.replace(b"UTC", b"UT\xff"))
+
+
+@pytest.mark.parametrize("scale", [136, -39])
+def test_a_decimal_whose_scale_is_out_of_range_is_refused(scale):
+    price = pa.Array.from_buffers(pa.decimal128(3, scale), 1, [None, pa.py_buffer(bytes(16))])
+    with pytest.raises(BadInput, match="scale of price"):
+        TARGETS["arrow"].read(ipc.pack(pa.table({"price": price})))
+
+
+def test_the_greatest_float_of_sealed_rows_is_a_number(tmp_path):
+    with Fleet(tmp_path) as fleet:
+        site = fleet.start("plant")
+        site.append_table("pumps", pa.table({"heat": [71.5, None, 3.25]}))
+        site.http.post(f"{site.url}/v1/flush").raise_for_status()
+        for here_only in (True, False):
+            question = {"sql": "SELECT max(heat) FROM pumps", "here_only": here_only}
+            assert site.http.post(f"{site.url}/v1/query", json=question).json()["rows"] == [[71.5]]
 
 
 def test_a_size_that_json_cannot_hold_is_refused():

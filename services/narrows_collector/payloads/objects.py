@@ -66,7 +66,7 @@ def _leniently(payload: bytes) -> Any:
         # Firmware in C often sends its string's terminator too.
         text, at = payload.removeprefix(codecs.BOM_UTF8).decode().rstrip("\0 \t\r\n"), 0
         while at < len(text):
-            while text[at].isspace():
+            while text[at : at + 1].isspace():
                 at += 1
             document, at = decoder.raw_decode(text, at)
             documents.append(document)

@@ -16,6 +16,7 @@ from narrows.formats.rows.parquet_size import column_chunks
 from narrows.model.errors import BadInput
 
 _CHUNK_CELLS = 1 << 18
+_MAX_DIGITS = {32: 9, 64: 18, 128: 38, 256: 76}
 _SINGLE_VALUES = (
     pa.types.is_null,
     pa.types.is_boolean,
@@ -127,6 +128,8 @@ def _check_schema(schema: pa.Schema) -> None:
     check_distinct(schema.names)
     for field in schema:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_decimal(kind) and abs(kind.scale) > _MAX_DIGITS[kind.bit_width]:
+            raise ValueError(f"the scale of {field.name} is out of range")
         if not any(test(kind) for test in _SINGLE_VALUES):
             remedy = (
                 "Flatten it into columns, or write it as JSON text."
