@@ -1,5 +1,7 @@
 """Faults that fuzzing has found. A long input would take hours if time were squared."""
 
+import re
+
 import pyarrow as pa
 import pytest
 
@@ -71,3 +73,15 @@ def test_the_greatest_float_of_sealed_rows_is_a_number(tmp_path):
 def test_a_size_that_json_cannot_hold_is_refused():
     with pytest.raises(BadInput, match="JSON cannot hold"):
         TARGETS["specs"].read(b"retention\n{stream: a, mode: coarsen, max_bytes: 99999999999GB}")
+
+
+def test_the_openapi_document_is_whole_and_describes_errors_as_they_are_sent(tmp_path):
+    with Fleet(tmp_path) as fleet:
+        site = fleet.start("plant")
+        answer = site.http.get(f"{site.url}/openapi.json")
+    document = answer.json()
+    defined = {f"#/components/schemas/{name}" for name in document["components"]["schemas"]}
+    assert set(re.findall(r'"\$ref":"([^"]*)"', answer.text)) <= defined
+    responses = document["paths"]["/v1/firings"]["get"]["responses"]
+    assert list(responses) == ["200", "default"]
+    assert list(responses["default"]["content"]) == ["application/problem+json"]
