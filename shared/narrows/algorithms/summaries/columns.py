@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from narrows.algorithms.ipc_size import buffer_sizes, check_texts
 from narrows.model.errors import BadInput
 
 Floats = npt.NDArray[np.float64]
@@ -13,6 +14,7 @@ Integers = npt.NDArray[np.int64]
 N = TypeVar("N", int, float)
 
 _IPC = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 12))
+_MAX_ZSTD_RATIO = 2**15
 
 
 def within(name: str, value: N, least: N, most: N) -> N:
@@ -73,5 +75,13 @@ def stored(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def restored(content: bytes) -> pa.Table:
-    return pa.ipc.open_stream(content).read_all()
+def restored(content: bytes, last: pa.Schema) -> pa.Table:
+    """Raises ValueError, or one of its like, unless it is sound and its columns end as `last`."""
+    if sum(buffer_sizes(content)) > _MAX_ZSTD_RATIO * len(content):
+        raise ValueError("its table states a size that it cannot have")
+    table = pa.ipc.open_stream(content).read_all()
+    table.validate(full=True)
+    check_texts(table.schema)
+    if list(table.schema)[-len(last) :] != list(last):
+        raise ValueError("its table has other columns")
+    return table

@@ -10,6 +10,7 @@ from datasketches import NO_FALSE_NEGATIVES, frequent_strings_sketch
 
 from narrows.algorithms.summaries.aggregator import Aggregator
 from narrows.algorithms.summaries.columns import expect, texts, weights, within
+from narrows.algorithms.summaries.layouts import check_frequent
 from narrows.model.errors import BadInput
 
 _LEAST_BITS = 6
@@ -85,8 +86,11 @@ class HeavyHitters(Aggregator):
         return _TOTALS.pack(self._total, self._left_out) + bytes(self._sketch.serialize())
 
     def restore(self, content: bytes) -> None:
+        check_frequent(content[_TOTALS.size :], self._bits)
         self._total, self._left_out = _TOTALS.unpack_from(content)
         self._sketch = frequent_strings_sketch.deserialize(content[_TOTALS.size :])
+        # An item that is not UTF-8 fails only once it is asked for.
+        self._sketch.get_frequent_items(NO_FALSE_NEGATIVES)
 
     def _count(self, weight: float) -> None:
         if self._total + weight >= _MAX_TOTAL:
