@@ -121,7 +121,7 @@ SELECT count(*) FROM readings WHERE time < 'infinity' AND v < 'inf'::DOUBLE AND 
 SELECT count(*) FROM readings WHERE time > NULL
 SELECT count(*) FROM readings WHERE time NOT BETWEEN '2025-01-01' AND '2026-01-01'
 SELECT count(*) FROM readings WHERE time > ago(INTERVAL 1 HOUR) AND time::DATE >= current_date
-SELECT max(age(time)), count(*) FROM readings WHERE age(time) > INTERVAL 1 DAY
+SELECT epoch(max(age(time))), count(*) FROM readings WHERE age(time) > INTERVAL 1 DAY
 SELECT now() = current_timestamp, today() = current_date, count(*) FROM readings
 SELECT log2(n), 1 / 0, 1e0, 'a''b', time_bucket(INTERVAL 1 DAY, time, 'Asia/Kolkata') FROM events WHERE n > 18
 
