@@ -7,7 +7,7 @@ with Fleet(folder) as fleet:
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -43,20 +43,23 @@ class Fleet:
         parent: Site | Wire | str | None = None,
         split: bool | Sequence[str] = False,
         wait: bool = True,
+        disk: Path | None = None,
+        env: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> Site:
         """Start a site in new folders. `settings` are the only NARROWS_* variables that it gets.
 
         `split` names the services to run, each in a process and a folder of its own; True means
         the datastore, the broker and the manager. With `wait=False`, start several sites and then
-        call `wait`.
+        call `wait`. With `disk`, its data goes there, apart from its logs. `env` has further
+        variables for its processes.
         """
         self.folder.mkdir(parents=True, exist_ok=True)
         prefix = re.sub(r"[^A-Za-z0-9-]", "_", name)[:40]
         folder = Path(tempfile.mkdtemp(prefix=f"{prefix}.", dir=self.folder))
         if isinstance(parent, Wire):
             self._cleanup.callback(parent.close)
-        site = Site(name, folder, parent, split, settings)
+        site = Site(name, folder, parent, split, settings, disk or folder, env or {})
         self._cleanup.callback(site.close)
 
         target = parent.target_url if isinstance(parent, Wire) else parent_url(parent)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,8 @@ class Site:
         parent: "Site | Wire | str | None",
         split: bool | Sequence[str],
         settings: dict[str, Any],
+        disk: Path,
+        env: Mapping[str, str],
     ) -> None:
         self.name = name
         self.parent = parent
@@ -59,9 +61,10 @@ class Site:
         """The fleet's site behind `parent`, if there is one."""
         self.below: list[Site] = []
         self._settings = settings
+        self._env = env
         self._apart = SERVICES if split is True else tuple(split or ())
         self._servers = [
-            _Server(part, folder / (part or "data"), folder / f"{part or 'site'}.log", Port())
+            _Server(part, disk / (part or "data"), folder / f"{part or 'site'}.log", Port())
             for part in self._apart or [None]
         ]
         self.url = self.url_of("datastore")
@@ -190,6 +193,7 @@ class Site:
             settings["services"] = server.services
         env = {k: v for k, v in os.environ.items() if not k.upper().startswith("NARROWS_")}
         env |= {f"NARROWS_{k.upper()}": str(v) for k, v in settings.items() if v is not None}
+        env |= self._env
         flags = [
             f"--site={self.name}",
             f"--data={server.folder}",

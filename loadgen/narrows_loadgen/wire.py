@@ -70,6 +70,11 @@ class Wire:
         """Leave present connections half open. New ones work."""
         self._loop.call_soon_threadsafe(self._relay.strand)
 
+    def reshape(self, bits_per_s: float = math.inf, round_trip_s: float = 0) -> None:
+        """Change its speed, for present connections too."""
+        for way in (self._relay.up, self._relay.down):
+            self._loop.call_soon_threadsafe(way.line.reshape, bits_per_s, round_trip_s / 2)
+
     def stall_after(self, more_bytes: int) -> None:
         """Pass on exactly this many more upward bytes, then hold the rest and set `stalled`."""
         self._run(self._stall_after(more_bytes))

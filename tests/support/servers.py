@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import ssl
 import subprocess
 import sys
@@ -14,72 +13,20 @@ import pytest
 import trustme
 import yaml
 
-from narrows_loadgen.ports import HOST, Port
-from narrows_loadgen.processes import Process, wait_until
+from narrows_loadgen import servers
+from narrows_loadgen.ports import HOST
 
 KAFKA_LIBS = Path(os.environ.get("KAFKA_LIBS", Path(__file__).parents[2] / ".ci/kafka/libs"))
 
-_START_S = 120
 
-
-class Server:
-    """Keeps its ports and its data from one start to the next."""
-
+class Server(servers.Server):
     @classmethod
     def require(cls):
         if reason := cls.absent():
             pytest.skip(reason)
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.log = self.folder / "server.log"
-        self._ports = []
-        self._process = None
 
-    def start(self):
-        """Returns once it is ready. One that is running or paused is left running."""
-        if self._process and self._process.running:
-            self.resume()
-        else:
-            self.log.write_bytes(b"")
-            self._process = Process(self._command(), self.log)
-        wait_until(lambda: not self._process.running or self._ready(), _START_S, self._failure)
-        assert self._process.running, self._failure()
-        return self
-
-    def kill(self):
-        if self._process:
-            self._process.kill()
-            self._process = None
-
-    def stop(self):
-        """SIGTERM, and wait for the end."""
-        self._process.ask_to_stop()
-        self._process.await_stop()
-
-    def pause(self):
-        os.kill(self._process.pid, signal.SIGSTOP)
-        # The signal is only queued: until it has landed, the server may still answer.
-        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOWAIT)
-
-    def resume(self):
-        os.kill(self._process.pid, signal.SIGCONT)
-
-    def close(self):
-        self.kill()
-        for port in self._ports:
-            port.close()
-
-    def _address(self):
-        self._ports.append(Port())
-        return self._ports[-1].address
-
-    def _failure(self):
-        return f"{type(self).__name__} did not start:\n{self.log.read_text()[-4000:]}"
-
-
-class Kafka(Server):
+class Kafka(Server, servers.Kafka):
     """One KRaft node, or with `joining` a second broker in that node's cluster.
 
     `address` needs no credentials. `tls_address` needs `tls`. `sasl_address`, and with `tls`
@@ -91,15 +38,12 @@ class Kafka(Server):
 
     @staticmethod
     def absent():
-        if not shutil.which("java") or not any(KAFKA_LIBS.glob("kafka_2.13-*.jar")):
-            return "Kafka is absent: install Java 17 and Maven, then run `make kafka`"
+        if reason := servers.Kafka.lacks(KAFKA_LIBS):
+            return reason
         return None if shutil.which("openssl") else "Kafka's key needs openssl, which is absent"
 
     def __init__(self, folder, joining=None):
-        super().__init__(folder)
-        self._joining = joining
-        self._controller = joining._controller if joining else self._address()
-        self.address = self._address()
+        super().__init__(folder, KAFKA_LIBS, joining)
         self.tls_address = self._address()
         self.sasl_address = self._address()
         self.sasl_tls_address = self._address()
@@ -108,37 +52,16 @@ class Kafka(Server):
         authority.configure_trust(self.tls)
         self.ca = self.folder / "ca.pem"
         authority.cert_pem.write_to_path(self.ca)
-        self._data = self.folder / "data"
-        self._empty = self.folder / "empty"
-        self._config = self.folder / "server.properties"
-        settings = self._listeners() | self._security(authority.issue_cert(HOST)) | self._sizes()
-        self._config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-
-    def wipe(self):
-        """Kill it and lose its disk."""
-        self.kill()
-        shutil.rmtree(self._data)
-
-    def _listeners(self):
         served = {
             "PLAINTEXT": self.address,
             "SSL": self.tls_address,
             "SASL_PLAINTEXT": self.sasl_address,
             "SASL_SSL": self.sasl_tls_address,
         }
-        listeners = ",".join(f"{name}://{address}" for name, address in served.items())
-        protocols = ",".join(f"{name}:{name}" for name in served)
-        controlling = "" if self._joining else f",CONTROLLER://{self._controller}"
-        return {
-            "process.roles": "broker,controller" if controlling else "broker",
-            "node.id": 1 if controlling else 2,
-            "log.dirs": self._data,
-            "controller.quorum.voters": f"1@{self._controller}",
-            "controller.listener.names": "CONTROLLER",
-            "listeners": listeners + controlling,
-            "advertised.listeners": listeners,
-            "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
-        }
+        self._configure(served, self._security(authority.issue_cert(HOST)))
+        for bits in () if joining else (256, 512):
+            login = f"SCRAM-SHA-{bits}=[name={self.USER},password={self.PASSWORD}]"
+            self._format_options += ["-S", login]
 
     def _security(self, certificate):
         users = " ".join(f'user_{user}="{self.PASSWORD}"' for user in (self.USER, self.GUEST))
@@ -163,70 +86,9 @@ class Kafka(Server):
             },
         }
 
-    def _sizes(self):
-        return {
-            "num.network.threads": 1,
-            "num.io.threads": 2,
-            "background.threads": 2,
-            "log.cleaner.dedupe.buffer.size": 2**21,
-            "log.index.size.max.bytes": 2**16,
-            "offsets.topic.replication.factor": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
-            "transaction.state.log.num.partitions": 1,
-            # After a kill, the broker cannot register until its old session has run out.
-            "broker.session.timeout.ms": 3000,
-            "broker.heartbeat.interval.ms": 250,
-        }
 
-    def _command(self):
-        java = [
-            *("java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
-            *("-XX:-UsePerfData", f"-Djava.io.tmpdir={self.folder}", "-cp", f"{KAFKA_LIBS}/*"),
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-            "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
-        ]
-        if not self._empty.exists():
-            formatting = [*java, "kafka.tools.StorageTool", "format", "-c", self._config]
-            formatting += ["-t", "bmFycm93cy10ZXN0LWJ1cw"]
-            for bits in () if self._joining else (256, 512):
-                formatting += [
-                    "-S",
-                    f"SCRAM-SHA-{bits}=[name={self.USER},password={self.PASSWORD}]",
-                ]
-            done = subprocess.run(formatting, capture_output=True, text=True, timeout=_START_S)
-            assert done.returncode == 0, done.stdout + done.stderr
-            self._data.rename(self._empty)
-        if not self._data.exists():
-            shutil.copytree(self._empty, self._data)
-        return [*java, "kafka.Kafka", str(self._config)]
-
-    def _ready(self):
-        return b"Kafka Server started" in self.log.read_bytes()
-
-
-class Redis(Server):
-    """Syncs every write, unless `options`, which are redis-server's own, say otherwise."""
-
-    @staticmethod
-    def absent():
-        return None if shutil.which("redis-server") else "redis-server is not installed"
-
-    def __init__(self, folder, *options):
-        super().__init__(folder)
-        self.address = self._address()
-        self.url = f"redis://{self.address}"
-        self._options = [str(option) for option in options]
-
-    def _command(self):
-        return [
-            *("redis-server", "--bind", HOST, "--port", self.address.rpartition(":")[2]),
-            *("--dir", str(self.folder), "--save", ""),
-            *("--appendonly", "yes", "--appendfsync", "always", *self._options),
-        ]
-
-    def _ready(self):
-        return b"Ready to accept connections" in self.log.read_bytes()
+class Redis(Server, servers.Redis):
+    pass
 
 
 class Mosquitto(Server):

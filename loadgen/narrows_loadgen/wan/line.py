@@ -15,11 +15,15 @@ class Line:
     """
 
     def __init__(self, bits_per_s: float = math.inf, delay_s: float = 0) -> None:
+        self.reshape(bits_per_s, delay_s)
+        self._free_at = -math.inf
+
+    def reshape(self, bits_per_s: float, delay_s: float) -> None:
+        """For the chunks that are yet to be sent."""
         self.delay_s = delay_s
         self.chunk_bytes = int(max(1, min(_MAX_CHUNK_BYTES, bits_per_s / 8 * _CHUNK_S)))
         """Few enough that one connection does not keep the others waiting."""
         self._bits_per_s = bits_per_s
-        self._free_at = -math.inf
 
     def duration_s(self, size: int) -> float:
         return size * 8 / self._bits_per_s
