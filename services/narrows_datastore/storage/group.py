@@ -119,7 +119,8 @@ class Group:
         if write.key is None:
             return None
         receipt = self._receipt(stream, "key", write.key.name)
-        if receipt is None or receipt.at < self._now - self._settings.idempotency_window_s:
+        window_s = self._settings.idempotency_window_s
+        if receipt is None or receipt.at < self._receipts.now() - window_s:
             return None
         if receipt.digest != write.key.digest:
             raise Conflict(
@@ -142,7 +143,7 @@ class Group:
             )
 
     def _issue(self, stream: str, write: Write, seq: int) -> tuple[Receipt, ...]:
-        rows, now, issued = len(write.batch.table), self._now, []
+        rows, now, issued = len(write.batch.table), self._receipts.now(), []
         if write.key:
             name, digest = write.key
             issued.append(Receipt(kind="key", name=name, seq=seq, rows=rows, digest=digest, at=now))

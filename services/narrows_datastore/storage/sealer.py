@@ -85,7 +85,7 @@ class Sealer:
             with store.catalog.transaction() as db:
                 db.execute("REPLACE INTO streams VALUES (?, ?)", (key, state.model_dump_json()))
                 store.receipts.save(db, key, upto)
-                store.receipts.expire_keys(db, store.clock() - store.settings.idempotency_window_s)
+                store.receipts.expire_keys(db, store.settings.idempotency_window_s)
                 swap(db, key, overwritten, written)
             partitions = stream.swapped(overwritten, written).partitions
             store.update(

@@ -41,7 +41,11 @@ class Store:
     """
 
     def __init__(
-        self, folder: Path, settings: Settings, clock: Callable[[], float] = time.time
+        self,
+        folder: Path,
+        settings: Settings,
+        clock: Callable[[], float] = time.time,
+        running_s: Callable[[], float] = time.monotonic,
     ) -> None:
         self.settings = settings
         self.clock = clock
@@ -53,7 +57,7 @@ class Store:
         self.catalog = Catalog(folder / "catalog.sqlite", exists=any(self.files.folder.iterdir()))
         self.latest = Latest(folder, self.files, clock)
         self._check_partitions()
-        self.receipts = Receipts(self.catalog)
+        self.receipts = Receipts(self.catalog, clock, running_s)
         self.streams: Mapping[str, Stream] = self._sealed_streams()
         """By folded name. Replaced on each change, and never changed in place."""
         self.rollups = Rollups(self.catalog, self.files)

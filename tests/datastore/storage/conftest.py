@@ -21,8 +21,9 @@ class Box:
 
     def reopen(self, **settings):
         self.close()
+        self.running_s = 0.0
         settings = Settings(site="a", data=self.folder, **settings)
-        self.store = Store(self.folder, settings, clock=lambda: self.now)
+        self.store = Store(self.folder, settings, lambda: self.now, lambda: self.running_s)
         self.sealer = Sealer(self.store)
 
     def close(self):

@@ -248,10 +248,33 @@ class TestReceipts:
         assert [ack.duplicate for ack in box.store.commit([write, write])] == [False, True]
         assert box.values() == [1]
 
+    @pytest.mark.parametrize("seal", [False, True])
+    @pytest.mark.parametrize("restart", [False, True])
+    def test_a_key_outlasts_a_jump_of_the_clock(self, box, seal, restart):
+        box.write({"v": [1]}, key=Key("k", ""))
+        if seal:
+            box.sealer.flush("s")
+        box.now += 400 * 86_400
+        if restart:
+            box.reopen()
+        box.write({"v": [2]}, key=Key("later", ""))
+        box.sealer.flush("s")
+        assert box.write({"v": [1]}, key=Key("k", "")).duplicate
+        assert box.values() == [1, 2]
+
+    def test_a_key_ages_over_several_runs(self, box):
+        box.write({"v": [1]}, key=Key("k", ""))
+        for is_remembered in (True, False):
+            box.running_s += 50_000
+            box.write({"v": [2]})
+            box.sealer.flush("s")
+            box.reopen()
+            assert box.write({"v": [1]}, key=Key("k", "")).duplicate == is_remembered
+
     def test_a_key_expires_and_a_source_does_not(self, box):
         box.write({"v": [1]}, key=Key("k", ""), source=Source("file", 0, "one"))
         box.sealer.flush("s")
-        box.now += 86_401
+        box.running_s += 86_401
         box.write({"v": [2]})
         box.sealer.flush("s")
         assert box.store.catalog.rows("SELECT kind FROM receipts") == [("source",)]
