@@ -107,7 +107,7 @@ def create(context: Context) -> Service:
     journal = Journal(store.catalog, Cursors(store.catalog))
     set_aside = SetAside(partial(context.health.report, "transfers", quietly=True))
     archives, exposure = Archives(holdings, remote), Exposure(store)
-    workers, copies = Workers(folder, settings), Copies(store.catalog)
+    workers, copies = Workers(folder, settings, store.files), Copies(store.catalog)
     sent, received = Sent(settings.max_remembered_bytes), Received(settings.max_remembered_bytes)
 
     async def vouch(child: str, origin: Origin, within_s: float) -> bool:

@@ -6,9 +6,10 @@ import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -21,6 +22,8 @@ from narrows_datastore.storage.tables import in_ranges
 log = logging.getLogger(__name__)
 
 _KEEP_UNLISTED_S = 30 * 86_400
+# A failing disk changes bytes and leaves the time of modification alone.
+VERIFIED_FOR_S = 3600
 
 
 class DamagedFile(NarrowsError):
@@ -30,12 +33,18 @@ class DamagedFile(NarrowsError):
         )
 
 
+class _Verified(NamedTuple):
+    changed_ns: int
+    at_s: float
+
+
 class Files:
-    def __init__(self, data_folder: Path) -> None:
+    def __init__(self, data_folder: Path, running_s: Callable[[], float]) -> None:
+        self._running_s = running_s
         self.folder = data_folder / PARTITIONS
         self.folder.mkdir(exist_ok=True)
         self._lock = threading.Lock()
-        self._verified: dict[str, int] = {}
+        self._verified: dict[str, _Verified] = {}
         self.damaged: set[str] = set()
         """The files that could not be read when that was last tried."""
         self._generation = 0
@@ -66,15 +75,29 @@ class Files:
         return table.filter(in_ranges(table, commits))
 
     def verify(self, partition: Partition) -> None:
-        """Check a file that DuckDB is about to read: once in each run, and again if it changes."""
+        """Check a file that DuckDB is about to read: at most once an hour, unless it changes."""
         try:
             changed_ns = (self.folder / partition.file).stat().st_mtime_ns
         except OSError as error:
             self.damaged.add(partition.file)
             raise DamagedFile(self.folder / partition.file, error.strerror) from error
-        if self._verified.get(partition.file) != changed_ns:
+        last, now_s = self._verified.get(partition.file), self._running_s()
+        if not last or last.changed_ns != changed_ns or last.at_s + VERIFIED_FOR_S < now_s:
             self._checked_bytes(partition)
-            self._verified[partition.file] = changed_ns
+            self._verified[partition.file] = _Verified(changed_ns, now_s)
+
+    def versions(self, names: Iterable[str]) -> dict[str, int]:
+        """Of those that have been verified, for `check_unchanged`."""
+        return {name: last.changed_ns for name in names if (last := self._verified.get(name))}
+
+    def check_unchanged(self, versions: Mapping[str, int]) -> None:
+        """Raises Unavailable if what was read from these files may not be what was verified."""
+        for name, changed_ns in versions.items():
+            path = self.folder / name
+            with suppress(OSError):
+                if path.stat().st_mtime_ns == changed_ns:
+                    continue
+            raise Unavailable(f"The partition {path} changed while it was being read. Try again.")
 
     def _checked_bytes(self, partition: Partition) -> bytes:
         path = self.folder / partition.file

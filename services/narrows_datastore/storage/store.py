@@ -53,7 +53,7 @@ class Store:
         """Of the streams whose rows expire."""
         self.reserve = Reserve(folder, settings.min_free_bytes)
         self.reserve.draw_on()
-        self.files = Files(folder)
+        self.files = Files(folder, running_s)
         self.catalog = Catalog(folder / "catalog.sqlite", exists=any(self.files.folder.iterdir()))
         self.latest = Latest(folder, self.files, clock)
         self._check_partitions()

@@ -105,7 +105,9 @@ def test_a_window_has_its_start_and_not_its_end(history, rows, found):
         ({"line": 10_031}, AFTER_ONE, ["lost"]),
     ],
 )
-def test_a_partial_answer_names_what_it_lacks_and_is_right_otherwise(history, missing, lines, found):
+def test_a_partial_answer_names_what_it_lacks_and_is_right_otherwise(
+    history, missing, lines, found
+):
     assert judged(history, AFTER_TWO, at=(4.2, 4.8)) == []
     assert judged(history, lines, missing=missing) == found
 
