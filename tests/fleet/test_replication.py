@@ -143,6 +143,22 @@ def test_a_damaged_replica_is_dropped_and_a_damaged_partition_is_named(pair):
     assert partition["file"] in ask(plant, "FROM rot").json()["detail"]
 
 
+def test_a_damaged_replica_that_compaction_finds_is_copied_again_unasked(fleet):
+    cloud = fleet.start("cloud", replication="replicate-all")
+    plant, source = fleet.start("plant", parent=cloud), Plant(20)
+    load(plant, "m", source, seconds=10)
+    (damaged,) = eventually(lambda: replicas(cloud))
+    (cloud.folder_of("datastore") / "datastore" / "partitions" / damaged["file"]).write_text("rot")
+    # The fourth small replica sets off their compaction.
+    for held in (400, 600, 800):
+        load(plant, "m", source, seconds=10)
+        eventually(lambda held=held: sum(one["rows"] for one in replicas(cloud)) == held)
+    eventually(lambda: damaged["file"] not in [one["file"] for one in replicas(cloud)])
+    eventually(lambda: sum(one["rows"] for one in replicas(cloud)) == 800)
+    plant.kill()
+    assert ask(cloud, "SELECT count(*) FROM m", allow_partial=True).json()["rows"] == [[800]]
+
+
 def test_a_copy_that_is_withdrawn_takes_its_completeness_with_it(fleet):
     cloud = fleet.start("cloud", replication="replicate-all")
     wire = Wire(cloud)

@@ -28,6 +28,7 @@ _LAST_RETRY_S = 60
 _VOUCH_WITHIN_S = 600
 # A burst of new columns or seals is taken in together.
 _SETTLE_S = 0.1
+_MEND_EVERY_S = 2
 
 
 class _Branch(NamedTuple):
@@ -58,6 +59,7 @@ class Follower:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._group:
+            self._group.create_task(self._keep_mending())
             async for tree, _ in self._remote.trees():
                 reached = defaultdict[str, list[str]](list)
                 for site in tree.sites:
@@ -114,6 +116,20 @@ class Follower:
                 failed = True
             await asyncio.sleep(retry_s if failed else _SETTLE_S)
             retry_s = min(2 * retry_s, _LAST_RETRY_S) if failed else _FIRST_RETRY_S
+
+    async def _keep_mending(self) -> None:
+        """Replace the replicas that have been found damaged, where their origin can be asked."""
+        files, replicas = self._holdings.store.files, self._holdings.replicas
+        while True:
+            await asyncio.sleep(_MEND_EVERY_S)
+            for origin, held in replicas.held.items() if files.damaged else ():
+                damaged = {r.file for r in held.live if r.file in files.damaged and not r.outlives}
+                if damaged and origin[0] in self._quota.reachable:
+                    log.error("Dropping the damaged replicas %s of %r", sorted(damaged), origin)
+                    with suppress(Unavailable):
+                        await asyncio.to_thread(replicas.discard, origin, damaged)
+                        self._holdings.changed.notify()
+                        self.reconsider()
 
     async def _drop_rollups(self, sites: Sequence[Site]) -> None:
         """Those of sites that have been retired, and so will not name them again."""

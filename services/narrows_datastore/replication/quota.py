@@ -23,7 +23,9 @@ _VOUCH_WITHIN_S, _ASK_AGAIN_AFTER_S = 10, 30
 
 class NoRoom(Unavailable):
     def __init__(self) -> None:
-        super().__init__("There is no room for another replica. Raise max_replica_bytes.")
+        super().__init__(
+            "There is no room for another replica. Raise max_replica_bytes, or free some disk."
+        )
 
 
 class Quota:

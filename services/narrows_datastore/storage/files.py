@@ -82,7 +82,8 @@ class Files:
             self.damaged.add(partition.file)
             raise DamagedFile(self.folder / partition.file, error.strerror) from error
         last, now_s = self._verified.get(partition.file), self._running_s()
-        if not last or last.changed_ns != changed_ns or last.at_s + VERIFIED_FOR_S < now_s:
+        holds = last and last.changed_ns == changed_ns and now_s < last.at_s + VERIFIED_FOR_S
+        if not holds or partition.file in self.damaged:
             self._checked_bytes(partition)
             self._verified[partition.file] = _Verified(changed_ns, now_s)
 

@@ -35,11 +35,16 @@ async def test_a_job_whose_file_changed_after_it_was_verified_gives_no_result(bo
             await workers.run(job)
 
 
-def test_damage_that_leaves_the_time_of_modification_is_found_within_the_hour(box):
+@pytest.mark.parametrize("once", ["an hour has passed", "something else has found it"])
+def test_damage_that_leaves_the_time_of_modification_alone_is_refused(box, once):
     partition, path = verified(box, [1, 2])
     before = path.stat()
     path.write_bytes(path.read_bytes()[::-1])
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    box.running_s += VERIFIED_FOR_S + 1
+    if once == "an hour has passed":
+        box.running_s += VERIFIED_FOR_S + 1
+    else:
+        with pytest.raises(DamagedFile):
+            box.store.files.read(partition)
     with pytest.raises(DamagedFile, match=partition.file):
         box.store.files.verify(partition)
