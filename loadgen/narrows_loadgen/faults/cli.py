@@ -69,7 +69,7 @@ def command(
             episodes = plan(seed, faults, kinds - left_out.keys())
             run.run(folder, episodes, seed, kafka_libs, history, say)
             summary = {"seed": seed, "left_out": left_out} | report.summarise(history)
-            has_passed = summary["passed"]
+            has_passed = bool(summary["passed"])
         finally:
             if keep and not has_passed:
                 say(f"The run is kept in {_keep(folder, history, keep)}")

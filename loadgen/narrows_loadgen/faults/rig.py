@@ -26,7 +26,7 @@ _EVERYWHERE = {
 _SETTINGS: dict[str, dict[str, Any]] = {
     "cloud": {"min_free_bytes": "4MiB", "replication_window_s": 20},
     "plant": {"min_free_bytes": "4MiB", "replication": "replicate-all"},
-    # With no margin, the log itself meets the full disk.
+    # With no margin, writes go on until the last block has gone.
     "line": {"min_free_bytes": 1},
 }
 

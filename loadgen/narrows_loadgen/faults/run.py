@@ -12,7 +12,7 @@ from narrows.model.errors import NarrowsError
 from narrows_loadgen.faults.clients import Clients
 from narrows_loadgen.faults.history import Finding, History, Injection, Query, Shape
 from narrows_loadgen.faults.injection import Missed, Unnoticed, inject
-from narrows_loadgen.faults.layout import STREAMS, TIERS
+from narrows_loadgen.faults.layout import SPLIT, STREAMS, TIERS
 from narrows_loadgen.faults.rig import Rig, listed
 from narrows_loadgen.faults.schedule import Episode, Fault, steps
 from narrows_loadgen.processes import wait_until
@@ -63,6 +63,7 @@ class _Campaign:
             self._recover()
             self._clients.start_readers()
             self._recover()
+            wait_until(self._has_files, _RECOVERY_S, lambda: "Nothing is sealed and copied.", 1)
             for episode in episodes:
                 self._strike(episode)
                 self._recover({fault.site for fault in episode if fault.kind == "full-disk"})
@@ -77,6 +78,11 @@ class _Campaign:
             for line in site.log().splitlines():
                 if "Traceback" in line:
                     self._note("traceback", f"{name} logged {line[-_LOG_TAIL:]}")
+
+    def _has_files(self) -> bool:
+        sites = self._rig.sites
+        own = all(listed(site, replicas=False) for site in sites.values())
+        return own and bool(listed(sites[SPLIT], replicas=True))
 
     def _strike(self, episode: Episode) -> None:
         last_s = 0.0
