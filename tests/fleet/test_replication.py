@@ -159,6 +159,23 @@ def test_a_damaged_replica_that_compaction_finds_is_copied_again_unasked(fleet):
     assert ask(cloud, "SELECT count(*) FROM m", allow_partial=True).json()["rows"] == [[800]]
 
 
+def test_a_damaged_replica_in_the_middle_tier_fails_no_query_from_above(fleet):
+    cloud = fleet.start("cloud", replication="ship-only", wait=False)
+    plant = fleet.start("plant", parent=cloud, replication="replicate-all", wait=False)
+    line = fleet.start("line", parent=plant, wait=False)
+    fleet.wait()
+    for second in (1, 2):
+        line.client.write_lines(f"m v={second} {second}", precision="s")
+    line.client.flush()
+    (replica,) = eventually(lambda: replicas(plant, "m"))
+    # It loses a commit, so the plant must read it to learn what is left, whatever is asked.
+    line.client.write_lines("m v=3 1", precision="s")
+    assert plant.client.query("SELECT sum(v) FROM m")["rows"] == [[5]]
+    (plant.folder_of("datastore") / "datastore" / "partitions" / replica["file"]).write_text("rot")
+    assert cloud.client.query("SELECT v FROM m WHERE time > '2000-01-01'")["rows"] == []
+    assert cloud.client.query("SELECT sum(v) FROM m")["rows"] == [[5]]
+
+
 def test_a_copy_that_is_withdrawn_takes_its_completeness_with_it(fleet):
     cloud = fleet.start("cloud", replication="replicate-all")
     wire = Wire(cloud)

@@ -141,8 +141,7 @@ class Children:
             try:
                 self.files.verify(source.partition)
             except DamagedFile:
-                log.error("Dropping the damaged replica %s of %r", source.partition.file, origin)
                 damaged.add(source.partition.file)
         if damaged:
-            self._holdings.replicas.discard(origin, damaged)
+            self._holdings.replicas.discard_damaged(origin, damaged)
         return bool(damaged)

@@ -42,6 +42,7 @@ from narrows_datastore.query.whole import joined
 from narrows_datastore.replication.appraiser import Appraiser
 from narrows_datastore.replication.replica import Origin
 from narrows_datastore.replication.restorer import SnapshotBehind
+from narrows_datastore.storage.files import DamagedFile
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
 
@@ -135,6 +136,10 @@ class Responder:
                             answer, payloads = await self._answer(ask, view, terms, sharing)
                     except (ViewOutdated, SnapshotBehind):
                         continue
+                    except DamagedFile as damage:
+                        if await self._drop_replica(view, damage.file):
+                            continue
+                        raise
                 if answer.needs and not ask.coarse and any(f.max_error for f in ask.fragments):
                     ask = ask.model_copy(update={"coarse": True})
                     continue
@@ -149,6 +154,18 @@ class Responder:
                 for rule in sharing_of(view, self._holdings.rules.privacy, keys).values():
                     raise rule.refusal("An export would need the times of its rows")
                 return await survey(self._children, view, sites, ask.scans, terms, for_parent=True)
+
+    async def _drop_replica(self, view: View, file: str) -> bool:
+        """Whether the file was one that its origin can answer for.
+
+        Working out what the parent lacks reads replicas that no fragment does.
+        """
+        connected = {site.name for site in await self._holdings.directory.sites() if site.connected}
+        for origin, held in view.held.items():
+            if origin[0] in connected and any(r.file == file and not r.outlives for r in held.live):
+                await asyncio.to_thread(self._holdings.replicas.discard_damaged, origin, {file})
+                return True
+        return False
 
     def _whole(self, claim: Claim) -> Claim:
         """Raises KeyError for a version that is not remembered."""

@@ -120,16 +120,18 @@ class Follower:
     async def _keep_mending(self) -> None:
         """Replace the replicas that have been found damaged, where their origin can be asked."""
         files, replicas = self._holdings.store.files, self._holdings.replicas
+        replaced = 0
         while True:
             await asyncio.sleep(_MEND_EVERY_S)
             for origin, held in replicas.held.items() if files.damaged else ():
                 damaged = {r.file for r in held.live if r.file in files.damaged and not r.outlives}
                 if damaged and origin[0] in self._quota.reachable:
-                    log.error("Dropping the damaged replicas %s of %r", sorted(damaged), origin)
                     with suppress(Unavailable):
-                        await asyncio.to_thread(replicas.discard, origin, damaged)
-                        self._holdings.changed.notify()
-                        self.reconsider()
+                        await asyncio.to_thread(replicas.discard_damaged, origin, damaged)
+            if replicas.lost_to_damage > replaced:
+                replaced = replicas.lost_to_damage
+                self._holdings.changed.notify()
+                self.reconsider()
 
     async def _drop_rollups(self, sites: Sequence[Site]) -> None:
         """Those of sites that have been retired, and so will not name them again."""

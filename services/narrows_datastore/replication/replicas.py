@@ -1,5 +1,6 @@
 """The replicas that this site holds of the sites below it. Synchronous and thread-safe."""
 
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -40,6 +41,8 @@ from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.summary import is_derived
 from narrows_datastore.storage.tables import concat, deleted_by
 
+log = logging.getLogger(__name__)
+
 P = TypeVar("P", bound=Partition)
 
 
@@ -62,6 +65,7 @@ class Replicas:
         }
         """Replaced on each change, and never changed in place."""
         self.size = sum(map(_size, self.held.values()))
+        self.lost_to_damage = 0
 
     def install(self, origin: Origin, unstored: Replica, content: memoryview) -> Replica:
         """Store what `replica_of` has made. It is there whole after a crash, or not at all."""
@@ -138,6 +142,11 @@ class Replicas:
             return replace(_revised(held, files, lambda _: None), rollups=rollups)
 
         self._change(origin, drop)
+
+    def discard_damaged(self, origin: Origin, files: Collection[str]) -> None:
+        log.error("Dropping the damaged replica %s of %r", ", ".join(sorted(files)), origin)
+        self.discard(origin, files)
+        self.lost_to_damage += len(files)
 
     def mark_complete(self, origin: Origin, until: int, given: Ranges) -> None:
         """The commits `given` make it so, unless some of them have been evicted meanwhile."""

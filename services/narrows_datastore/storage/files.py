@@ -31,6 +31,7 @@ class DamagedFile(NarrowsError):
         super().__init__(
             f"The partition {path} cannot be read ({cause}). Restore it from a backup."
         )
+        self.file = path.name
 
 
 class _Verified(NamedTuple):
