@@ -143,6 +143,39 @@ def test_a_damaged_replica_is_dropped_and_a_damaged_partition_is_named(pair):
     assert partition["file"] in ask(plant, "FROM rot").json()["detail"]
 
 
+def test_a_damaged_replica_that_compaction_finds_is_copied_again_unasked(fleet):
+    cloud = fleet.start("cloud", replication="replicate-all")
+    plant, source = fleet.start("plant", parent=cloud), Plant(20)
+    load(plant, "m", source, seconds=10)
+    (damaged,) = eventually(lambda: replicas(cloud))
+    (cloud.folder_of("datastore") / "datastore" / "partitions" / damaged["file"]).write_text("rot")
+    # The fourth small replica sets off their compaction.
+    for held in (400, 600, 800):
+        load(plant, "m", source, seconds=10)
+        eventually(lambda held=held: sum(one["rows"] for one in replicas(cloud)) == held)
+    eventually(lambda: damaged["file"] not in [one["file"] for one in replicas(cloud)])
+    eventually(lambda: sum(one["rows"] for one in replicas(cloud)) == 800)
+    plant.kill()
+    assert ask(cloud, "SELECT count(*) FROM m", allow_partial=True).json()["rows"] == [[800]]
+
+
+def test_a_damaged_replica_in_the_middle_tier_fails_no_query_from_above(fleet):
+    cloud = fleet.start("cloud", replication="ship-only", wait=False)
+    plant = fleet.start("plant", parent=cloud, replication="replicate-all", wait=False)
+    line = fleet.start("line", parent=plant, wait=False)
+    fleet.wait()
+    for second in (1, 2):
+        line.client.write_lines(f"m v={second} {second}", precision="s")
+    line.client.flush()
+    (replica,) = eventually(lambda: replicas(plant, "m"))
+    # It loses a commit, so the plant must read it to learn what is left, whatever is asked.
+    line.client.write_lines("m v=3 1", precision="s")
+    assert plant.client.query("SELECT sum(v) FROM m")["rows"] == [[5]]
+    (plant.folder_of("datastore") / "datastore" / "partitions" / replica["file"]).write_text("rot")
+    assert cloud.client.query("SELECT v FROM m WHERE time > '2000-01-01'")["rows"] == []
+    assert cloud.client.query("SELECT sum(v) FROM m")["rows"] == [[5]]
+
+
 def test_a_copy_that_is_withdrawn_takes_its_completeness_with_it(fleet):
     cloud = fleet.start("cloud", replication="replicate-all")
     wire = Wire(cloud)

@@ -10,7 +10,8 @@ import httpx
 import yaml
 
 from narrows_loadgen.ports import HOST
-from tests.support.servers import JAVA, Server
+from narrows_loadgen.servers import JAVA
+from tests.support.servers import Server
 
 FLINK_LIB = Path(os.environ.get("FLINK_LIB", Path(__file__).parents[2] / ".ci/flink/lib"))
 

@@ -24,8 +24,8 @@ from narrows_analytics.flink.functions import FUNCTIONS
 from narrows_analytics.flink.terms import Terms
 from narrows_analytics.flink.translation import translated
 from narrows_analytics.messages import Design, Feed
+from narrows_loadgen.servers import JAVA
 from tests.support.flink import FLINK_LIB, Flink
-from tests.support.servers import JAVA
 
 WHOLE = [0, 1, -1, 2, 7, -7, 22, 300, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), None]
 REAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 71.456, 1e19, 1e308, 0.49999999999999994, None]
