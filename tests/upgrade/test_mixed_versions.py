@@ -1,3 +1,5 @@
+import pytest
+
 from tests.fleet.conftest import fleet  # noqa: F401
 from tests.support.live import ask
 
@@ -9,6 +11,7 @@ if "serve" in sys.orig_argv:
 """
 
 
+@pytest.mark.cold
 def test_a_child_that_cannot_read_the_plan_is_a_missing_site(fleet, tmp_path, monkeypatch):  # noqa: F811
     services = "datastore,broker"
     cloud = fleet.start("cloud", services=services)
