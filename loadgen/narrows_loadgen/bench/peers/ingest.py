@@ -8,8 +8,9 @@ from narrows_loadgen.bench.peers.engines.base import Engine
 from narrows_loadgen.bench.peers.workload import MEASUREMENT, Load
 from narrows_loadgen.bench.usage import Usage
 from narrows_loadgen.plant import FIELDS
+from narrows_loadgen.processes import wait_until
 
-_PATIENCE_S = 120
+_PATIENCE_S, _VISIBLE_S = 120, 30
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,17 @@ def measure(engine: Engine, load: Load) -> Ingest:
 
 
 def check_holds(engine: Engine, measurement: str, rows: int, end_s: int) -> None:
-    if (counts := engine.count(measurement, end_s)) != [rows] * len(FIELDS):
-        raise NarrowsError(
-            f"{engine.name} was sent {rows} values of each field, but holds {counts}."
-        )
+    """An engine that acknowledges early may also show its rows late."""
+    right = [rows] * len(FIELDS)
+    wait_until(
+        lambda: engine.count(measurement, end_s) == right,
+        0 if engine.durable else _VISIBLE_S,
+        lambda: (
+            f"{engine.name} was sent {rows} values of each field, "
+            f"but holds {engine.count(measurement, end_s)}."
+        ),
+        0.5,
+    )
 
 
 def _write(engine: Engine, body: bytes) -> None:
