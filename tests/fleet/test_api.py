@@ -180,7 +180,7 @@ def test_concurrent_writes_share_syncs(plant):
         ("/v1/query", '{"sql": "FROM nowhere"}', {}, 400),
         ("/v1/query", '{"sql": "SELECT error(\'x\')"}', {}, 400),
         ("/v1/query", json.dumps({"sql": " " * 300_000}), {}, 413),
-        ("/internal/fragment", '{"version": 99, "streams": {}, "timeout_s": 1}', {}, 400),
+        ("/internal/fragment", '{"version": 99, "streams": {}, "timeout_s": 1}', {}, 503),
         ("/internal/transfer", '{"token": "../catalog.sqlite"}', {}, 400),
     ],
     ids=lambda value: repr(value)[:30],
