@@ -1,11 +1,12 @@
 """Writes of one line share a parse and a commit, and each is still answered as if it were alone."""
 
-import re
 import socket
 from contextlib import ExitStack
 from http.client import HTTPResponse
 
 import httpx
+
+from tests.support.live import metric
 
 
 def at_once(site, writes):
@@ -23,11 +24,6 @@ def at_once(site, writes):
         for answer in answers:
             answer.begin()
         return [(answer.status, answer.read().decode()) for answer in answers]
-
-
-def metric(site, name):
-    found = re.search(rf"^{re.escape(name)} (.*)", site.http.get(f"{site.url}/metrics").text, re.M)
-    return float(found[1]) if found else 0
 
 
 def test_lines_without_a_time_stay_apart_and_outlast_a_kill(fleet):
