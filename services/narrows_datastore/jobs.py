@@ -11,6 +11,7 @@ from narrows.algorithms.topk.node import RankedList
 from narrows.model.coverage import Ranges
 from narrows.model.errors import BadInput, Forbidden
 from narrows.model.exports import Slicing
+from narrows.model.names import TIME
 from narrows.model.retention import Privacy
 from narrows.model.schema import StreamSchema
 from narrows.model.sources import Source
@@ -18,8 +19,9 @@ from narrows.model.summaries import Sketch
 from narrows.model.topk import Opening
 from narrows.runtime.worker_pool import Job
 from narrows_datastore.fragment import Fragment
+from narrows_datastore.storage.evolution import Mask
 from narrows_datastore.storage.partition import Partition
-from narrows_datastore.storage.tables import Integers
+from narrows_datastore.storage.tables import Integers, in_ranges
 
 Format = Literal["json", "csv", "arrow"]
 Payload: TypeAlias = bytes | pa.Table
@@ -91,6 +93,17 @@ class RowSource:
     site: str
     table: pa.Table
     piece: int = UNCHARGED
+    times: tuple[int, int] | None = None
+    """The first and last microsecond that can matter."""
+
+    def wanted(self) -> Mask:
+        assert self.times is not None
+        return in_ranges(self.table, Ranges([self.times]), TIME)
+
+    def __reduce__(self) -> tuple[type["RowSource"], tuple[str, pa.Table, int]]:
+        """Rows are copied only on their way to a worker, so the jobs that wait share them."""
+        rows = self.table if self.times is None else self.table.filter(self.wanted())
+        return RowSource, (self.site, rows.combine_chunks(), self.piece)
 
 
 @dataclass(frozen=True)

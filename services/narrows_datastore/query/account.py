@@ -4,16 +4,19 @@ Methods may block, and the files must stay pinned.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from narrows.model.coverage import Coverage, History, Ranges, Verdict
 from narrows_datastore.fragment import Fragment
+from narrows_datastore.jobs import FileSource, RowSource
 from narrows_datastore.messages import Gaps, OriginAnswer, StreamAsk
 from narrows_datastore.query.inputs import Sources
-from narrows_datastore.query.offering import Counter, Due, Offering
-from narrows_datastore.replication.pieces import Fields, Piece, owed, uncovered
+from narrows_datastore.query.offering import HEAD, Counter, Due, Offering
+from narrows_datastore.replication.pieces import Fields, Piece, owed, uncovered_spans
 from narrows_datastore.storage.partition import Partition, Spans
+from narrows_datastore.storage.partition_list import PartitionList, overlaps
 
 
 class Account(Offering):
@@ -22,7 +25,7 @@ class Account(Offering):
         counter: Counter,
         site: str,
         entry: str,
-        partitions: Sequence[Partition],
+        partitions: PartitionList[Partition],
         tags: Sequence[str],
         about: StreamAsk,
         claims: Sequence[tuple[Coverage, Verdict]],
@@ -36,30 +39,40 @@ class Account(Offering):
         super().__init__(counter, site, entry, about, may_offer=bool(verdict.position))
         self._partitions, self._claims = partitions, claims
         self.copied, *self._above = (verdict.vouched(claim) for claim, verdict in claims)
-        settled = Ranges.union(held.whole for held in (self.copied, *self._above))
-        self.pieces = owed(partitions, self._files, tags, self.copied, settled, never_offered)
-        self._never_offered = never_offered
+        self._settled = Ranges.union(held.whole for held in (self.copied, *self._above))
+        self._tags, self._never_offered = tags, never_offered
+        self._entered: set[str] = set()
+        """The files that `pieces` is of. One is entered once the request concerns it."""
         self._reads: set[Fields] = set()
 
     @abstractmethod
     def _sources(self, fragment: Fragment, pieces: Sequence[Piece]) -> Sources: ...
 
     @abstractmethod
-    def _complete_until(self, lacking: Sequence[Piece]) -> int | None: ...
+    def _complete_until(self, lacking: Sequence[tuple[int, int]]) -> int | None: ...
 
     @abstractmethod
     def _other_gaps(self) -> Gaps | None:
         """What the parent lacks beside the pieces."""
 
     def sources(self, fragment: Fragment) -> Sources:
-        """Each is numbered by its place in `pieces`, and any unsealed rows come last."""
+        """Each is numbered by its place in `pieces`, and any unsealed rows come last, as HEAD."""
         self._reads.add(reads := fragment.reads)
+        first, last = fragment.time_range
+        self._enter(
+            self._partitions.select(
+                lambda commits, spans: overlaps(spans, first, last) and commits - self._settled
+            )
+        )
         above = Ranges.union(held.holding(reads) for held in self._above)
         left = (
             replace(piece, ranges=piece.ranges - above if piece.is_owed(reads) else Ranges())
             for piece in self.pieces
         )
-        return self._sources(fragment, list(left))
+        found = self._sources(fragment, list(left))
+        # A result's bytes are spread over the sources between its first and last.
+        files = sorted((one for one in found if isinstance(one, FileSource)), key=_by_age)
+        return [*files, *(replace(one, piece=HEAD) for one in found if isinstance(one, RowSource))]
 
     def lacked(self, number: int, fragment: Fragment) -> Fields:
         """The fields for want of which the parent could not read this source itself."""
@@ -73,26 +86,47 @@ class Account(Offering):
 
     def offer_pinned(self, most: int) -> int:
         """The oldest first. Returns how many it has offered."""
-        due = {
-            number: Due(fields, self._shipped.of(piece.ranges, fields), pinned=True)
-            for number, piece in enumerate(self.pieces)
-            if (fields := self._pinned(piece)) is not None and (fields or piece.bare)
-        }
-        return self._offer(due, most) if self._may_offer else 0
+        offered, files = 0, self._partitions.select(self._may_be_pinned)
+        while self._may_offer and offered < most and not self.is_held_up:
+            if not (some := list(islice(files, most))):
+                break
+            due = {
+                number: Due(fields, self._shipped.of(piece.ranges, fields), pinned=True)
+                for number, piece in self._enter(some)
+                if (fields := self._pinned(piece)) is not None and (fields or piece.bare)
+            }
+            offered += self._offer(due, most - offered)
+        return offered
 
     def answer(self, history: History | None) -> OriginAnswer | None:
         claimed = any(claim.ranges for claim, _ in self._claims)
         if not (claimed or self.offers or self._withheld or history):
             return None
         taken = Ranges.union([self.copied.ranges, *(offer.ranges for offer in self.offers)])
-        lacking, gaps = uncovered(self._partitions, self._files, taken), self._other_gaps()
+        lacking, gaps = uncovered_spans(self._partitions, self._files, taken), self._other_gaps()
         return OriginAnswer(
             verdicts=[verdict for _, verdict in self._claims],
             history=history,
             offers=self.offers,
             withheld=self._withheld,
             complete_until=self._complete_until(lacking),
-            gaps=gaps and gaps.plus(span for piece in lacking for span in piece.spans),
+            gaps=gaps and gaps.plus(lacking),
+        )
+
+    def _enter(self, files: Iterable[Partition]) -> list[tuple[int, Piece]]:
+        """Returns the new pieces, with their numbers."""
+        new, before = [one for one in files if one.file not in self._entered], len(self.pieces)
+        self._entered.update(one.file for one in new)
+        held, apart = self.copied, self._never_offered
+        self.pieces += owed(new, self._files, self._tags, held, self._settled, apart)
+        return list(enumerate(self.pieces[before:], before))
+
+    def _may_be_pinned(self, commits: Ranges, spans: Spans) -> bool:
+        unsettled = commits - self._settled
+        return bool(unsettled) and any(
+            (not spans or pin.meets(spans))
+            and (pin.fields is None or unsettled - self.copied.holding(set(pin.fields)))
+            for pin in self._about.pins
         )
 
     def _kept(self, piece: Piece) -> Fields | None:
@@ -115,3 +149,8 @@ class Account(Offering):
             reads & piece.absent and reads & piece.missing and reads & piece.missing <= fields
             for reads in self._reads
         )
+
+
+def _by_age(source: FileSource) -> tuple[bool, Spans]:
+    one = source.partition
+    return (False, one.contents.spans) if one.summary else (True, one.ranges)

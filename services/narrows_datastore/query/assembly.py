@@ -12,10 +12,10 @@ from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import StandIn
 from narrows_datastore.query.branches import Branch
 from narrows_datastore.query.children import Children
-from narrows_datastore.query.inputs import Sources, replica_sources, rollup_sources
+from narrows_datastore.query.inputs import Sources, readable, replica_sources, rollup_sources
 from narrows_datastore.query.terms import Contribution, FirstReply, Terms, ViewOutdated, Vouched
 from narrows_datastore.replication.appraiser import Spared
-from narrows_datastore.replication.replica import Held, Origin, Replica, cut, holding
+from narrows_datastore.replication.replica import Held, Origin, Replica, cut
 from narrows_datastore.view import View
 
 
@@ -84,10 +84,10 @@ def assemble(
                     read = Ranges.union(copy.ranges for copy in copies)
                     below.spared.append(Spared(child, origin, fragment, read, rolled_up=True))
                 if origin in one.vouched:
-                    replicas = holding(one.vouched[origin].replicas, fragment.reads)
+                    replicas = readable(fragment, one.vouched[origin].replicas)
                 elif one.as_of or site in one.missing:
-                    usable = holding(held.live, fragment.reads)
-                    replicas = _stand_in(below.stand_ins[number], site, held, usable)
+                    usable = held.holding(fragment.reads)
+                    replicas = _stand_in(below.stand_ins[number], site, held, usable, fragment)
                 else:
                     continue
                 sources = replica_sources(fragment, site, replicas)
@@ -108,7 +108,7 @@ def assemble(
         for site, held in view.held_of(key := fold(fragment.stream)).items():
             only_here = list(archives.get((site, key), held.archive))
             if site not in listed and (site in stand_ins or not _is_kept_below(view, site, key)):
-                only_here += _stand_in(stand_ins, site, held, held.live)
+                only_here += _stand_in(stand_ins, site, held, held.live.ranges, fragment)
             for source in replica_sources(fragment, site, only_here):
                 children.files.verify(source.partition)
                 below.sources[number].append(source)
@@ -116,16 +116,15 @@ def assemble(
 
 
 def _stand_in(
-    stand_ins: dict[str, StandIn], site: str, held: Held, usable: Sequence[Replica]
+    stand_ins: dict[str, StandIn], site: str, held: Held, usable: Ranges, fragment: Fragment
 ) -> list[Replica]:
-    """What these add to the copies further down, which may have been evicted. It is noted too."""
+    """What these commits add to the copies further down, which may be evicted. It is noted too."""
     lower = stand_ins.get(site, StandIn(stamp=held.stamp))
     if not held.schema or lower.stamp != held.stamp:
         return []
-    added = [cut(one, rest) for one in usable if (rest := one.ranges - lower.ranges)]
-    ranges = Ranges.union([lower.ranges, *(one.ranges for one in added)])
-    stand_ins[site] = StandIn(stamp=held.stamp, ranges=ranges)
-    return added
+    stand_ins[site] = StandIn(stamp=held.stamp, ranges=Ranges.union([lower.ranges, usable]))
+    new, near = usable - lower.ranges, held.live.during(*fragment.time_range)
+    return [cut(one, rest) for one in near if (rest := one.ranges & new)]
 
 
 def _is_kept_below(view: View, site: str, key: str) -> bool:

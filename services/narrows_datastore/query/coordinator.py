@@ -32,14 +32,13 @@ from narrows_datastore.query.assembly import FromBelow
 from narrows_datastore.query.children import Children
 from narrows_datastore.query.explain import explain
 from narrows_datastore.query.fanout import fan_out
-from narrows_datastore.query.inputs import own_input, replica_sources
+from narrows_datastore.query.inputs import own_input, readable, replica_sources
 from narrows_datastore.query.plans import Plans
 from narrows_datastore.query.system_tables import PLANNED_NAMES, with_system_tables
 from narrows_datastore.query.terms import FirstReply, Tally, Terms, ViewOutdated
 from narrows_datastore.query.whole import for_unheard, gathered, joined, spread
 from narrows_datastore.ranking.handover import CannotFinish, FirstRound, Handover
 from narrows_datastore.replication.appraiser import Appraiser
-from narrows_datastore.replication.replica import holding
 from narrows_datastore.view import View
 from narrows_datastore.workers import Workers
 
@@ -244,7 +243,7 @@ class Coordinator:
         sources = list(below.sources[number])
         for (site, key), vouched in below.vouched.items():
             if key == fold(fragment.stream) and not fragment.is_whole:
-                usable = holding(vouched.replicas, fragment.reads)
+                usable = readable(fragment, vouched.replicas)
                 sources += replica_sources(fragment, site, usable)
         given = Input(fragment, tuple(sources), tuple(below.payloads[number]))
         if fragment.step:  # Its scans follow it, and have this site's rows.

@@ -16,9 +16,8 @@ from narrows.model.coverage import Coverage, Ranges
 from narrows.model.exports import Span
 from narrows.model.names import SEQ, TIME, fold
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.query.inputs import may_match
+from narrows_datastore.query.inputs import may_match, readable
 from narrows_datastore.replication.pieces import Piece, uncovered
-from narrows_datastore.replication.replica import holding
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import time_spans
 from narrows_datastore.storage.tables import Integers, integers
@@ -79,12 +78,12 @@ def _pieces(
     if view.site not in scan.skip and (stream := view.streams.get(key)):
         claims = (stream.judge(files, one).vouched(one) for one in above.get(view.site, ()))
         covered = Ranges.union(claim.holding(scan.reads) for claim in claims)
-        pieces += uncovered(stream.partitions, files, covered)
+        pieces += uncovered(stream.partitions.during(*scan.time_range), files, covered)
         pieces += [Piece(p, p.ranges, p.contents.rows, p.contents.spans) for p in stream.summaries]
     for site, held in view.held_of(key).items():
         if site not in scan.skip:
             covered = Ranges.union(claim.holding(scan.reads) for claim in above.get(site, ()))
-            pieces += uncovered(holding(held.live, scan.reads), files, covered)
+            pieces += uncovered(readable(scan, held.live), files, covered)
             pieces += uncovered(held.archive, files, Ranges())
     return (piece for piece in pieces if piece.rows)
 

@@ -8,9 +8,9 @@ from narrows.model.names import TIME, fold, sql_text
 from narrows.model.topk import Opening
 from narrows_datastore.fragment import Bound, Fragment
 from narrows_datastore.jobs import Plan
-from narrows_datastore.query.inputs import replica_sources
+from narrows_datastore.query.inputs import readable, replica_sources
 from narrows_datastore.query.whole import computed_here
-from narrows_datastore.replication.replica import Held, holding
+from narrows_datastore.replication.replica import Held
 from narrows_datastore.view import View
 
 
@@ -46,7 +46,7 @@ def _ranking(opening: Opening) -> str:
 def _place(site: Site, fragment: Fragment, view: View, *, here: bool) -> str:
     held = view.held.get((site.name, fold(fragment.stream)), Held())
     notes = [] if site.connected else ["out of reach"]
-    usable = [] if fragment.is_whole else holding(held.live, fragment.reads)
+    usable = [] if fragment.is_whole else readable(fragment, held.live)
     if here:
         notes.append(f"computed at {view.site}, from rows")
     elif replicas := len(replica_sources(fragment, site.name, usable)):

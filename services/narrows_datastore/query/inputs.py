@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from narrows.model.coverage import Ranges
@@ -12,14 +11,15 @@ from narrows_datastore.fragment import Fragment
 from narrows_datastore.jobs import UNCHARGED, FileSource, Input, RowSource
 from narrows_datastore.query.aged_rows import aged_rows
 from narrows_datastore.replication.pieces import Piece, uncovered
-from narrows_datastore.replication.replica import Replica
+from narrows_datastore.replication.replica import Replica, holding
 from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition_list import PartitionList
 from narrows_datastore.storage.rollups import Rollups
 from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream
-from narrows_datastore.storage.tables import Integers, integers
+from narrows_datastore.storage.tables import Integers
 from narrows_datastore.view import View
 
 Sources = list[FileSource | RowSource]
@@ -31,14 +31,14 @@ def own_input(fragment: Fragment, view: View, store: Store) -> Input:
         return Input(fragment, parts=tuple(own_input(s, view, store) for s in fragment.scans))
     if view.site in fragment.skip or not (stream := view.streams.get(fold(fragment.stream))):
         return Input(fragment)
-    offered, (sources, notes) = stream.offered, aged_rows(fragment, view, store.files)
+    sources, notes = aged_rows(fragment, view, store.files)
     by = None if fragment.latest_by is None else frozenset(map(fold, fragment.latest_by))
     if by is not None and (latest := store.latest.rows(stream, by)) is not None:
-        pieces = uncovered([one for one in offered if one.summary], store.files, Ranges())
+        pieces = uncovered(stream.summaries, store.files, Ranges())
         found = _checked(piece_sources(fragment, view.site, pieces, {}), store.files)
         found += _row_sources(fragment, view.site, latest, UNCHARGED)
     else:
-        pieces = uncovered(offered, store.files, Ranges())
+        pieces = uncovered(stream.offered.during(*fragment.time_range), store.files, Ranges())
         found = own_sources(fragment, view.site, stream, store.files, pieces, store.rollups)
     uncharged = (replace(source, piece=UNCHARGED) for source in found)
     return Input(fragment, (*uncharged, *sources), notes=tuple(notes))
@@ -78,13 +78,8 @@ def _with_rollup(source: FileSource | RowSource, rollups: Rollups) -> FileSource
 def _row_sources(fragment: Fragment, site: str, rows: pa.Table, piece: int) -> Sources:
     read = {TIME, *map(fold, fragment.columns)}
     rows = rows.select([name for name in rows.column_names if fold(name) in read])
-    times, keep = integers(rows, TIME), np.ones(len(rows), bool)
-    for bound in fragment.bounds:
-        if bound.column == TIME and isinstance(bound.low, int):
-            keep &= times >= bound.low
-        if bound.column == TIME and isinstance(bound.high, int):
-            keep &= times <= bound.high
-    return [RowSource(site, rows.filter(keep).combine_chunks(), piece)] if keep.any() else []
+    source = RowSource(site, rows, piece, fragment.time_range)
+    return [source] if source.wanted().any() else []
 
 
 def piece_sources(
@@ -110,6 +105,11 @@ def replica_sources(fragment: Fragment, site: str, replicas: Iterable[Replica]) 
         for replica in replicas
         if site not in fragment.skip and may_match(fragment, replica)
     ]
+
+
+def readable(fragment: Fragment, replicas: PartitionList[Replica]) -> list[Replica]:
+    """Those that have the fragment's columns, and may have rows of its time."""
+    return holding(replicas.during(*fragment.time_range), fragment.reads)
 
 
 def rollup_sources(site: str, copies: Iterable[RollupCopy]) -> list[FileSource]:

@@ -24,6 +24,9 @@ from narrows_datastore.storage.files import DamagedFile, Files
 # Smaller reads are told of together, so that the trace adds little to the link.
 READ_STEP_BYTES = 1024
 
+HEAD = -1
+"""The unsealed rows, in the place of a piece's number."""
+
 Charges = Mapping[tuple[int, Fields], float]
 """Result bytes, by a piece's number and the fields of it that the parent lacked."""
 
@@ -89,7 +92,7 @@ class Offering(ABC):
         """
         self._charges, due = charges, dict[int, Due]()
         for (number, fields), result in charges.items():
-            if not self._may_offer or number >= len(self.pieces):
+            if not self._may_offer or number == HEAD:
                 continue
             piece = self.pieces[number]
             shipped, pinned = self._shipped.of(piece.ranges, fields), self._pinned(piece)
@@ -112,7 +115,7 @@ class Offering(ABC):
         """Enter the last results weighed in the ledger, and return those to tell the parent of."""
         charges, reads = {}, []
         for (number, fields), result in self._charges.items():
-            if number < len(self.pieces):
+            if number != HEAD:
                 piece = self.pieces[number]
                 charges[piece.ranges[0][0], fields] = result
                 reads += self._read(piece, fields, result)

@@ -13,14 +13,13 @@ from narrows_datastore.fragment import Fragment
 from narrows_datastore.messages import Gaps, Read, StreamAsk
 from narrows_datastore.query.account import Account
 from narrows_datastore.query.inputs import Sources, own_sources, piece_sources
-from narrows_datastore.query.offering import Counter
+from narrows_datastore.query.offering import HEAD, Counter
 from narrows_datastore.query.terms import Vouched
 from narrows_datastore.replication.ledger import entry_of
 from narrows_datastore.replication.pieces import (
     Fields,
     Piece,
     complete_until,
-    earliest,
     first_unsealed,
 )
 from narrows_datastore.replication.replica import Replica
@@ -47,7 +46,7 @@ class OwnAccount(Account):
         private: bool,
     ) -> None:
         """If `private`, no copy counts but the archive of rows that have aged."""
-        schema, judged = stream.schema, []
+        schema, offered, judged = stream.schema, stream.offered, []
         for tier, claim in enumerate(claims):
             verdict = stream.judge(counter.files, claim, direct=not tier)
             if private:
@@ -55,7 +54,7 @@ class OwnAccount(Account):
                 verdict = verdict.model_copy(update={"stale": stale})
             judged.append((claim, verdict))
         if stream.aged.placed:
-            gone = Ranges([(1, stream.aged.placed)]) - Ranges.union(f.ranges for f in stream.files)
+            gone = Ranges([(1, stream.aged.placed)]) - offered.ranges
             counter.ledger.settle(fold(schema.name), Coverage(ranges=gone))
         self.version = judged[0][1].overwrite_version
         self._stream, self._rollups = stream, rollups
@@ -64,7 +63,7 @@ class OwnAccount(Account):
             counter,
             site,
             fold(schema.name),
-            stream.offered,
+            offered,
             schema.tags,
             about,
             judged,
@@ -73,7 +72,7 @@ class OwnAccount(Account):
         )
 
     def lacked(self, number: int, fragment: Fragment) -> Fields:
-        if number == len(self.pieces):
+        if number == HEAD:
             return fragment.reads & self._fields
         return super().lacked(number, fragment)
 
@@ -94,7 +93,7 @@ class OwnAccount(Account):
         return shipped > max(threshold * cost, _HEAD_FLOOR_BYTES)
 
     def _head_charges(self) -> dict[Fields, float]:
-        return {f: size for (n, f), size in self._charges.items() if n == len(self.pieces)}
+        return {f: size for (n, f), size in self._charges.items() if n == HEAD}
 
     def _sources(self, fragment: Fragment, pieces: Sequence[Piece]) -> Sources:
         return own_sources(fragment, self.site, self._stream, self._files, pieces, self._rollups)
@@ -111,7 +110,7 @@ class OwnAccount(Account):
     def _runs(self, piece: Piece) -> tuple[Position, ...]:
         return self._stream.history.runs_of(piece.ranges)
 
-    def _complete_until(self, lacking: Sequence[Piece]) -> int:
+    def _complete_until(self, lacking: Sequence[tuple[int, int]]) -> int:
         return complete_until(self._stream, self._files, lacking)
 
     def _other_gaps(self) -> Gaps:
@@ -163,9 +162,9 @@ class ReplicaAccount(Account):
         assert isinstance(piece.partition, Replica)
         return piece.partition.runs
 
-    def _complete_until(self, lacking: Sequence[Piece]) -> int | None:
+    def _complete_until(self, lacking: Sequence[tuple[int, int]]) -> int | None:
         until = self._vouched.complete_until
-        return None if until is None else min([until, *earliest(lacking)])
+        return None if until is None else min([until, *(first for first, _ in lacking)])
 
     def _other_gaps(self) -> Gaps | None:
         return self._vouched.gaps

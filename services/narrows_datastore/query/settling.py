@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-from narrows.model.coverage import Ranges
+from narrows.model.coverage import Ranges, Verdict
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows_datastore.holdings import Holdings
 from narrows_datastore.messages import Offer, OriginAnswer
@@ -16,6 +16,7 @@ from narrows_datastore.replication.freshness import Freshness, Sighting
 from narrows_datastore.replication.replica import Held, Origin, Replica, joined, judged
 from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.replication.set_aside import STRIKES
+from narrows_datastore.storage.partition_list import PartitionList
 from narrows_datastore.view import View
 
 
@@ -91,13 +92,9 @@ class Settling:
         verdict, *above = about.verdicts
         if len(above) != len(terms.above.get(origin, ())):
             raise NarrowsError(f"Site {child!r} did not judge each coverage.")
-        after = [judged(replica, verdict) for replica in held.live]
-        if after != held.live:
-            asked = {replica.file for replica in held.live}
-            # On a full disk the verdict still holds for this query, and the next one gets it again.
-            with contextlib.suppress(Unavailable):
-                await asyncio.to_thread(replicas.judge, origin, asked, verdict)
-        usable = [replica for replica in after if replica]
+        usable = held.live
+        if touched := held.touched_by(verdict):
+            usable = await asyncio.to_thread(self._judge, origin, held, touched, verdict)
         until, gaps = about.complete_until, about.gaps
         for withheld in about.withheld:
             self._fetcher.set_aside.failed(origin, withheld.ranges, withheld.reason, STRIKES)
@@ -111,7 +108,7 @@ class Settling:
                     raise
                 until = gaps = None
             self._holdings.changed.notify()
-        commits = Ranges.union(replica.ranges for replica in usable)
+        commits = usable.ranges
         if gaps:
             self.freshness.note(
                 origin, Sighting(heard.asked_at, commits, verdict.overwrite_version, gaps)
@@ -120,6 +117,15 @@ class Settling:
             with contextlib.suppress(Unavailable):
                 await asyncio.to_thread(replicas.mark_complete, origin, until, commits)
         return Vouched(usable, verdict, above, about.history, until, gaps)
+
+    def _judge(
+        self, origin: Origin, held: Held, touched: Sequence[Replica], verdict: Verdict
+    ) -> PartitionList[Replica]:
+        """Returns what the verdict leaves of the live replicas."""
+        # On a full disk the verdict still holds for this query, and the next one gets it again.
+        with contextlib.suppress(Unavailable):
+            self._holdings.replicas.judge(origin, {one.file for one in touched}, verdict)
+        return held.live.swapped(touched, filter(None, (judged(one, verdict) for one in touched)))
 
 
 def _wanted(

@@ -13,6 +13,7 @@ from narrows_datastore.jobs import Payload
 from narrows_datastore.messages import Gaps, StandIn
 from narrows_datastore.replication.replica import Origin, Replica
 from narrows_datastore.replication.rollup_copy import RollupCopy
+from narrows_datastore.storage.partition_list import PartitionList
 
 # Shares of a query's remaining time. A child gives up before its parent does, so that a slow query
 # is told from a silent site.
@@ -84,7 +85,7 @@ class Terms:
 class Vouched:
     """Replicas that hold exactly their origin's rows, and its verdicts on those held above."""
 
-    replicas: Sequence[Replica]
+    replicas: PartitionList[Replica]
     verdict: Verdict
     above: Sequence[Verdict]
     history: History | None

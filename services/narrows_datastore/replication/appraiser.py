@@ -135,6 +135,6 @@ def _read(held: Held, spared: Spared, ranges: Ranges) -> list[FileSource]:
     site, fragment = spared.origin[0], spared.fragment
     if spared.rolled_up:
         return rollup_sources(site, (one for one in held.rollups if not one.ranges - ranges))
-    live = holding(held.live, fragment.reads)
+    live = holding(held.live.with_commits(ranges), fragment.reads)
     read = (cut(one, part) for one in live if (part := one.ranges & ranges))
     return replica_sources(fragment, site, read)

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -25,6 +26,26 @@ class _Copied(BaseModel, frozen=True):
     """The last overwrite or removal that they reflect."""
     pins: tuple[Want, ...] = ()
     """Those of all columns."""
+
+
+class _Uncopied(NamedTuple):
+    rows: float
+    size: float
+    oldest_us: int
+
+
+def _uncopied(partitions: Sequence[Partition], copied: Ranges) -> _Uncopied:
+    """At least one of them must have a commit that is not copied."""
+    shares = [
+        (lacking.count_all() / one.ranges.count_all(), one.contents)
+        for one in partitions
+        if (lacking := one.ranges - copied)
+    ]
+    return _Uncopied(
+        sum(share * contents.rows for share, contents in shares),
+        sum(share * contents.size for share, contents in shares),
+        min(contents.spans[-1][1] for _, contents in shares),
+    )
 
 
 def held_by_parent(catalog: Catalog, key: str) -> Ranges:
@@ -76,17 +97,18 @@ class Exposure(Collector):
                 db.executemany("REPLACE INTO exposure VALUES (?, ?)", rows)
 
     def collect(self) -> Iterator[Metric]:
-        rows, size, oldest_us = 0.0, 0.0, []
+        rows, size, parts = 0.0, 0.0, []
         for key, stream in self._store.streams.items():
             copied = self._copied.get(key, _Copied())
             rows, size = rows + stream.head.rows, size + stream.head.size
-            for partition in stream.offered:
-                if lacking := partition.ranges - copied.ranges:
-                    share = lacking.count_all() / partition.ranges.count_all()
-                    rows += share * partition.contents.rows
-                    size += share * partition.contents.size
-                    if copied.followed:
-                        oldest_us.append(partition.contents.spans[-1][1])
+            for block in stream.offered.blocks:
+                if not block.ranges.meets(copied.ranges):
+                    parts.append((copied, block.derived(_uncopied, Ranges())))
+                elif block.ranges - copied.ranges:
+                    parts.append((copied, _uncopied(block.files, copied.ranges)))
+        rows += sum(part.rows for _, part in parts)
+        size += sum(part.size for _, part in parts)
+        oldest_us = [part.oldest_us for copied, part in parts if copied.followed]
         lag_s = max(0, time.time() - min(oldest_us) / 1e6) if oldest_us else 0
         for name, meaning, value in (
             ("uncopied_rows", "This site's rows that its parent does not hold.", round(rows)),

@@ -34,6 +34,7 @@ from narrows_datastore.replication.replicas import replica_of, rollup_copy_of
 from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.replication.set_aside import STRIKES, SetAside
 from narrows_datastore.storage.files import DamagedFile
+from narrows_datastore.storage.partition_list import PartitionList
 from narrows_datastore.storage.tables import concat
 
 T = TypeVar("T")
@@ -78,7 +79,7 @@ class Fetcher:
         self,
         wanted: Wanted,
         verdict: Verdict,
-        held: Sequence[Replica],
+        held: PartitionList[Replica],
         timeout_s: float,
         tally: Tally,
     ) -> Replica:
@@ -86,8 +87,10 @@ class Fetcher:
         offer = wanted.offer
 
         def found(now: Held) -> Replica | None:
-            same = (r for r in now.live if (r.token, r.ranges) == (offer.token, offer.ranges))
-            return next(same, None)
+            same = (
+                one for one in now.live.with_commits(offer.ranges) if one.ranges == offer.ranges
+            )
+            return next((one for one in same if one.token == offer.token), None)
 
         store = partial(self._store, wanted, verdict, held)
         return await self._transfer(wanted, found, store, timeout_s, tally)
@@ -188,10 +191,10 @@ class Fetcher:
                 await _to_the_end(_append, path, unwritten)
 
     async def _store(
-        self, wanted: Wanted, verdict: Verdict, held: Sequence[Replica], path: Path
+        self, wanted: Wanted, verdict: Verdict, held: PartitionList[Replica], path: Path
     ) -> Replica:
         origin, offer = wanted.origin, wanted.offer
-        bases = [one for one in held if offer.ranges & one.ranges]
+        bases = list(held.with_commits(offer.ranges))
 
         def unpack() -> tuple[Replica, memoryview, list[str]]:
             sent = _checked(wanted, path)
@@ -203,7 +206,8 @@ class Fetcher:
             return *replica_of(wanted.stream, offer, verdict, rows), sent.column_names
 
         unstored, content, columns = await _to_the_end(unpack)
-        live = {one.file for one in self._replicas.held.get(origin, Held()).live}
+        now = self._replicas.held.get(origin, Held()).live
+        live = {one.file for one in now.with_commits(offer.ranges)}
         replaced = (one for one in bases if one.file in live and not one.ranges - offer.ranges)
         growth = len(content) - sum(one.contents.size for one in replaced)
         install = partial(self._replicas.install, origin, unstored, content)

@@ -103,10 +103,10 @@ class Forwarding(Collector):
 
 def _rows_after(stream: Stream, files: Files, seq: int) -> int:
     new, rows = Ranges([(seq + 1, max(seq + 1, stream.seq))]), 0
-    for partition in stream.partitions:
+    for partition in stream.partitions.with_commits(new):
         if partition.ranges[0][0] > seq:
             rows += partition.contents.rows
-        elif partition.ranges & new:
+        else:
             with suppress(DamagedFile):
                 rows += int((integers(files.read(partition, [SEQ]), SEQ) > seq).sum())
     for chunk in reversed(stream.head.chunks):

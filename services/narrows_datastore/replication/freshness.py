@@ -39,7 +39,7 @@ class Freshness:
         # Only the origin can say which archived rows count.
         if not seen or not held.coverage or held.archive or seen.ranges - held.coverage.ranges:
             return None
-        if any(one.overwrite_version != seen.overwrite_version for one in held.live):
+        if held.overwrite_versions != {seen.overwrite_version}:
             return None
         if fragment.meets([*seen.gaps.spans, *held.spans_lacking(fragment.reads)]):
             return None

@@ -1,7 +1,7 @@
 """The parts of a stream that its parent lacks: the units that are charged, and then copied."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -17,6 +17,7 @@ from narrows_datastore.replication.replica import Replica
 from narrows_datastore.replication.rollup_copy import mark_of
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition, Spans, time_spans
+from narrows_datastore.storage.partition_list import PartitionList
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import integers
 
@@ -144,7 +145,7 @@ class RollupPiece(Piece):
         return super().name(site, Fields(["(rollup)"]))
 
 
-def uncovered(partitions: Sequence[Partition], files: Files, covered: Ranges) -> list[Piece]:
+def uncovered(partitions: Iterable[Partition], files: Files, covered: Ranges) -> list[Piece]:
     return [
         _piece(files, partition, ranges)
         for partition in partitions
@@ -152,8 +153,21 @@ def uncovered(partitions: Sequence[Partition], files: Files, covered: Ranges) ->
     ]
 
 
+def uncovered_spans(
+    partitions: PartitionList[Partition], files: Files, covered: Ranges
+) -> list[tuple[int, int]]:
+    """Ranges of microseconds that hold the rows of `uncovered`, from the very first of those."""
+    spans: list[tuple[int, int]] = []
+    for block in partitions.blocks:
+        if not block.ranges.meets(covered) and not block.derived(_any_trimmed):
+            spans += block.spans
+        elif block.ranges - covered:
+            spans += (span for one in uncovered(block.files, files, covered) for span in one.spans)
+    return spans
+
+
 def owed(
-    partitions: Sequence[Partition],
+    partitions: Iterable[Partition],
     files: Files,
     tags: Sequence[str],
     held: Coverage,
@@ -183,21 +197,18 @@ def rows_in(files: Files, replica: Replica) -> int:
     return _piece(files, replica, replica.ranges).rows
 
 
-def earliest(pieces: Sequence[Piece]) -> list[int]:
-    return [first for piece in pieces for first, _ in piece.spans]
-
-
 def first_unsealed(stream: Stream, files: Files) -> int | None:
     head = stream.resolved(files).table
     return int(pc.min(head[TIME]).value) if len(head) else None
 
 
-def complete_until(stream: Stream, files: Files, lacking: Sequence[Piece]) -> int:
-    """A time before which a parent that lacks only these pieces, and the head, has every row."""
-    times = earliest(lacking)
+def complete_until(stream: Stream, files: Files, lacking: Sequence[tuple[int, int]]) -> int:
+    """A time before which a parent that lacks only these spans, and the head, has every row."""
+    times = [first for first, _ in lacking]
     if (unsealed := first_unsealed(stream, files)) is not None:
         times.append(unsealed)
-    after_all = max((p.contents.spans[-1][1] + 1 for p in stream.files), default=0)
+    ends = [one.contents.spans[-1] for one in stream.summaries] + [stream.partitions.extent]
+    after_all = max((last + 1 for _, last in filter(None, ends)), default=0)
     return min(min(times, default=after_all), time.time_ns() // 1000)
 
 
@@ -209,6 +220,10 @@ def _piece(files: Files, partition: Partition, ranges: Ranges) -> Piece:
 
 def _is_trimmed(partition: Partition) -> bool:
     return isinstance(partition, Replica) and partition.trimmed
+
+
+def _any_trimmed(partitions: Sequence[Partition]) -> bool:
+    return any(map(_is_trimmed, partitions))
 
 
 @lru_cache(maxsize=1024)

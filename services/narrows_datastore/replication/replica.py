@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 from narrows.model.coverage import Coverage, History, Lack, Position, Ranges, Verdict
 from narrows.model.names import NANOS, RESERVED, fold
 from narrows.model.schema import Column, ColumnType, Identity, StreamSchema
 from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition_list import PartitionList
 from narrows_datastore.storage.summary import is_derived
 
 Origin = tuple[str, str]
@@ -52,9 +53,24 @@ class Replica(Partition, frozen=True):
         return History(runs=self.runs, seq=self.ranges[-1][1]).by_epoch(self.ranges)
 
 
+class Standing(NamedTuple):
+    """What replicas must have in common to be judged, or merged, together."""
+
+    epoch: str
+    overwrite_version: int
+    lacks: tuple[str, ...]
+    outlives: bool
+
+
+class _Alike(NamedTuple):
+    ranges: Ranges
+    position: Position
+    """The latest."""
+
+
 @dataclass(frozen=True)
 class Held:
-    replicas: tuple[Replica, ...] = ()
+    replicas: PartitionList[Replica] = field(default_factory=PartitionList)
     complete_until: int | None = None
     rollups: tuple[RollupCopy, ...] = ()
 
@@ -62,80 +78,144 @@ class Held:
     def files(self) -> list[Partition]:
         return [*self.replicas, *self.rollups]
 
+    @property
+    def size(self) -> int:
+        return self.replicas.size + sum(one.contents.size for one in self.rollups)
+
     @cached_property
     def rolled_up(self) -> Ranges:
         return Ranges.union(one.ranges for one in self.rollups)
 
     @cached_property
-    def live(self) -> list[Replica]:
-        return [replica for replica in self.replicas if replica.state == "live"]
+    def live(self) -> PartitionList[Replica]:
+        return self.replicas.only(_is_live)
 
     @cached_property
     def archive(self) -> list[Replica]:
-        return [replica for replica in self.replicas if replica.state == "archived"]
+        return list(self.replicas.only(_is_archived))
 
     @cached_property
     def outlives(self) -> bool:
-        return any(replica.outlives for replica in self.live)
+        return any(standing.outlives for standing, _ in self._standings)
 
     @cached_property
     def returning(self) -> list[Replica]:
-        return sorted((one for one in self.replicas if one.turn), key=lambda one: one.turn)
+        return sorted(self.replicas.only(_is_returning), key=lambda one: one.turn)
 
     @cached_property
     def schema(self) -> StreamSchema | None:
-        readable = self.live + self.archive
+        shapes = (one for block in self.live.blocks for one in block.derived(_of_each_shape))
+        readable = _of_each_shape([*shapes, *self.archive])
         return schema_of(readable) if readable else None
 
     @cached_property
     def coverage(self) -> Coverage | None:
-        if not (live := self.live):
+        if not self.live:
             return None
-        latest = dict(sorted(replica.position for replica in live))
+        latest = dict(sorted(alike.position for _, alike in self._standings))
         narrow = defaultdict[tuple[str, ...], list[Ranges]](list)
-        for replica in (replica for replica in live if replica.lacks):
-            narrow[replica.lacks].append(replica.ranges)
+        for standing, alike in self._standings:
+            if standing.lacks:
+                narrow[standing.lacks].append(alike.ranges)
         return Coverage(
-            ranges=Ranges.union(replica.ranges for replica in live),
+            ranges=self.live.ranges,
             positions=tuple(Position(*pair) for pair in latest.items()),
-            overwrite_version=min(replica.overwrite_version for replica in live),
+            overwrite_version=min(self.overwrite_versions),
             lacks=tuple(Lack(fields=f, ranges=Ranges.union(all_)) for f, all_ in narrow.items()),
         )
 
     @cached_property
+    def overwrite_versions(self) -> set[int]:
+        return {standing.overwrite_version for standing, _ in self._standings}
+
+    @cached_property
     def stamp(self) -> str:
         """Equal at two tiers only if the origin lost and overwrote nothing between their copies."""
-        epochs = sorted({one.position.epoch for one in self.live})
+        epochs = sorted({standing.epoch for standing, _ in self._standings})
         return " ".join([*epochs, str(self.coverage.overwrite_version)]) if self.coverage else ""
+
+    def holding(self, columns: Set[str]) -> Ranges:
+        """The live commits that have all of these."""
+        return self.coverage.holding(columns) if self.coverage else Ranges()
 
     def complete_for(self, columns: Set[str]) -> int | None:
         """A time before which it has every row, with these columns."""
-        if self.complete_until is None or not holding(self.live, columns):
+        if self.complete_until is None or not self.holding(columns):
             return None
         return min([self.complete_until, *(first for first, _ in self.spans_lacking(columns))])
 
     def spans_lacking(self, columns: Set[str]) -> list[tuple[int, int]]:
         """Ranges of microseconds with rows that are held without some of these."""
-        narrow = (one for one in self.live if not columns.isdisjoint(one.lacks))
+        narrow = self.live.with_commits(self.live.ranges - self.holding(columns))
         return [span for one in narrow for span in one.contents.spans]
+
+    def touched_by(self, verdict: Verdict) -> list[Replica]:
+        """The live replicas that `judged` would change."""
+        assert verdict.position is not None
+        now, commits = (verdict.position.epoch, verdict.overwrite_version), [verdict.stale]
+        for standing, alike in self._standings:
+            if (standing.epoch, standing.overwrite_version) != now:
+                commits.append(alike.ranges)
+            elif not standing.outlives and alike.ranges.meets(verdict.handed):
+                commits.append(alike.ranges & verdict.handed)
+        return list(self.live.with_commits(Ranges.union(commits)))
+
+    @cached_property
+    def _standings(self) -> list[tuple[Standing, _Alike]]:
+        """Of the live replicas. One may come several times."""
+        return [one for block in self.live.blocks for one in block.derived(_by_standing)]
+
+
+def standing_of(replica: Replica) -> Standing:
+    return Standing(
+        replica.position.epoch, replica.overwrite_version, replica.lacks, replica.outlives
+    )
+
+
+def _by_standing(replicas: Sequence[Replica]) -> list[tuple[Standing, _Alike]]:
+    groups = defaultdict[Standing, list[Replica]](list)
+    for replica in replicas:
+        groups[standing_of(replica)].append(replica)
+    return [
+        (standing, _Alike(Ranges.union(r.ranges for r in some), max(r.position for r in some)))
+        for standing, some in groups.items()
+    ]
+
+
+def _of_each_shape(replicas: Sequence[Replica]) -> list[Replica]:
+    """The first with each set of columns, which is all that `schema_of` needs."""
+    firsts = dict[object, Replica]()
+    for replica in replicas:
+        firsts.setdefault((replica.tags, replica.contents.columns), replica)
+    return list(firsts.values())
+
+
+def _is_live(replica: Replica) -> bool:
+    return replica.state == "live"
+
+
+def _is_archived(replica: Replica) -> bool:
+    return replica.state == "archived"
+
+
+def _is_returning(replica: Replica) -> bool:
+    return bool(replica.turn)
 
 
 def holding(replicas: Iterable[Replica], columns: Set[str]) -> list[Replica]:
     return [replica for replica in replicas if columns.isdisjoint(replica.lacks)]
 
 
-def joined(replicas: Iterable[Replica], new: Replica) -> list[Replica]:
+def joined(replicas: PartitionList[Replica], new: Replica) -> PartitionList[Replica]:
     """No commit is live twice. Of two that share one, `new` keeps it only if it has more fields."""
-    kept, ranges = [], new.ranges
-    for replica in replicas:
-        if replica.state != "live" or not new.ranges & replica.ranges:
-            kept.append(replica)
-        elif not set(new.lacks) < set(replica.lacks):
-            kept.append(replica)
+    narrower, left, ranges = [], [], new.ranges
+    for replica in filter(_is_live, replicas.with_commits(new.ranges)):
+        if set(new.lacks) < set(replica.lacks):
+            narrower.append(replica)
+            left += [cut(replica, rest)] if (rest := replica.ranges - new.ranges) else []
+        else:
             ranges -= replica.ranges
-        elif left := replica.ranges - new.ranges:
-            kept.append(cut(replica, left))
-    return [*kept, cut(new, ranges)] if ranges else kept
+    return replicas.swapped(narrower, [*left, cut(new, ranges)] if ranges else left)
 
 
 def judged(replica: Replica, verdict: Verdict) -> Replica | None:

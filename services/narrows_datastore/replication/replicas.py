@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, groupby
-from typing import TypeVar
 
 import numpy as np
 import orjson
@@ -15,7 +14,6 @@ import pyarrow as pa
 
 from narrows.model.batch import column_type
 from narrows.model.coverage import History, Position, Ranges, Verdict
-from narrows.model.errors import Unavailable
 from narrows.model.names import RESERVED, fold
 from narrows.model.schema import StreamSchema
 from narrows_datastore.messages import Offer
@@ -31,19 +29,19 @@ from narrows_datastore.replication.replica import (
     not_regained,
     reconciled,
     schema_of,
+    standing_of,
 )
 from narrows_datastore.replication.rollup_copy import RollupCopy
 from narrows_datastore.storage.catalog import Catalog
 from narrows_datastore.storage.compaction import run_to_merge
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition, encode
+from narrows_datastore.storage.partition_list import PartitionList
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.summary import is_derived
 from narrows_datastore.storage.tables import concat, deleted_by
 
 log = logging.getLogger(__name__)
-
-P = TypeVar("P", bound=Partition)
 
 
 class Replicas:
@@ -60,11 +58,13 @@ class Replicas:
         marks = catalog.rows("SELECT site, stream, until FROM completeness")
         until = {(site, key): time for site, key, time in marks}
         self.held: Mapping[Origin, Held] = {
-            origin: Held(_in_order(replicas[origin]), until.get(origin), _in_order(rollups[origin]))
+            origin: Held(
+                PartitionList(replicas[origin]), until.get(origin), _in_order(rollups[origin])
+            )
             for origin in {**replicas, **rollups}
         }
         """Replaced on each change, and never changed in place."""
-        self.size = sum(map(_size, self.held.values()))
+        self.size = sum(held.size for held in self.held.values())
         self.lost_to_damage = 0
 
     def install(self, origin: Origin, unstored: Replica, content: memoryview) -> Replica:
@@ -72,7 +72,7 @@ class Replicas:
         replica = unstored.model_copy(update={"file": self._files.add(content)})
 
         def add(held: Held) -> Held:
-            return replace(held, replicas=tuple(joined(held.replicas, replica)))
+            return replace(held, replicas=joined(held.replicas, replica))
 
         self._change(origin, add, written=replica.file)
         return replica
@@ -160,30 +160,26 @@ class Replicas:
     def compact(self, origin: Origin, partition_rows: int) -> bool:
         """Merge one run of small replicas, and say whether there was one."""
         with self._files.pinned():
-            live = [replica for replica in self.held[origin].live if not replica.summary]
-            for _, alike in groupby(
-                live, lambda r: (r.position.epoch, r.overwrite_version, r.lacks, r.outlives)
-            ):
-                replicas = list(alike)
-                max_rows = Stream(schema_of(replicas)).partition_rows(partition_rows)
-                if run := run_to_merge(replicas, max_rows):
-                    self._merge(origin, replicas[run])
-                    return True
-        return False
+            blocks = self.held[origin].live.blocks
+            runs = (block.derived(_run_to_merge, partition_rows) for block in blocks)
+            if small := next(filter(None, runs), None):
+                self._merge(origin, small)
+        return bool(small)
 
     def narrow(self, origin: Origin, replica: Replica, without: Collection[str]) -> None:
         """Rewrite a replica without some folded fields."""
         with self._files.pinned():
-            if replica in self.held[origin].live:
+            if replica in self.held[origin].live.named({replica.file}):
                 self._merge(origin, [replica], without)
 
-    def delete_rows(self, origin: Origin, asked: Sequence[Replica], verdict: Verdict) -> bool:
+    def delete_rows(self, origin: Origin, asked: PartitionList[Replica], verdict: Verdict) -> bool:
         """Make the verdict's deletions, and say if any of these had rows to lose. Pin them first.
 
         Another request may have replaced such a one already.
         """
         found = False
-        for replica in asked:
+        times = Ranges(one.times for one in verdict.deletions)
+        for replica in asked.select(lambda _, spans: times.meets(Ranges(spans))):
             spans, version = Ranges(replica.contents.spans), replica.overwrite_version
             due = [d for d in verdict.deletions if d.seq > version and spans & Ranges([d.times])]
             if not (due and replica.ranges - verdict.stale):
@@ -223,48 +219,42 @@ class Replicas:
 
     def _swap(self, origin: Origin, small: Sequence[Replica], merged: Replica) -> None:
         def swap(held: Held) -> Held:
-            rest = [replica for replica in held.replicas if replica not in small]
-            unchanged = len(rest) + len(small) == len(held.replicas)
-            return replace(held, replicas=(*rest, merged)) if unchanged else held
+            now = held.replicas.named({replica.file for replica in small})
+            unchanged = len(now) == len(small) and all(replica in small for replica in now)
+            return (
+                replace(held, replicas=held.replicas.swapped(now, [merged])) if unchanged else held
+            )
 
         self._change(origin, swap, written=merged.file)
 
     def _change(self, origin: Origin, change: Callable[[Held], Held], written: str = "") -> bool:
         with self._lock:
             before = self.held.get(origin, Held())
-            after = change(before)
+            after, unlisted = change(before), {written} - {""}
             try:
-                if after != before:
-                    self._commit(origin, before, after)
-                    self.held = {
-                        **self.held,
-                        origin: replace(after, replicas=_in_order(after.replicas)),
-                    }
-                    self.size += _size(after) - _size(before)
-            except Unavailable:
-                after = before
-                raise
+                if changed := after != before:
+                    new = _beside(after, before)
+                    listed = {one.file for one in new}
+                    gone = {one.file for one in _beside(before, after)} - listed
+                    self._commit(origin, gone, new, after.complete_until)
+                    self.held = {**self.held, origin: after}
+                    self.size += after.size - before.size
+                    unlisted = (unlisted - listed) | gone
             finally:
-                kept = {"", *(replica.file for replica in after.files)}
-                self._files.retire({written, *(r.file for r in before.files)} - kept)
-            return after != before
+                self._files.retire(unlisted)
+            return changed
 
-    def _commit(self, origin: Origin, before: Held, after: Held) -> None:
-        old = {replica.file: replica for replica in before.files}
-        new = {replica.file: replica for replica in after.files}
-        changed = [replica for file, replica in new.items() if old.get(file) is not replica]
+    def _commit(
+        self, origin: Origin, gone: Collection[str], new: Sequence[Partition], until: int | None
+    ) -> None:
         with self._catalog.transaction() as db:
-            db.executemany(
-                "DELETE FROM replicas WHERE file = ?", [(f,) for f in old if f not in new]
-            )
+            db.executemany("DELETE FROM replicas WHERE file = ?", zip(gone))
             db.executemany(
                 "REPLACE INTO replicas VALUES (?, ?, ?, ?)",
-                [(replica.file, *origin, replica.model_dump_json()) for replica in changed],
+                ((replica.file, *origin, replica.model_dump_json()) for replica in new),
             )
-            if after.complete_until is not None:
-                db.execute(
-                    "REPLACE INTO completeness VALUES (?, ?, ?)", (*origin, after.complete_until)
-                )
+            if until is not None:
+                db.execute("REPLACE INTO completeness VALUES (?, ?, ?)", (*origin, until))
 
 
 def replica_of(
@@ -321,14 +311,32 @@ def _revised(
     held: Held, files: Collection[str], revise: Callable[[Replica], Replica | None]
 ) -> Held:
     """Whatever loses rows also takes back the promise of completeness, from its earliest time."""
-    kept, until = [], held.complete_until
-    for replica in held.replicas:
-        after = revise(replica) if replica.file in files else replica
-        kept += [after] if after else []
+    old, new, until = [], [], held.complete_until
+    for replica in held.replicas.named(files):
+        if (after := revise(replica)) is not replica:
+            old.append(replica)
+            new += [after] if after else []
         lost = after is None or after.state == "orphaned" or after.ranges != replica.ranges
         if until is not None and lost:
             until = min([until, *(first for first, _ in replica.contents.spans)])
-    return Held(tuple(kept), until, held.rollups)
+    return Held(held.replicas.swapped(old, new), until, held.rollups)
+
+
+def _beside(held: Held, other: Held) -> list[Partition]:
+    """Its entries that the other lacks."""
+    theirs = set(map(id, other.rollups))
+    rollups = (one for one in held.rollups if id(one) not in theirs)
+    return [*held.replicas.beside(other.replicas), *rollups]
+
+
+def _run_to_merge(live: Sequence[Replica], partition_rows: int) -> Sequence[Replica]:
+    for _, alike in groupby((one for one in live if not one.summary), standing_of):
+        replicas = list(alike)
+        if run := run_to_merge(
+            replicas, Stream(schema_of(replicas)).partition_rows(partition_rows)
+        ):
+            return run
+    return ()
 
 
 def _without_repeats(held: Held) -> Held:
@@ -340,16 +348,12 @@ def _without_repeats(held: Held) -> Held:
         elif new := replica.ranges - seen:
             kept.append(cut(replica, new))
             seen = Ranges.union([seen, new])
-    return replace(held, replicas=tuple(kept))
+    return replace(held, replicas=PartitionList(kept))
 
 
 def _seq(position: Position) -> int:
     return position.seq
 
 
-def _in_order(replicas: Sequence[P]) -> tuple[P, ...]:
-    return tuple(sorted(replicas, key=lambda replica: replica.ranges))
-
-
-def _size(held: Held) -> int:
-    return sum(replica.contents.size for replica in held.files)
+def _in_order(rollups: Sequence[RollupCopy]) -> tuple[RollupCopy, ...]:
+    return tuple(sorted(rollups, key=lambda one: one.ranges))

@@ -103,7 +103,7 @@ class Restorer:
         rows = rows.append_column(SEQ, pa.array(np.zeros(len(rows), np.int64)))
         files = self._store.files
         found = sealed_twins(schema, rows, stream.partitions, files)
-        sealed = [files.read(p).take(found[p.file]) for p in stream.partitions if p.file in found]
+        sealed = [files.read(p).take(found[p.file]) for p in stream.partitions.named(found)]
         here = concat(schema, [*sealed, stream.resolved(files).table])
         here = here.filter(integers(here, SEQ) > about.lost_after)
         table = concat(schema, [rows, here])
@@ -126,8 +126,8 @@ class Restorer:
         files = self._store.files
         tables = [stream.resolved(files).table] + [
             files.read(partition, (SEQ, TIME))
-            for partition in stream.partitions
-            if partition.ranges & commits and Ranges(partition.contents.spans) & within
+            for partition in stream.partitions.with_commits(commits)
+            if Ranges(partition.contents.spans) & within
         ]
         chosen = (t.filter(in_ranges(t, commits) & in_ranges(t, within, TIME)) for t in tables)
         times = np.concatenate([integers(table, TIME) for table in chosen])

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from narrows.algorithms.retention import RAW, Thinning, widths_above
+from narrows.model.batch import MIN_TIME_US
 from narrows.model.coverage import Ranges
 from narrows.model.errors import NarrowsError
 from narrows.model.names import TIME
@@ -58,7 +60,8 @@ class Ageing:
             widths = recipe.width_s, *widths_above(recipe.width_s)
         with self._store.files.pinned():
             stream = self._sound(step.stream)
-            level = (one for one in stream.files if one.width_s == step.width_s)
+            files = chain(stream.summaries, stream.partitions.during(MIN_TIME_US, step.before))
+            level = (one for one in files if one.width_s == step.width_s)
             old = sorted((p for p in level if _first(p) < step.before), key=_first)
             victims = self._one_step_of(stream, old, rewrites=bool(widths))
             return await self._age(step, stream, victims, widths, retention.by)

@@ -83,8 +83,8 @@ class Keeper:
         store = self._store
         for key, stream in store.streams.items():
             name, rule = stream.schema.name, rules.get(key)
-            for one in stream.files if store.files.damaged else ():
-                if one.file in store.files.damaged and (rule or one.summary):
+            for one in stream.named(set(store.files.damaged)):
+                if rule or one.summary:
                     since, until = one.contents.spans[0][0], one.contents.spans[-1][1] + 1
                     yield (
                         f"The file {one.file} of {name!r} is damaged. Restore it, or delete the "
@@ -125,16 +125,16 @@ class Keeper:
 
     def _for_a_stream(self, key: str, stream: Stream, rule: Retention) -> Iterator[Step]:
         store, raw_from = self._store, stream.aged.raw_from
-        if raw_from is not None and any(
-            p.contents.spans[0][0] < raw_from for p in stream.partitions
-        ):
+        if raw_from is not None and stream.partitions.starts_before(raw_from):
             yield self._thin(Thinning(key, RAW, raw_from), rule)
         if rule.after:
             slack_s = min(rule.after * _SLACK_SHARE, _MAX_SLACK_S)
-            for one in stream.files:
-                before = int((store.clock() - rule.after - one.width_s) * 10**6)
-                if one.contents.spans[0][0] < before - slack_s * 10**6:
-                    yield self._thin(Thinning(key, one.width_s, before), rule)
+            starts = [(one.width_s, one.contents.spans[0][0]) for one in stream.summaries]
+            starts += [(RAW, extent[0])] if (extent := stream.partitions.extent) else []
+            for width_s, start in starts:
+                before = int((store.clock() - rule.after - width_s) * 10**6)
+                if start < before - slack_s * 10**6:
+                    yield self._thin(Thinning(key, width_s, before), rule)
                     break
         size = stream.size + store.rollups.size_of(stream)
         if rule.max_bytes and (excess := self._excess(key, size, rule.max_bytes)):
@@ -185,7 +185,7 @@ class Keeper:
         store, (partition, recipe, width_s, _) = self._store, work
         with store.files.pinned():
             stream = store.streams[key]
-            if recipe != store.rollups.recipes.get(key) or partition not in stream.partitions:
+            if recipe != store.rollups.recipes.get(key) or not stream.named({partition.file}):
                 return False
             await asyncio.to_thread(store.files.verify, partition)
             sources = (FileSource("", partition),)

@@ -55,8 +55,8 @@ class Refining:
         wanted = self._wanted.of(key, store.clock())
         has_budget = bool(quota or (rule and rule.max_bytes))
         # What is required comes first, unless it may need the room that a wider rollup frees.
-        due = store.rollups.due(stream)
-        required = Rebuild(due[0], recipe, recipe.width_s, {}) if due else None
+        due = next(store.rollups.due(stream), None)
+        required = Rebuild(due, recipe, recipe.width_s, {}) if due else None
         state = wanted, has_budget, quota, used, recipe
         if (required and wanted) or self._settled.get(key) == state:
             return required

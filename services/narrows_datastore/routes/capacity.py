@@ -53,8 +53,7 @@ def _traffic(stream: Stream, files: Files) -> Traffic | None:
 def _latest(stream: Stream, files: Files) -> tuple[pa.Table, int]:
     """The times and tags of some of the latest rows, and what those rows take when sealed."""
     schema, tables, size = stream.schema, [], 0
-    latest = sorted(stream.partitions, key=lambda each: each.ranges[-1:], reverse=True)
-    for partition in latest[:_MOST_PARTITIONS]:
+    for partition in reversed(stream.partitions[-_MOST_PARTITIONS:]):
         try:
             tables.append(files.read(partition, [TIME, *schema.tags]))
         except DamagedFile:

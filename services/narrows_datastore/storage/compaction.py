@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
-from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition_list import P
 
 MIN_RUN = 4
 MAX_DECODED_BYTES = 64 * 2**20
 
 
-def run_to_merge(partitions: Sequence[Partition], max_rows: int) -> slice | None:
+def run_to_merge(partitions: Sequence[P], max_rows: int) -> Sequence[P]:
     """Long rows count as several, so that merging takes bounded memory."""
     sizes = [(p.contents.rows, p.contents.decoded_size) for p in partitions]
-    return choose_run([max(n, size * max_rows // MAX_DECODED_BYTES) for n, size in sizes], max_rows)
+    run = choose_run([max(n, size * max_rows // MAX_DECODED_BYTES) for n, size in sizes], max_rows)
+    return partitions[run] if run else ()
 
 
 def choose_run(rows: Sequence[int], max_rows: int) -> slice | None:

@@ -37,13 +37,14 @@ def changes(
     tables, rows, reached = [], 0, stream.seq
     read = None if columns is None else {TIME, SEQ, *columns}
     times = Ranges([(MIN_TIME_US if since is None else since, MAX_TIME_US)])
-    for partition in stream.partitions:
-        if partition.ranges & wanted and Ranges(partition.contents.spans) & times:
-            live = stream.live_rows(files, partition, wanted, read)
-            tables.append(live if since is None else live.filter(in_ranges(live, times, TIME)))
-            rows += len(tables[-1])
-            if rows >= limit:
-                break
+    for partition in stream.partitions.select(
+        lambda commits, spans: commits.meets(wanted) and Ranges(spans).meets(times)
+    ):
+        live = stream.live_rows(files, partition, wanted, read)
+        tables.append(live if since is None else live.filter(in_ranges(live, times, TIME)))
+        rows += len(tables[-1])
+        if rows >= limit:
+            break
     else:
         head = _unsealed(stream, files, wanted)
         head = head.select([name for name in head.column_names if read is None or name in read])

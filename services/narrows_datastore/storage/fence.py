@@ -9,6 +9,7 @@ from narrows.model.schema import StreamSchema
 from narrows_datastore.storage.evolution import Misfit
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.overwrites import sealed_twins
+from narrows_datastore.storage.partition_list import PartitionList
 from narrows_datastore.storage.stream import Stream
 from narrows_datastore.storage.tables import concat, in_ranges, integers, key_order
 
@@ -29,10 +30,10 @@ def check_not_handed(stream: Stream, schema: StreamSchema, rows: pa.Table, files
     if not (handed := stream.aged.handed) or schema.identity != "series":
         return
     with files.pinned():
-        holding = [p for p in stream.partitions if p.ranges[0][0] <= handed[-1][1]]
-        found = sealed_twins(schema, rows, [p for p in holding if p.ranges & handed], files)
+        holding = PartitionList(stream.partitions.with_commits(handed))
+        found = sealed_twins(schema, rows, holding, files)
         keys = {TIME, NANOS, SEQ, *schema.tags}
-        twins = [files.read(p, keys).take(found[p.file]) for p in holding if p.file in found]
+        twins = [files.read(p, keys).take(found[p.file]) for p in holding.named(found)]
     twins = [one.filter(in_ranges(one, handed)) for one in twins]
     if count := sum(map(len, twins)):
         order, starts = key_order(schema, concat(schema, [*twins, rows]))

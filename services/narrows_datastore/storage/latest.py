@@ -60,10 +60,7 @@ class Latest:
             return None
         if fields and stream.schema.identity == "series":
             return None  # An overwrite could move a row to another group.
-        raw_from = stream.aged.raw_from
-        if raw_from is not None and any(
-            p.contents.spans[0][0] < raw_from for p in stream.partitions
-        ):
+        if stream.partitions.starts_before(stream.aged.raw_from):
             return None  # An index holds no such row, and these have yet to age.
         index = None if fields else self._read(stream, None)
         if index is None or index.rows is None:

@@ -5,7 +5,7 @@ that changes nothing, such as a retry, leaves the row where it is, so its replic
 A row's place is thus the same however its commits were grouped for sealing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +18,7 @@ from narrows.model.schema import StreamSchema
 from narrows_datastore.storage.evolution import Mask
 from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition_list import PartitionList
 from narrows_datastore.storage.tables import Integers, concat, integers, key_order
 
 _MAX_VICTIM_RANGES = 256
@@ -39,12 +40,12 @@ class Resolved:
 
 
 def resolve(
-    schema: StreamSchema, head: pa.Table, partitions: Sequence[Partition], files: Files
+    schema: StreamSchema, head: pa.Table, partitions: PartitionList[Partition], files: Files
 ) -> Resolved:
     if schema.identity == "append" or not len(head):
         return Resolved(head)
     twins = sealed_twins(schema, head, partitions, files)
-    sealed = [files.read(p).take(twins[p.file]) for p in partitions if p.file in twins]
+    sealed = [files.read(p).take(twins[p.file]) for p in partitions.named(twins)]
     sealed_rows = sum(map(len, sealed))
     table = concat(schema, [*sealed, head])
     order, starts = key_order(schema, table)
@@ -79,19 +80,38 @@ def resolve(
 
 
 def sealed_twins(
-    schema: StreamSchema, rows: pa.Table, partitions: Sequence[Partition], files: Files
+    schema: StreamSchema, rows: pa.Table, partitions: PartitionList[Partition], files: Files
 ) -> dict[str, Integers]:
     """For each partition's file, the numbers of its rows whose key is also in `rows`."""
     times = np.sort(integers(rows, TIME))
-    # Most partitions end before the rows begin, and a long history should cost next to nothing.
-    first = int(times[0]) if len(times) else 0
+    near = partitions.during(int(times[0]), int(times[-1])) if len(times) else ()
+    suspects = [partition for partition in near if _spans_any(partition, times)]
+    # Where series come one after another, every partition has these times.
+    if len(suspects) > 1:
+        tags = _tag_values(schema, rows)
+        suspects = [partition for partition in suspects if _may_have(partition, tags)]
     return {
         partition.file: numbers
-        for partition in partitions
-        if partition.contents.spans[-1][1] >= first
-        and _spans_any(partition, times)
-        and len(numbers := _twins(schema, rows, partition, files, times))
+        for partition in suspects
+        if len(numbers := _twins(schema, rows, partition, files, times))
     }
+
+
+def _tag_values(schema: StreamSchema, rows: pa.Table) -> dict[str, pa.Array]:
+    """Of the tags that every row has."""
+    full = (tag for tag in schema.tags if tag in rows.column_names and not rows[tag].null_count)
+    return {tag: pc.unique(rows[tag]).cast(pa.string()) for tag in full}
+
+
+def _may_have(partition: Partition, tags: Mapping[str, pa.Array]) -> bool:
+    """Whether, for each tag, one of these values is within the partition's extremes."""
+    for tag, values in tags.items():
+        least, most = partition.contents.extremes.get(tag, (None, None))
+        if least is not None and most is not None:
+            within = pc.and_(pc.greater_equal(values, least), pc.less_equal(values, most))
+            if not pc.any(within).as_py():
+                return False
+    return True
 
 
 def _overwrites(at: Integers, victims: Integers) -> Overwrites:

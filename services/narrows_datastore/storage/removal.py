@@ -88,14 +88,16 @@ class Remover:
                 # With no row unsealed, the new commit needs no record in the log.
                 self._sealer.flush(key)
                 stream = store.streams[key]
-                if not set(removal.old) <= set(stream.files):
+                if not set(removal.old) <= set(stream.named({one.file for one in removal.old})):
                     store.files.retire(partition.file for partition in written)
                     return False
                 seq = stream.seq + 1
                 for summary, rows in removal.summaries:
                     written.append(self._write(stream, summary, rows, seq))
                 aged = removal.aged(stream.aged, seq)
-                placed = (one.ranges for one in (*stream.files, *written))
+                placed = (
+                    one.ranges for one in (*stream.summaries, *stream.partitions[-1:], *written)
+                )
                 last = max([aged.placed, *(ranges[-1][1] for ranges in placed if ranges)])
                 aged = aged.model_copy(update={"placed": last})
                 after = self._after(stream, removal.lost - aged.handed, aged)

@@ -6,8 +6,9 @@ partition, which gets its own.
 
 import logging
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
@@ -16,6 +17,7 @@ from narrows.model.summaries import Sketch
 from narrows_datastore.storage.catalog import Catalog
 from narrows_datastore.storage.files import DamagedFile, Files
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition_list import Block
 from narrows_datastore.storage.stream import Stream
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,14 @@ class Progress(NamedTuple):
     total: int
 
 
+class _Tally(NamedTuple):
+    """Of the entries of one block's partitions."""
+
+    size: int
+    recipe: Recipe | None
+    """If each has an entry, and by the same one."""
+
+
 class Rollups:
     """Thread-safe."""
 
@@ -59,10 +69,14 @@ class Rollups:
             if not entry.rollup or (files.folder / entry.rollup.file).exists()
         }
         self.size = _size(_rollups(self._entries.values()))
+        self._tallies = WeakKeyDictionary[Block[Partition], _Tally]()
+        self._pruned: list[Block[Partition]] | None = None
+        """Unless None, every entry is of a partition in these."""
 
     @property
     def file_names(self) -> set[str]:
-        return {one.file for one in _rollups(self._entries.values())}
+        with self._lock:
+            return {one.file for one in _rollups(self._entries.values())}
 
     def entry(self, partition: Partition) -> Entry | None:
         return self._entries.get(partition.file)
@@ -82,18 +96,20 @@ class Rollups:
         return rollup
 
     def size_of(self, stream: Stream) -> int:
-        return sum(one.contents.size for one in map(self.of, stream.partitions) if one)
+        return sum(self._tally(block).size for block in stream.partitions.blocks)
 
-    def due(self, stream: Stream) -> list[Partition]:
+    def due(self, stream: Stream) -> Iterator[Partition]:
         """The newest first."""
         if (recipe := self.recipes.get(fold(stream.schema.name))) is None:
-            return []
-        entries = ((one, self._entries.get(one.file)) for one in reversed(stream.partitions))
-        return [one for one, entry in entries if not entry or entry.recipe != recipe]
+            return
+        for block in reversed(stream.partitions.blocks):
+            if self._tally(block).recipe != recipe:
+                entries = ((one, self.entry(one)) for one in reversed(block.files))
+                yield from (one for one, entry in entries if not entry or entry.recipe != recipe)
 
     def progress(self, key: str, stream: Stream) -> Progress:
-        total = len(stream.partitions)
-        return Progress(total - len(self.due(stream)) if key in self.recipes else 0, total)
+        total, due = len(stream.partitions), sum(1 for _ in self.due(stream))
+        return Progress(total - due if key in self.recipes else 0, total)
 
     def install(self, partition: Partition, entry: Entry) -> None:
         try:
@@ -107,18 +123,42 @@ class Rollups:
 
     def prune(self, streams: Mapping[str, Stream]) -> None:
         """Drop those whose partition has gone, or that nothing asks for. This may block."""
-        recipes = self.recipes
-        wanted = {p.file for key in recipes if key in streams for p in streams[key].partitions}
-        if unwanted := self._entries.keys() - wanted:
+        lists = [streams[key].partitions for key in self.recipes if key in streams]
+        with self._lock:
+            if self._pruned == (blocks := [block for one in lists for block in one.blocks]):
+                return
+            self._pruned = blocks
+            unwanted = set(self._entries).difference(*(block.names for block in blocks))
+        if unwanted:
             self._swap(dict.fromkeys(unwanted))
             with self._catalog.transaction() as db:
                 db.executemany("DELETE FROM rollups WHERE partition = ?", zip(unwanted))
 
+    def _tally(self, block: Block[Partition]) -> _Tally:
+        with self._lock:
+            if block not in self._tallies:
+                entries = list(map(self.entry, block.files))
+                first, *others = (entry.recipe if entry else None for entry in entries)
+                recipe = first if all(other == first for other in others) else None
+                self._tallies[block] = _Tally(_size(_rollups(entries)), recipe)
+            return self._tallies[block]
+
     def _swap(self, changes: Mapping[str, Entry | None]) -> None:
         with self._lock:
             old = _rollups(map(self._entries.get, changes))
-            entries = {**self._entries, **changes}
-            self._entries = {file: entry for file, entry in entries.items() if entry}
+            for file, entry in changes.items():
+                if entry:
+                    self._entries[file] = entry
+                else:
+                    self._entries.pop(file, None)
+            changed = frozenset(changes)
+            for block in [one for one in self._tallies if not changed.isdisjoint(one.names)]:
+                del self._tallies[block]
+            # Its partition may have gone while it was being made.
+            if any(changes.values()) and not any(
+                changed <= one.names for one in self._pruned or ()
+            ):
+                self._pruned = None
             self.size += _size(_rollups(changes.values())) - _size(old)
             self._files.retire(one.file for one in old)
 

@@ -70,7 +70,7 @@ class Sealer:
             head = stream.head.table(stream.schema, upto)
             resolved = resolve(stream.schema, head, stream.partitions, store.files)
 
-            overwritten = [p for p in stream.partitions if p.file in resolved.superseded]
+            overwritten = stream.partitions.named(resolved.superseded)
             for old in overwritten:
                 rows = concat(stream.schema, [store.files.read(old)])
                 keep = np.delete(np.arange(len(rows)), resolved.superseded[old.file])
@@ -109,12 +109,10 @@ class Sealer:
         store = self._store
         with self.step() as written:
             stream = store.streams[key]
-            run = run_to_merge(
-                stream.partitions, stream.partition_rows(store.settings.partition_rows)
-            )
-            if run is None:
+            max_rows = stream.partition_rows(store.settings.partition_rows)
+            runs = (block.derived(run_to_merge, max_rows) for block in stream.partitions.blocks)
+            if not (small := next(filter(None, runs), None)):
                 return False
-            small = stream.partitions[run]
             rows = concat(stream.schema, [store.files.read(p) for p in small])
             elsewhere = Ranges.union([stream.aged.handed, *(p.ranges for p in stream.summaries)])
             between = Ranges([(small[0].ranges[0][0], small[-1].ranges[-1][1])]) - elsewhere

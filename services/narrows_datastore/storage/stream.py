@@ -15,6 +15,7 @@ from narrows_datastore.storage.files import Files
 from narrows_datastore.storage.head import Head
 from narrows_datastore.storage.overwrites import Overwrites, Resolved, resolve
 from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition_list import Block, PartitionList
 from narrows_datastore.storage.tables import in_ranges
 
 _MAX_OVERWRITES = 64
@@ -42,8 +43,8 @@ class Stream:
     seq: int = 0
     sealed_seq: int = 0
     overwrites: Overwrites = ()
-    partitions: tuple[Partition, ...] = ()
-    """Of raw rows, by commit."""
+    partitions: PartitionList[Partition] = field(default_factory=PartitionList)
+    """Of raw rows."""
     head: Head = field(default_factory=Head)
     summaries: tuple[Partition, ...] = ()
     """Of the rows that have been coarsened, by time."""
@@ -75,22 +76,31 @@ class Stream:
 
     @property
     def size(self) -> int:
-        return sum(partition.contents.size for partition in self.files)
+        return self.partitions.size + sum(one.contents.size for one in self.summaries)
 
     @property
-    def offered(self) -> list[Partition]:
-        """The files that a parent may copy."""
-        return [partition for partition in self.files if partition.ranges]
+    def offered(self) -> PartitionList[Partition]:
+        """The files that a parent may copy: summaries, and then raw rows."""
+        if not (coarse := [Block([one]) for one in self.summaries if one.ranges]):
+            return self.partitions
+        return PartitionList.of_blocks([*coarse, *self.partitions.blocks])
+
+    def named(self, files: Collection[str]) -> list[Partition]:
+        return [
+            *(one for one in self.summaries if one.file in files),
+            *self.partitions.named(files),
+        ]
 
     def without(self, files: Collection[str]) -> "Stream":
-        return self.swapped([one for one in self.files if one.file in files], ()) if files else self
+        return self.swapped(self.named(files), ()) if files else self
 
-    def swapped(self, old: Iterable[Partition], new: Sequence[Partition]) -> "Stream":
+    def swapped(self, old: Sequence[Partition], new: Sequence[Partition]) -> "Stream":
         gone = {partition.file for partition in old}
-        files = [*(one for one in self.files if one.file not in gone), *new]
-        raw = sorted((one for one in files if not one.summary), key=lambda one: one.ranges)
-        coarse = sorted((one for one in files if one.summary), key=lambda one: one.contents.spans)
-        return replace(self, partitions=tuple(raw), summaries=tuple(coarse))
+        raw = self.partitions.swapped(old, (one for one in new if not one.summary))
+        coarse = [one for one in self.summaries if one.file not in gone]
+        coarse += [one for one in new if one.summary]
+        coarse.sort(key=lambda one: one.contents.spans)
+        return replace(self, partitions=raw, summaries=tuple(coarse))
 
     def position_of(self, seq: int) -> Position:
         return self.history.position_of(seq)

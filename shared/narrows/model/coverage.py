@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Set
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, GetCoreSchemaHandler
@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, GetCoreSchemaHandler
 from narrows.model.errors import BadInput
 
 _EARLIER_RUNS = 8
-_seq = attrgetter("seq")
+_seq, _last = attrgetter("seq"), itemgetter(1)
 
 
 class Ranges(tuple[tuple[int, int], ...]):
@@ -44,7 +44,7 @@ class Ranges(tuple[tuple[int, int], ...]):
     def __sub__(self, other: "Ranges") -> "Ranges":
         left = []
         for first, last in self:
-            index = bisect_left(other, first, key=lambda one: one[1])
+            index = bisect_left(other, first, key=_last)
             while index < len(other) and other[index][0] <= last:
                 left.append((first, other[index][0] - 1))
                 first = other[index][1] + 1
@@ -54,6 +54,14 @@ class Ranges(tuple[tuple[int, int], ...]):
 
     def __and__(self, other: "Ranges") -> "Ranges":
         return self - (self - other)
+
+    def meets(self, other: "Ranges") -> bool:
+        """Whether they share a number. It is quicker than `&`."""
+        for first, last in self:
+            index = bisect_left(other, first, key=_last)
+            if index < len(other) and other[index][0] <= last:
+                return True
+        return False
 
     def count_all(self) -> int:
         return sum(last - first + 1 for first, last in self)

@@ -76,10 +76,11 @@ def test_a_query_learns_of_a_deletion_that_another_has_just_made_in_its_replica(
     offer = Offer(token="0" * 16, name="", ranges=[(1, 1)], runs=stream.epochs, size=0, sha256="")
     rows, replicas = store.files.read(stream.partitions[0]), Replicas(store.catalog, store.files)
     copied = Verdict(position=stream.position)
-    seen = [replicas.install(origin, *replica_of(stream.schema, offer, copied, rows))]
+    replicas.install(origin, *replica_of(stream.schema, offer, copied, rows))
+    seen = replicas.held[origin].live
     deletion = Deletion(2, 1, (START_S * 10**6, (START_S + 9) * 10**6))
     verdict = Verdict(position=stream.position, overwrite_version=2, deletions=(deletion,))
     assert [replicas.delete_rows(origin, seen, verdict) for _ in "ab"] == [True, True]
     (left,) = replicas.held[origin].live
     assert left.contents.rows == 270
-    assert not replicas.delete_rows(origin, [left], verdict)
+    assert not replicas.delete_rows(origin, replicas.held[origin].live, verdict)
