@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from narrows_loadgen.bench import gossip
+from narrows_loadgen.bench.growth import cli as growth
 from narrows_loadgen.bench.machine import this_machine
 from narrows_loadgen.bench.peers import cli as peers
 from narrows_loadgen.bench.placement import cli as placement
@@ -30,6 +31,7 @@ def command(context: click.Context) -> None:
 
 
 command.add_command(gossip.command)
+command.add_command(growth.command)
 command.add_command(peers.command)
 command.add_command(placement.command)
 command.add_command(shedding.command)

@@ -1,0 +1,1 @@
+"""How a site's time and memory grow with its rows, series, partitions, queries and results."""
