@@ -99,6 +99,16 @@ def test_a_pinned_copy_outlives_the_retention_of_its_source(fleet, mode):
         assert "sources" not in check(cloud, oracle, sql)
     assert not line.client.query(every)["exact"]
 
+    # The only copy of rows is not thrown away for a flipped bit.
+    oldest = min(replicas(plant, "m"), key=lambda one: one["min_time"])["file"]
+    path = plant.folder_of("datastore") / "datastore" / "partitions" / oldest
+    sound = path.read_bytes()
+    path.write_bytes(sound[:100] + bytes([sound[100] ^ 1]) + sound[101:])
+    for site in (plant, cloud):
+        assert oldest in ask(site, every).json()["detail"]
+    path.write_bytes(sound)
+    assert "sources" not in check(cloud, oracle, every)
+
     (first, *_) = sorted(one["min_time"] for one in own(line) if "resolution_s" not in one)
     refused = line.http.post(
         f"{line.url}/v1/streams/m/rows", json=[{"time": first, "machine": "m0", "v": 1}]

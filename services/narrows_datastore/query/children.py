@@ -19,7 +19,7 @@ from narrows_datastore.replication.archives import Archives
 from narrows_datastore.replication.fetcher import Fetcher
 from narrows_datastore.replication.policies import Stance
 from narrows_datastore.replication.quota import NoRoom
-from narrows_datastore.replication.replica import Origin
+from narrows_datastore.replication.replica import Origin, Replica
 from narrows_datastore.storage.files import DamagedFile
 from narrows_datastore.view import View
 
@@ -135,13 +135,18 @@ class Children:
         return Terms(False, deadline, self._holdings.store.settings.max_query_link_bytes)
 
     def discard_damaged(self, origin: Origin, sources: Sequence[FileSource]) -> bool:
-        """Drop each replica that fails its checksum, and say if there was one. This may block."""
-        damaged = set()
+        """Drop each replica that fails its checksum, and say if there was one. This may block.
+
+        Raises DamagedFile for one that cannot be done without.
+        """
+        found = False
         for source in sources:
             try:
                 self.files.verify(source.partition)
             except DamagedFile:
-                damaged.add(source.partition.file)
-        if damaged:
-            self._holdings.replicas.discard_damaged(origin, damaged)
-        return bool(damaged)
+                if isinstance(source.partition, Replica) and source.partition.outlives:
+                    raise
+                found = True
+        if found:
+            self._holdings.replicas.discard_damaged(origin)
+        return found

@@ -162,8 +162,8 @@ class Responder:
         """
         connected = {site.name for site in await self._holdings.directory.sites() if site.connected}
         for origin, held in view.held.items():
-            if origin[0] in connected and any(r.file == file and not r.outlives for r in held.live):
-                await asyncio.to_thread(self._holdings.replicas.discard_damaged, origin, {file})
+            if origin[0] in connected and any(not one.outlives for one in held.live.named({file})):
+                await asyncio.to_thread(self._holdings.replicas.discard_damaged, origin)
                 return True
         return False
 

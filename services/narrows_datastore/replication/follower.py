@@ -123,11 +123,10 @@ class Follower:
         replaced = 0
         while True:
             await asyncio.sleep(_MEND_EVERY_S)
-            for origin, held in replicas.held.items() if files.damaged else ():
-                damaged = {r.file for r in held.live if r.file in files.damaged and not r.outlives}
-                if damaged and origin[0] in self._quota.reachable:
+            for origin in replicas.held if files.damaged else ():
+                if origin[0] in self._quota.reachable:
                     with suppress(Unavailable):
-                        await asyncio.to_thread(replicas.discard_damaged, origin, damaged)
+                        await asyncio.to_thread(replicas.discard_damaged, origin)
             if replicas.lost_to_damage > replaced:
                 replaced = replicas.lost_to_damage
                 self._holdings.changed.notify()

@@ -143,10 +143,18 @@ class Replicas:
 
         self._change(origin, drop)
 
-    def discard_damaged(self, origin: Origin, files: Collection[str]) -> None:
-        log.error("Dropping the damaged replica %s of %r", ", ".join(sorted(files)), origin)
-        self.discard(origin, files)
-        self.lost_to_damage += len(files)
+    def discard_damaged(self, origin: Origin) -> bool:
+        """Drop the files found damaged whose rows their origin has, and say if there were any.
+
+        The only copy of some rows stays, for its operator to restore.
+        """
+        held, damaged = self.held.get(origin, Held()), set(self._files.damaged)
+        files = {one.file for one in held.live.named(damaged) if not one.outlives}
+        if files := files | damaged.intersection(one.file for one in held.rollups):
+            log.error("Dropping the damaged replica %s of %r", ", ".join(sorted(files)), origin)
+            self.discard(origin, files)
+            self.lost_to_damage += len(files)
+        return bool(files)
 
     def mark_complete(self, origin: Origin, until: int, given: Ranges) -> None:
         """The commits `given` make it so, unless some of them have been evicted meanwhile."""
