@@ -37,6 +37,8 @@ class Resolved:
     """For each partition's file, the numbers of its rows that `table` replaces."""
     overwrites: Overwrites = ()
     """Covers every commit that those rows came from."""
+    order: Integers | None = None
+    """Of `table` by its keys, if that is known."""
 
 
 def resolve(
@@ -50,7 +52,7 @@ def resolve(
     table = concat(schema, [*sealed, head])
     order, starts = key_order(schema, table)
     if starts.all():
-        return Resolved(head)
+        return Resolved(head, order=order)
 
     table, firsts = table.take(order), np.flatnonzero(starts)
     # The sort is stable, so a key's rows are in commit order, and a sealed one comes first.

@@ -79,16 +79,19 @@ class Partition(BaseModel, frozen=True):
 
 
 def encode(
-    schema: StreamSchema, table: pa.Table, summary: Summary | None = None
+    schema: StreamSchema,
+    table: pa.Table,
+    summary: Summary | None = None,
+    order: Integers | None = None,
 ) -> tuple[Contents, memoryview]:
-    """Sort `table` by tags and time, and make a Parquet file of it."""
+    """Sort `table` by tags and time, which is `order` if given, and make a Parquet file of it."""
     kept = [
         name
         for name, values in zip(table.column_names, table.columns, strict=True)
         if name in (TIME, SEQ) or values.null_count < len(table)
     ]
     table = table.select(kept)
-    table = table.take(key_order(schema, table)[0])
+    table = table.take(key_order(schema, table)[0] if order is None else order)
     content = _write(table, _choose_encodings(table))
     return _describe(table, content, summary), memoryview(content)
 

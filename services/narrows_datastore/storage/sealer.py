@@ -21,7 +21,7 @@ from narrows_datastore.storage.overwrites import resolve
 from narrows_datastore.storage.partition import Partition, encode
 from narrows_datastore.storage.store import Store
 from narrows_datastore.storage.stream import Stream, with_overwrites
-from narrows_datastore.storage.tables import concat
+from narrows_datastore.storage.tables import Integers, concat
 
 MAX_LOG_SEGMENTS = 16
 
@@ -78,7 +78,7 @@ class Sealer:
             # Commits that left no rows join the next partition, so ranges stay contiguous.
             last = stream.partitions[-1].ranges[-1][1] if stream.partitions else 0
             first = max(last, stream.aged.placed) + 1
-            written += self._write(stream, resolved.table, Ranges([(first, upto)]))
+            written += self._write(stream, resolved.table, Ranges([(first, upto)]), resolved.order)
 
             overwrites = with_overwrites(stream.overwrites, resolved.overwrites)
             state = replace(stream, sealed_seq=upto, overwrites=overwrites).sealed
@@ -143,10 +143,12 @@ class Sealer:
                 self._store.files.retire(partition.file for partition in written)
                 raise
 
-    def _write(self, stream: Stream, rows: pa.Table, ranges: Ranges) -> list[Partition]:
+    def _write(
+        self, stream: Stream, rows: pa.Table, ranges: Ranges, order: Integers | None = None
+    ) -> list[Partition]:
         if not len(rows):
             return []
-        contents, content = encode(stream.schema, rows)
+        contents, content = encode(stream.schema, rows, order=order)
         return [Partition(file=self._store.files.add(content), ranges=ranges, contents=contents)]
 
 
