@@ -6,8 +6,9 @@ rest are laid between those, in the format of docs/formats/storage.md.
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ def lay_out(fleet: Fleet, partitions: int) -> tuple[Site, Site]:
     cloud = fleet.start("cloud", replication="replicate-all", **_SETTINGS)
     plant = fleet.start("plant", parent=cloud, **_SETTINGS)
     add(cloud, plant, 0)
+    (first,) = (one["file"] for one in plant.client.partitions() if one["stream"] == STREAM)
     plant.stop()
     with _catalog(plant) as db:
         state = "json_set(state, '$.sealed_seq', ?)"
@@ -49,9 +51,12 @@ def lay_out(fleet: Fleet, partitions: int) -> tuple[Site, Site]:
     add(cloud, plant, partitions - 1)
     plant.stop()
     cloud.stop()
-    with _catalog(plant) as own, _catalog(cloud) as copied:
-        _fill(own, "partitions", _folder(plant), partitions)
-        _fill(copied, "replicas", _folder(cloud), partitions)
+    own, copied = (_folder(site) / "partitions" for site in (plant, cloud))
+    files = dict(_between(own, first, partitions))
+    for file in files:
+        (copied / file).hardlink_to(own / file)
+    _enter(plant, "partitions", files)
+    _enter(cloud, "replicas", files)
     return cloud, plant
 
 
@@ -74,43 +79,42 @@ def await_copies(cloud: Site, count: int) -> None:
     wait_until(lambda: copies(cloud) >= count, _COPIED_WITHIN_S, cloud.log, poll_s=0.25)
 
 
-def _fill(db: sqlite3.Connection, table: str, folder: Path, partitions: int) -> None:
-    found = db.execute(f"SELECT * FROM {table} WHERE stream = ?", (STREAM,))
-    (_, *keys, first), (file, *_, last) = sorted(found, key=lambda row: _entry(row[-1])["ranges"])
-    alone = _entry(last) | {"ranges": [[partitions, partitions]]}
-    db.execute(f"UPDATE {table} SET entry = ? WHERE file = ?", (orjson.dumps(alone).decode(), file))
-    entries = _between(_entry(first), folder / "partitions", partitions)
-    db.executemany(
-        f"INSERT INTO {table} VALUES ({', '.join('?' * (len(keys) + 2))})",
-        ((entry["file"], *keys, orjson.dumps(entry).decode()) for entry in entries),
-    )
-
-
-def _between(first: dict[str, Any], folder: Path, partitions: int) -> Iterator[dict[str, Any]]:
-    rows, contents = pq.read_table(folder / first["file"]), first["contents"]
+def _between(folder: Path, first: str, partitions: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Writes the files, and gives what sets each one's `contents` apart."""
+    rows = pq.read_table(folder / first)
+    start_us, end_us = (rows[TIME][row].value for row in (0, -1))
     for number in range(1, partitions - 1):
-        later_us, sink, file = (
-            number * SECONDS * 10**6,
-            pa.BufferOutputStream(),
-            f"{number}.parquet",
-        )
+        later_us, sink = number * SECONDS * 10**6, pa.BufferOutputStream()
         pq.write_table(_later(_later(rows, TIME, later_us), SEQ, number), sink, store_schema=False)
-        (folder / file).write_bytes(content := sink.getvalue())
-        changed = {
-            "size": len(content),
-            "sha256": hashlib.sha256(content).hexdigest(),
-            "spans": [[time + later_us for time in span] for span in contents["spans"]],
-        }
-        yield first | {"file": file, "ranges": [[number + 1] * 2], "contents": contents | changed}
+        (folder / (file := f"{number}.parquet")).write_bytes(content := sink.getvalue())
+        sha256, spans = (
+            hashlib.sha256(content).hexdigest(),
+            [(start_us + later_us, end_us + later_us)],
+        )
+        yield file, {"size": len(content), "sha256": sha256, "spans": spans}
+
+
+def _enter(site: Site, table: str, files: Mapping[str, Mapping[str, Any]]) -> None:
+    """Each is a commit of its own, after the first partition's and before the last one's."""
+    with _catalog(site) as db:
+        found = db.execute(f"SELECT * FROM {table} WHERE stream = ?", (STREAM,))
+        (_, *keys, text), (*_, last) = sorted(
+            found, key=lambda row: orjson.loads(row[-1])["ranges"]
+        )
+        first = orjson.loads(text)
+        entries = (first | {"file": f, "contents": first["contents"] | c} for f, c in files.items())
+        db.executemany(
+            f"REPLACE INTO {table} VALUES ({', '.join('?' * (len(keys) + 2))})",
+            (
+                (entry["file"], *keys, orjson.dumps(entry | {"ranges": [(seq, seq)]}).decode())
+                for seq, entry in enumerate(chain(entries, [orjson.loads(last)]), 2)
+            ),
+        )
 
 
 def _later(rows: pa.Table, name: str, by: int) -> pa.Table:
     values = pa.array(np.asarray(rows[name].cast(pa.int64())) + by, rows[name].type)
     return rows.set_column(rows.column_names.index(name), name, values)
-
-
-def _entry(text: str) -> dict[str, Any]:
-    return dict(orjson.loads(text))
 
 
 def _folder(site: Site) -> Path:
