@@ -58,6 +58,11 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
+def starter(pytestconfig):
+    return pytestconfig.stash[_STARTER]
+
+
+@pytest.fixture(scope="session")
 def public_data():
     """The folder of public data sets, which is kept outside the repository."""
     beside = Path(__file__).parents[2] / "shared" / "data"

@@ -52,12 +52,16 @@ class Starter:
     def start(self, command, log, env):
         if self.cold or _read_at_import(env) != self._env:
             return Process(command, log, env)
+        return _Forked(self.address(), command, log, env)
+
+    def address(self):
+        """Of the template whose turn it is to run `python -m narrows`."""
         while len(self._workers) < _TEMPLATES:
             self._workers.append(self._template(self._env | worker_process._ENVIRONMENT))
         if (turn := next(self._turns)) not in self._addresses:
             workers = self._workers[turn:] + self._workers[:turn]
             self._addresses[turn] = self._template(self._env, *workers)
-        return _Forked(self._addresses[turn], command, log, env)
+        return self._addresses[turn]
 
     def close(self):
         self._cleanup.close()
