@@ -3,7 +3,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 from urllib.parse import urljoin
 
 import httpx
@@ -21,9 +20,8 @@ from narrows_loadgen.demo.replay import replayed_workload
 from narrows_loadgen.fleet import Site
 from narrows_loadgen.processes import wait_until
 from tests.loadgen.leftovers import assert_all_end
+from tests.support.installing import ROOT, install, packages_of
 from tests.support.live import eventually
-
-DEMO = [sys.executable, "-m", "narrows", "demo"]
 
 
 def report_of(*options):
@@ -107,13 +105,33 @@ def test_too_much_to_replay(files, monkeypatch):
         replayed_workload(files)
 
 
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    return install(tmp_path_factory.mktemp("installed"))
+
+
+def test_the_demo_is_of_a_whole_wheel_with_no_checkout_or_extra_in_sight(installed):
+    def files_in(*packages):
+        paths = (path.relative_to(top.parent) for top in packages for path in top.rglob("*.*"))
+        return {path for path in paths if path.suffix != ".pyc" and not path.name.startswith(".")}
+
+    packages = packages_of(installed)
+    sources = [top for root in ("shared", "services", "loadgen") for top in (ROOT / root).iterdir()]
+    assert files_in(*(packages / top.name for top in sources)) == files_in(*sources)
+    assert list(packages.glob("*.pth")) == []
+    plot = [installed / "bin/narrows", "simulate", "gossip", "--plot", "gossip.png"]
+    refused = subprocess.run(plot, cwd=installed, capture_output=True, text=True)
+    assert refused.stderr == "Error: A plot file needs matplotlib: pip install 'narrows[plots]'\n"
+
+
 @pytest.fixture
-def demo(tmp_path, files):
-    """Starts a replay whose temporary files go to tmp_path / "scratch"."""
+def demo(installed, tmp_path, files):
+    """Starts the installed wheel's replay, whose temporary files go to tmp_path / "scratch"."""
     (tmp_path / "scratch").mkdir()
-    env = os.environ | {"TMPDIR": str(tmp_path / "scratch")}
+    env = os.environ | {"TMPDIR": str(tmp_path / "scratch"), "PYTHONPATH": ""}
+    command = [installed / "bin/narrows", "demo", "--replay", files, "--keep"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*DEMO, "--replay", files, "--keep"], env=env, **pipes) as process:
+    with subprocess.Popen(command, cwd=tmp_path, env=env, **pipes) as process:
         yield process
         process.kill()
 

@@ -41,7 +41,7 @@ _STRONG_TOKEN = 16
 @click.option(
     "--replication",
     type=click.Choice(get_args(Strategy)),
-    help="What to copy from the sites below. Default: ski-rental.",
+    help="What to copy from the sites below. Default: learned.",
 )
 def command(config: Path | None, **flags: Any) -> None:
     """Run a site.
