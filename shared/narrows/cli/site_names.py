@@ -34,7 +34,11 @@ class SiteNames:
 
     def __init__(self, connect: Callable[[], Client]) -> None:
         self._connect = connect
-        self._names = Names()
+        self._dialect = Names()
+        self._tables: dict[str, Table] = {}
+        # Not a daemon: leaving while a thread is inside DuckDB aborts the process.
+        self._loading = threading.Thread(target=self._load_dialect)
+        self._loading.start()
         self._fetching: threading.Thread | None = None
         self._due_s = 0.0
 
@@ -44,21 +48,22 @@ class SiteNames:
             self._due_s = time.monotonic() + REFRESH_S
             self._fetching = threading.Thread(target=self._fetch, daemon=True)
             self._fetching.start()
-        return self._names
+        return replace(self._dialect, tables=self._tables)
 
     def expire(self) -> None:
         self._due_s = 0.0
 
+    def _load_dialect(self) -> None:
+        self._dialect = dialect()
+
     def _fetch(self) -> None:
-        if not self._names.functions:
-            self._names = dialect()
+        self._loading.join()  # The reserved words decide which names are quoted.
         with suppress(NarrowsError), self._connect() as client:
             rows = client.query("SHOW ALL TABLES", allow_partial=True)["rows"]
-            tables = {
+            self._tables = {
                 fold(name): Table(name, kind, dict(zip(columns, types, strict=True)))
                 for name, kind, columns, types in rows
             }
-            self._names = replace(self._names, tables=tables)
 
 
 def dialect() -> Names:

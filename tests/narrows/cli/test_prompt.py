@@ -21,6 +21,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 from narrows.cli import main
 main()
 """
+_LEAVING_AT_ONCE = """
+from narrows.cli import site_names
+from narrows.model.errors import Unavailable
+def connect():
+    raise Unavailable("The site is down.")
+dialect = site_names.dialect
+site_names.dialect = lambda: print("avg" in (names := dialect()).functions) or names
+site_names.SiteNames(connect).latest()
+"""
 _ESCAPE = re.compile(r"\x1b\[[?\d;]*[A-Za-z]")
 _READY = "\x1b[?2004h"  # Each prompt turns bracketed paste on.
 
@@ -129,6 +138,11 @@ def test_a_session_and_the_next(site, open_prompt, tmp_path):
     assert again.leave("exit\r") == 0
     for raw in (b"\x1b]0", "\x9b".encode()):
         assert raw not in prompt.shown + again.shown
+
+
+def test_leaving_waits_for_the_thread_in_duckdb_which_would_abort_the_process():
+    left = subprocess.run([sys.executable, "-c", _LEAVING_AT_ONCE], capture_output=True, text=True)
+    assert (left.returncode, left.stdout, left.stderr) == (0, "True\n", "")
 
 
 def test_piped_statements_run_until_one_fails(site):
