@@ -34,7 +34,10 @@ class Converting:
 
 
 def loaded(process):
-    paths = [one.path for one in process.memory_maps()]
+    try:
+        paths = [one.path for one in process.memory_maps()]
+    except psutil.NoSuchProcess:  # The one that checked a pipeline may just have ended.
+        return set()
     marks = {"pandas": "/pandas/_libs/", "polars": "_polars_runtime"}
     return {name for name, mark in marks.items() if any(mark in path for path in paths)}
 
