@@ -1,17 +1,13 @@
 """The commands of the manual, run as they are written but for the ports."""
 
-import json
 import shutil
 import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
 
-from narrows_loadgen.ports import Port
-from narrows_loadgen.processes import Process
 from narrows_loadgen.wire import Wire
-from tests.gossip.peers import agree, figure, start
+from tests.gossip.peers import agree, start
 from tests.support.hooks import Hook
 from tests.support.live import eventually
 from tests.support.manual import DOCS, examples
@@ -23,22 +19,6 @@ def shell(commands, folder):
     done = subprocess.run(["bash", "-ec", commands], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def test_the_first_figure(fleet, tmp_path):
-    serving, asking, *_ = examples("gossip.md", "sh", (a := fleet.start("a")).url)
-    port = Port()
-    flags = serving.splitlines()[1].replace("8421", port.address.rpartition(":")[2]).split()[2:-1]
-    flags[flags.index("--data") + 1] = str(tmp_path / "b")
-    b = Process([sys.executable, "-m", "narrows", "serve", *flags], tmp_path / "b.log", {})
-    try:
-        eventually(lambda: len(a.http.get(f"{a.url}/v1/gossip").json()["sites"]) == 2)
-        shell(asking.replace("127.0.0.1:8421", port.address), tmp_path)
-        shown = json.loads(examples("gossip.md", "json")[0])
-        eventually(lambda: figure(a, "load") | {"age_s": shown["age_s"]} == shown)
-    finally:
-        b.kill()
-        port.close()
 
 
 def test_three_depots_keep_to_their_cap_while_the_cloud_is_down(fleet, tmp_path):

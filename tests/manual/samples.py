@@ -13,6 +13,11 @@ def documents(output):
     return found
 
 
+def lines_of(output):
+    """With the padding of a table's columns taken out."""
+    return [" ".join(line.split()) for line in output.splitlines()]
+
+
 def assert_like(real, shown, varying=()):
     """Equal, except that under the keys in `varying` only names and kinds of value must agree."""
     assert _blurred(real, varying) == _blurred(shown, varying)

@@ -11,6 +11,7 @@ from contextlib import ExitStack, chdir, closing, redirect_stdout, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from narrows_loadgen.ports import Port
 from tests.support.live import eventually
@@ -48,14 +49,26 @@ class Job:
         """Its exit code. It is not reaped, so that its group's number stays its own."""
         return os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT).si_status
 
+    def is_running(self):
+        """Whether the shell is, or anything that it has left in the background."""
+        for process in psutil.process_iter(["status"]):
+            with suppress(ProcessLookupError):
+                if (
+                    os.getpgid(process.pid) == self.process.pid
+                    and process.info["status"] != "zombie"
+                ):
+                    return True
+        return False
+
     def signal(self, number=signal.SIGTERM):
         """To the shell and to all that it has started."""
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
 
     def close(self):
-        self.signal(signal.SIGKILL)
-        self.process.wait()
+        if self.process.returncode is None:
+            self.signal(signal.SIGKILL)
+            self.process.wait()
 
 
 class User:

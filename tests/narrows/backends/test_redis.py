@@ -10,6 +10,7 @@ from redis import Redis
 from narrows.backends.state.redis import RedisStore
 from narrows.model.errors import Unavailable
 from narrows_loadgen.ports import Port
+from tests.manual.blocks import block
 
 PASSWORD = "p@ss/word"
 
@@ -78,8 +79,8 @@ async def test_a_password_comes_from_the_url_or_the_setting(start_redis, store_a
 
 
 async def test_the_documented_acl_is_enough_and_holds_to_one_site(redis_server, store_at):
-    rules = "~narrows:plant:* +eval +incr +hset +hgetall +hdel +set +select"
-    command(redis_server, "ACL", "SETUSER", "narrows", "on", f">{PASSWORD}", *rules.split())
+    acl = block("backends.md", "ACL SETUSER").text.replace("plant-a", "plant")
+    command(redis_server, *acl.replace("PASSWORD", PASSWORD).split())
     url = f"redis://narrows@{redis_server.address}/1"
     store = store_at(url, password=PASSWORD)
     await store.check()
