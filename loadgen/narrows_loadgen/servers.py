@@ -1,10 +1,11 @@
-"""Real Kafka and Redis, on loopback and in folders of their own."""
+"""Real servers, such as Kafka and Redis, on loopback and in folders of their own."""
 
 import os
 import shutil
 import signal
 import subprocess
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +25,9 @@ _START_S = 120
 class Server(ABC):
     """Keeps its ports and its data from one start to the next."""
 
-    def __init__(self, folder: Path | str) -> None:
+    def __init__(self, folder: Path | str, env: Mapping[str, str] | None = None) -> None:
+        """`env` adds to this process's variables."""
+        self._env = env or {}
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.log = self.folder / "server.log"
@@ -46,7 +49,7 @@ class Server(ABC):
     def launch(self) -> None:
         """Start one that is not running, without waiting."""
         self.log.write_bytes(b"")
-        self._process = Process(self._command(), self.log)
+        self._process = Process(self._command(), self.log, {**os.environ, **self._env})
 
     def kill(self) -> None:
         if self._process:
@@ -59,17 +62,21 @@ class Server(ABC):
         self._started.await_stop()
 
     def pause(self) -> None:
-        os.kill(self._started.pid, signal.SIGSTOP)
+        os.kill(self.pid, signal.SIGSTOP)
         # The signal is only queued: until it has landed, the server may still answer.
-        os.waitid(os.P_PID, self._started.pid, os.WSTOPPED | os.WNOWAIT)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
 
     def resume(self) -> None:
-        os.kill(self._started.pid, signal.SIGCONT)
+        os.kill(self.pid, signal.SIGCONT)
 
     def close(self) -> None:
         self.kill()
         for port in self._ports:
             port.close()
+
+    @property
+    def pid(self) -> int:
+        return self._started.pid
 
     @property
     def _started(self) -> Process:
@@ -110,11 +117,6 @@ class Kafka(Server):
         self._config = self.folder / "server.properties"
         self._format_options: list[str] = []
         self._configure({"PLAINTEXT": self.address}, {})
-
-    def wipe(self) -> None:
-        """Kill it and lose its disk."""
-        self.kill()
-        shutil.rmtree(self._data)
 
     def _configure(self, served: dict[str, str], more: dict[str, object]) -> None:
         """`served` has an address for each protocol."""

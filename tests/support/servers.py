@@ -63,6 +63,11 @@ class Kafka(Server, servers.Kafka):
             login = f"SCRAM-SHA-{bits}=[name={self.USER},password={self.PASSWORD}]"
             self._format_options += ["-S", login]
 
+    def wipe(self):
+        """Kill it and lose its disk."""
+        self.kill()
+        shutil.rmtree(self._data)
+
     def _security(self, certificate):
         users = " ".join(f'user_{user}="{self.PASSWORD}"' for user in (self.USER, self.GUEST))
         plain = f"org.apache.kafka.common.security.plain.PlainLoginModule required {users};"

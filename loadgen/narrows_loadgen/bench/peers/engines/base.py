@@ -1,9 +1,8 @@
 """What the measures need of a server."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -12,9 +11,8 @@ import httpx
 
 from narrows.model.errors import NarrowsError
 from narrows_loadgen.bench.peers.workload import Question
-from narrows_loadgen.processes import Process, wait_until
+from narrows_loadgen.servers import Server
 
-_START_S = 120
 _TIMEOUT_S = 120
 
 
@@ -61,27 +59,31 @@ def client(url: str) -> httpx.Client:
     )
 
 
+class _Peer(Server):
+    def __init__(
+        self, folder: Path, env: Mapping[str, str] | None, command: Sequence[str], probe: httpx.URL
+    ) -> None:
+        super().__init__(folder, env)
+        self._arguments, self._probe = list(command), probe
+        self.http = client(str(probe.join("/")))
+
+    def close(self) -> None:
+        self.http.close()
+        super().close()
+
+    def _command(self) -> list[str]:
+        return self._arguments
+
+    def _ready(self) -> bool:
+        with suppress(httpx.TransportError):
+            return self.http.get(self._probe).is_success
+        return False
+
+
 @contextmanager
 def serving(
     command: Sequence[str], folder: Path, probe: httpx.URL, env: Mapping[str, str] | None = None
 ) -> Iterator[tuple[httpx.Client, int]]:
     """Run `command` until the block ends. Yields a client and its pid, once `probe` answers."""
-    folder.mkdir(exist_ok=True)
-    log = folder / "output"
-    with ExitStack() as cleanup:
-        process = Process(command, log, {**os.environ, **(env or {})})
-        cleanup.callback(process.kill)
-        http = cleanup.enter_context(client(str(probe.join("/"))))
-
-        def failure() -> str:
-            return f"{command[0]} did not start. Its log ends:\n{log.read_text()[-2000:]}"
-
-        def ready() -> bool:
-            if not process.running:
-                raise NarrowsError(failure())
-            with suppress(httpx.TransportError):
-                return http.get(probe).is_success
-            return False
-
-        wait_until(ready, _START_S, failure, 0.2)
-        yield http, process.pid
+    with closing(_Peer(folder, env, command, probe)) as peer:
+        yield peer.http, peer.start().pid
