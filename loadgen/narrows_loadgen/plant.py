@@ -40,10 +40,10 @@ def machine_tags(machines: int) -> dict[str, pa.Array]:
 class Plant:
     """The same seed and the same calls give the same rows."""
 
-    def __init__(self, machines: int, *, seed: int | Sequence[int] = 0, start_s: int = START_S):
+    def __init__(self, machines: int, *, seed: int | Sequence[int] = 0):
         self._random = np.random.default_rng(seed)
         self._machines = machines
-        self._now_s = start_s
+        self._now_s = START_S
         self._tags = machine_tags(machines)
         self._levels: dict[str, np.ndarray] = {
             name: level * self._random.uniform(0.9, 1.1, machines)

@@ -55,8 +55,8 @@ def parse_document(body: bytes, content_type: str) -> object:
     return _parse(body, content_type, _Loader)
 
 
-def parse_as_typed(body: bytes, content_type: str = "") -> object:
-    return _parse(body, content_type, _AsTyped)
+def parse_as_typed(body: bytes) -> object:
+    return _parse(body, "", _AsTyped)
 
 
 def _parse(body: bytes, content_type: str, loader: type[_Loader]) -> object:

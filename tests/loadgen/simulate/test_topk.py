@@ -12,7 +12,7 @@ from narrows_loadgen.simulate.topk.cli import SPLITS
 from narrows_loadgen.simulate.topk.comparison import compare
 from narrows_loadgen.simulate.topk.network import simulate, true_top
 from narrows_loadgen.simulate.topk.node_files import NodeFiles
-from narrows_loadgen.simulate.topk.splits import KTH_TOTAL, RANDOM_SPLITS, PowerLaw
+from narrows_loadgen.simulate.topk.splits import KTH_TOTAL, PowerLaw
 from tests.support.counting import count_centrally, rows_of
 from tests.support.live import run
 
@@ -42,7 +42,7 @@ def test_the_worst_case_depth_is_enough_and_the_usual_one_is_not(split, name, al
     assert (safe, usual > 0.1) == (0, True)
 
 
-@pytest.mark.parametrize("split", RANDOM_SPLITS)
+@pytest.mark.parametrize("split", ["uniform", "exponential", "pareto"])
 @pytest.mark.parametrize(("form", "most"), [("path", 0.65), ("uuid", 0.40)])
 def test_certified_takes_two_rounds_and_a_share_of_tputs_bytes(split, form, most):
     for alpha in (1, 3):

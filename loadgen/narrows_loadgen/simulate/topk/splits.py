@@ -24,7 +24,6 @@ _DRAWS: dict[str, Callable[[np.random.Generator, tuple[int, int]], Floats]] = {
     "exponential": lambda random, shape: random.exponential(1, shape),
     "pareto": lambda random, shape: random.pareto(1, shape),
 }
-RANDOM_SPLITS = tuple(_DRAWS)
 
 
 @dataclass(frozen=True)

@@ -15,18 +15,16 @@ class BillingUnitPolicy(Policy):
     it is released once it is empty. Otherwise it is kept for another unit. At any other time, a
     spare instance stops only to make room for one that is needed.
 
-    `notice_s` must cover an instance's start and two decisions. By default it is a fifth of the
-    unit, and at most two minutes.
+    `notice_s` must cover an instance's start and two decisions. It is a fifth of the unit,
+    and at most two minutes.
     """
 
-    def __init__(
-        self, unit_s: float, thresholds: Thresholds | None = None, notice_s: float | None = None
-    ) -> None:
+    def __init__(self, unit_s: float, thresholds: Thresholds | None = None) -> None:
         super().__init__(thresholds)
         self.unit_s = unit_s
-        self.notice_s = min(unit_s / 5, MAX_NOTICE_S) if notice_s is None else notice_s
-        if not 0 < self.notice_s <= unit_s:
-            raise ValueError("The billing unit must be positive, and no shorter than its notice.")
+        self.notice_s = min(unit_s / 5, MAX_NOTICE_S)
+        if not unit_s > 0:
+            raise ValueError("The billing unit must be positive.")
 
     def _is_ending(self, plan: Plan, host: str) -> bool:
         return (plan.now - plan.leased_at[host]) % self.unit_s >= self.unit_s - self.notice_s
