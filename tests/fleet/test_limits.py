@@ -60,6 +60,7 @@ def test_a_runaway_query_is_stopped_while_ingest_goes_on(pair):
         plant.client.write("beside", [{"v": written}])
         written += 1
     assert (answers[0].status_code, answers[0].json()["limit"]) == (422, "time")
+    assert "raise timeout_s, up to the setting" in answers[0].json()["detail"]
     assert plant.client.query("SELECT count(*) FROM beside")["rows"] == [[written]]
     assert written > 1
 

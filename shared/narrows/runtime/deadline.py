@@ -17,7 +17,7 @@ async def time_limit(timeout_s: float) -> AsyncIterator[float]:
     except TimeoutError:
         raise TooCostly(
             f"The query took longer than its limit of {timeout_s:g} s. Narrow it, or raise "
-            "query_timeout_s.",
+            "timeout_s, up to the setting query_timeout_s.",
             limit="time",
             limit_s=timeout_s,
         ) from None
