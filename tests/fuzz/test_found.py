@@ -5,9 +5,12 @@ import re
 import pyarrow as pa
 import pytest
 
+from narrows.algorithms.placement.privacy import Exposure, _coarsened
 from narrows.formats import ipc
 from narrows.formats.templates import fill
+from narrows.model.boxes import Aggregate
 from narrows.model.errors import BadInput
+from narrows.model.schema import StreamSchema
 from narrows.model.subscriptions import Subscription
 from narrows.model.topics import Pattern
 from narrows_collector.payloads.formats import Payloads
@@ -45,6 +48,12 @@ def test_a_postgres_client_s_endless_options_are_passed_over_or_refused():
     assert initial_values({"options": "-" * LONG}) == ({}, [])
     with pytest.raises(Refusal):
         initial_values({"statement_timeout": "5" + " " * LONG + "x"})
+
+
+def test_an_aggregate_with_endless_spaces_does_not_pass_a_privacy_rule():
+    summed = Aggregate.model_construct(aggregate={"x": f"sum({' ' * LONG}-v)"}, window=3600)
+    stream = StreamSchema(name="s", identity="series", columns=[])
+    assert _coarsened(Exposure("s"), summed, stream) == Exposure("s")
 
 
 def test_an_arrow_zone_that_is_not_utf_8_is_refused():
