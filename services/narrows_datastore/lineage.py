@@ -74,10 +74,15 @@ def _climb(files: Sequence[Partition], copies: Sequence[Copy], path: list[str]) 
     commits = Ranges.union(one.ranges for one in files)
     if made := [copy for copy in copies if copy.ranges & commits]:
         steps[-1] |= {
-            "why": sorted({"pin" if copy.pinned else copy.strategy for copy in made}),
+            "why": sorted(set(map(_cause, made))),
             "at": rfc3339(int(max(copy.at for copy in made)) * 10**6),
         }
     return steps
+
+
+def _cause(copy: Copy) -> str:
+    """`replicate-all` marks its copies as pinned too."""
+    return "pin" if copy.pinned and copy.strategy != "replicate-all" else copy.strategy
 
 
 def _by_form(files: Iterable[Partition]) -> list[list[Partition]]:
