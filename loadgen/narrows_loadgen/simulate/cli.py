@@ -9,6 +9,7 @@ import click
 from narrows.cli import options, terminal
 from narrows.model.errors import BadInput
 from narrows.model.replication import DEFAULT_THRESHOLD
+from narrows.model.wording import counted
 from narrows_loadgen.simulate import flags, shedding
 from narrows_loadgen.simulate.gossip import cli as gossip
 from narrows_loadgen.simulate.plots import Panel, bar, check_plot_file, save_bars
@@ -95,22 +96,23 @@ def replication(
     windows = in_windows(read_trace(trace, encoding), window)
     if warm_up >= len(windows):
         raise BadInput(
-            f"--warm-up {warm_up} leaves nothing of the trace's {_windows(len(windows))}. "
+            f"--warm-up {warm_up} leaves nothing of the trace's {counted(len(windows), 'window')}. "
             "Lower it, or give a shorter --window."
         )
     outcome = simulate(
         windows, cost_factor=cost_factor, warm_up=warm_up, threshold=threshold, seed=seed
     )
-    counted = windows[warm_up:]
-    reads = sum(map(len, counted))
-    title = f"{reads:,} reads in {_windows(len(counted))}, at cost factor {cost_factor:g}"
+    scored = windows[warm_up:]
+    reads = sum(map(len, scored))
+    title = f"{counted(reads, 'read')} in {counted(len(scored), 'window')}"
+    title += f", at cost factor {cost_factor:g}"
     if plot:
         save_bars(plot, {title: [Panel("Bytes on the link", _ranked(outcome))]})
     if as_json:
         report = {
             "bytes": {name: _rounded(total) for name, total in outcome.bytes.items()},
             "reads": reads,
-            "windows": len(counted),
+            "windows": len(scored),
             "fallbacks": outcome.fallbacks,
         }
         click.echo(json.dumps(report, indent=2))
@@ -133,7 +135,7 @@ def _show(outcome: "Outcome", title: str, *, taught: bool) -> None:
         notes.append("In one window, the strategies that learn are ski-rental. See --window.")
     for name, faults in outcome.fallbacks.items():
         notes += [
-            f"{name} fell back to ski-rental in {_windows(count)}, because {fault}."
+            f"{name} fell back to ski-rental in {counted(count, 'window')}, because {fault}."
             for fault, count in faults.items()
         ]
     console.print(title, "", table, *map(terminal.plain, notes and ["", *notes]), sep="\n")
@@ -148,7 +150,3 @@ def _rounded(total: float) -> float:
     """Whole where it is whole, and otherwise without the noise of binary fractions."""
     short = float(total) if total == int(total) else float(f"{total:.14g}")
     return int(short) if short.is_integer() else short
-
-
-def _windows(count: int) -> str:
-    return f"{count:,} window{'s' * (count != 1)}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from narrows.formats.line_protocol import Excerpts, ParsedLines
 from narrows.model.names import fold
+from narrows.model.wording import counted
 from narrows_datastore.routes.dead_letters import MAX_CONTENT_BYTES, MAX_LETTERS, Letter
 from narrows_datastore.routes.error_forms import RefusedLines
 from narrows_datastore.routes.sifting import Fault
@@ -45,7 +46,7 @@ def account_for(
     first = sorted(told)[:_LINES_SHOWN]
     lines = np.sort(np.concatenate([parsed.refused_lines, *(fault.lines for fault in faults)]))
 
-    count = f"{len(lines)} line{'s' * (len(lines) > 1)} refused"
+    count = f"{counted(len(lines), 'line')} refused"
     head = (
         f"{count}, so none stored." if whole else f"partial write: {count}, and any others stored."
     )

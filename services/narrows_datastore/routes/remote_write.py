@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from narrows.formats.remote_write import MAX_BYTES, Decoded, as_body, compressed, decode_samples
 from narrows.model.errors import BadInput, Forbidden, UnsupportedFormat
 from narrows.model.names import check_name
+from narrows.model.wording import counted
 from narrows.runtime.auth import grant_of, needs
 from narrows_datastore.ingest import Ingest
 from narrows_datastore.metrics import Metrics
@@ -79,7 +80,7 @@ def _check_version(request: Request) -> None:
 
 
 def _refused(count: int) -> str:
-    return f"{count} sample{'s' * (count > 1)} refused, and any others stored."
+    return f"{counted(count, 'sample')} refused, and any others stored."
 
 
 def _letters(decoded: Decoded, faults: Sequence[Fault], facts: dict[str, str]) -> list[Letter]:

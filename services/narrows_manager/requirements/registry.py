@@ -10,6 +10,7 @@ from narrows.model.errors import Conflict, TooLarge
 from narrows.model.names import check_name, fold
 from narrows.model.quantities import in_words
 from narrows.model.requirements import REQUIREMENT, Need, Requirement, Verdict
+from narrows.model.wording import counted
 from narrows_manager.consumers import State, Status
 from narrows_manager.requirements.inquiry import Inquiry
 from narrows_manager.requirements.needs import Needs
@@ -49,7 +50,7 @@ class Registry:
             return _status(need, verdicts)
         offer, more = await self._offer(need, refusals), len(refusals) - 1
         words = [refusals[0].reason or ""]
-        words += [f"It is refused at {more} more site{'s' * (more > 1)}."] if more else []
+        words += [f"It is refused at {counted(more, 'more site')}."] if more else []
         if offer:
             words += [f"What can be offered is {_in_words(offer)}."]
         elif any(each.cause == "budget" for each in refusals):

@@ -17,6 +17,7 @@ from narrows.client import Client
 from narrows.model.errors import NarrowsError
 from narrows.model.names import FORMULA, PLAIN_NUMBER, printable
 from narrows.model.sources import in_a_sentence
+from narrows.model.wording import counted
 
 
 def ask(client: Client, sql: str, form: str, terms: Mapping[str, Any], *, costs: bool) -> None:
@@ -76,7 +77,7 @@ def _csv_rows(content: bytes) -> int:
 
 def _tell_costs(rows: int, stats: Mapping[str, Any]) -> None:
     took = f"{stats['elapsed_ms']} ms, {stats['link_bytes']:,} bytes on the links"
-    click.echo(printable(f"{rows:,} row{'s' * (rows != 1)} in {took}"), err=True)
+    click.echo(printable(f"{counted(rows, 'row')} in {took}"), err=True)
 
 
 def print_csv(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

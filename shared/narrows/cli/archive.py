@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from narrows.cli import options, terminal
 from narrows.client import Client
 from narrows.model.names import printable
+from narrows.model.wording import counted
 
 _stream = click.option("--stream", help="Only this stream.")
 
@@ -19,7 +20,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
+@options.as_json
 @options.at_a_site
 def list_(as_json: bool, **at: Any) -> None:
     """Show them by site and stream."""
@@ -70,4 +71,4 @@ def _change(at: dict[str, Any], method: str, path: str, site: str, stream: str |
     params = {"site": site} | ({} if stream is None else {"stream": stream})
     with Client(**at) as client:
         files = client._request(method, path, params=params).json()["files"]
-    return f"{files} file{'s' * (files != 1)}"
+    return counted(files, "file")

@@ -21,7 +21,6 @@ from narrows.model.names import check_name, printable
 
 # So that a negative value is not taken for an option.
 _WITH_VALUE = {"ignore_unknown_options": True}
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 
 
 @click.group("control")
@@ -127,7 +126,7 @@ def release(actuator: str, override: bool, holder: str | None, **at: Any) -> Non
 
 @command.command()
 @click.argument("actuator", required=False)
-@_as_json
+@options.as_json
 @options.at_a_site
 def status(actuator: str | None, as_json: bool, **at: Any) -> None:
     """Show each actuator's value and claims, the winner first."""
@@ -156,7 +155,7 @@ def status(actuator: str | None, as_json: bool, **at: Any) -> None:
 @command.command()
 @click.argument("actuator", required=False)
 @click.option("--lines", type=click.IntRange(1, 1000), default=30, help="How many of the latest.")
-@_as_json
+@options.as_json
 @options.at_a_site
 def audit(actuator: str | None, lines: int, as_json: bool, **at: Any) -> None:
     """Show the latest decisions, with who and why."""

@@ -16,6 +16,7 @@ from narrows.cli import options as shared
 from narrows.model.durations import typed_duration, typed_moment
 from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
 from narrows.model.names import TIME, printable, sql_name
+from narrows.model.wording import counted
 
 if TYPE_CHECKING:
     from narrows.exporter.folder import State
@@ -160,20 +161,20 @@ def _describe(export: "Export") -> Iterator[str]:
     about = "up to about" if estimate.upper_bound else "about"
     yield (
         f"Estimate: {about} {decimal(estimate.link_bytes)} on the links. It reads "
-        f"{_count(estimate.rows, 'row')}, of which this site has {estimate.rows_here:,}."
+        f"{counted(estimate.rows, 'row')}, of which this site has {estimate.rows_here:,}."
     )
     links = sorted(((size, site) for site, size in estimate.links.items() if size), reverse=True)
     for size, site in links[:_LINKS_SHOWN]:
         yield f"  The link of {site}: {decimal(size)}"
     if len(links) > _LINKS_SHOWN:
-        yield f"  {_count(len(links) - _LINKS_SHOWN, 'more link')} with less"
+        yield f"  {counted(len(links) - _LINKS_SHOWN, 'more link')} with less"
     if estimate.upper_bound and estimate.link_bytes:
         yield "That is for every row it reads. Sites filter or aggregate, so it may be far less."
     if not plan.slicing and estimate.rows:
         yield f"The query {plan.whole_because}, so it runs in one piece, within a query's limits."
     if export.is_resumed:
         yield (
-            f"Resuming at {export.share_done:.0%}: {_count(state.rows, 'row')} fetched, for "
+            f"Resuming at {export.share_done:.0%}: {counted(state.rows, 'row')} fetched, for "
             f"{decimal(state.link_bytes)}."
         )
         return
@@ -194,7 +195,7 @@ def _run(export: "Export") -> None:
     bar = Progress(*columns, console=Console(stderr=True), transient=True, disable=not on_terminal)
 
     def got() -> str:
-        return f"{_count(state.rows, 'row')}, {decimal(state.link_bytes)} on the links"
+        return f"{counted(state.rows, 'row')}, {decimal(state.link_bytes)} on the links"
 
     def show() -> None:
         bar.update(task, completed=min(export.share_done, 0.999), got=got())
@@ -232,7 +233,7 @@ def _summarise(state: "State", out: Path) -> Iterator[str]:
     from narrows.model.sources import in_a_sentence
 
     yield (
-        f"Wrote {_count(state.rows, 'row')} to {out} ({decimal(out.stat().st_size)}), with "
+        f"Wrote {counted(state.rows, 'row')} to {out} ({decimal(out.stat().st_size)}), with "
         f"{state.link_bytes:,} bytes on the links."
     )
     yield from (in_a_sentence(one.shown()) for one in state.sources if one.use != "exact")
@@ -247,10 +248,6 @@ def _summarise(state: "State", out: Path) -> Iterator[str]:
 
 def _with_flags(detail: str) -> str:
     return detail.replace("set allow_partial", "give --allow-partial")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _say(*lines: str) -> None:

@@ -11,11 +11,12 @@ from narrows.cli.answers import print_raw
 from narrows.client import Client
 from narrows.model.names import printable
 from narrows.model.quantities import in_words
+from narrows.model.wording import counted
 
 
 @click.command("lineage")
 @click.argument("stream")
-@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+@options.as_json
 @options.at_a_site
 def command(stream: str, url: str, token: str | None, ca: str | None, as_json: bool) -> None:
     """Each form in which a site has a stream's rows, and the steps that made it."""
@@ -34,9 +35,11 @@ def _heading(entry: dict[str, Any]) -> str:
         return f"{entry['site']}: nothing is held here"
     parts = [entry["form"], *(one["form"] for one in entry.get("sketches", ()))]
     parts += [f"{entry['replica']} replica"] if "replica" in entry else []
-    rows = entry["rows"] + entry.get("unsealed_rows", 0)
+    unsealed = entry.get("unsealed_rows", 0)
+    rows = counted(entry["rows"] + unsealed, "row")
+    rows += f" ({unsealed:,} unsealed)" if unsealed else ""
     times = f", {entry['first']} to {entry['last']}" if entry["first"] else ""
-    return f"{entry['site']}: {', '.join(parts)}; {rows:,} rows, {decimal(entry['bytes'])}{times}"
+    return f"{entry['site']}: {', '.join(parts)}; {rows}, {decimal(entry['bytes'])}{times}"
 
 
 def _step(step: dict[str, Any]) -> str:

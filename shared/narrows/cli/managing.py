@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from narrows.cli import fleet_options, terminal
+from narrows.cli import fleet_options, options, terminal
 from narrows.client import Client
 from narrows.model.fleet import PlanOutcome, SiteState, SiteStates
 from narrows.model.logs import MAX_LINES, Level, LogLines
@@ -29,7 +29,6 @@ _wait = click.option(
     metavar="SECONDS",
     help="How long to wait for the connected sites. They go on either way.",
 )
-_json = click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 
 
 @click.command("apply")
@@ -38,7 +37,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print it as JSON."
 @click.option("--retry", is_flag=True, help="Try again what has gone wrong. It needs no FILE.")
 @click.option("--status", is_flag=True, help="In place of FILE: show how each site stands.")
 @_wait
-@_json
+@options.as_json
 @fleet_options.at_the_parent
 def apply(
     file: BinaryIO | None,
@@ -86,7 +85,7 @@ def apply(
 @click.option("--all", "every", is_flag=True, help="Every site below.")
 @fleet_options.labels("The sites with this label. Repeat it to need several.")
 @_wait
-@_json
+@options.as_json
 @fleet_options.at_the_parent
 def rotate(
     sites: tuple[str, ...],
@@ -129,7 +128,7 @@ def rotate(
 )
 @click.option("--request-id", metavar="ID", help="Only the lines of this request.")
 @click.option("--status", is_flag=True, help="Show what is degraded there, in place of lines.")
-@_json
+@options.as_json
 @fleet_options.at_the_parent
 def logs(
     site: str,

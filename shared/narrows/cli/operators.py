@@ -15,7 +15,7 @@ _HEADINGS = ["Operator", "Version", "From", "Input", "Output", "Summary"]
 
 @click.command("operators")
 @options.at_a_site
-@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
+@options.as_json
 def command(as_json: bool, **at: Any) -> None:
     """List the operators that a site's pipelines can use, from packages and container images."""
     with Client(**at) as client:

@@ -40,6 +40,7 @@ ca = click.option(
     metavar="FILE",
     help="The certificate of a private authority to trust. Also NARROWS_TLS_CA.",
 )
+as_json = click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 allow_partial = click.option(
     "--allow-partial/--no-allow-partial",
     default=None,

@@ -25,7 +25,7 @@ _LOOK_EVERY_S = 0.2
     show_default=True,
     help="Seconds to wait while connected sites are taking it on.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+@options.as_json
 def command(pipeline: str, wait: float, as_json: bool, **at: Any) -> None:
     """Show where the boxes of PIPELINE run, and why. Exits with 1 if it has failed."""
     deadline = time.monotonic() + wait

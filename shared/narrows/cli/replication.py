@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from narrows.cli import options, terminal
 from narrows.client import Client
+from narrows.model.wording import counted
 
 _stream = click.option("--stream", help="Only this stream.")
 _site = click.option("--site", help="Only what comes through this direct child.")
@@ -25,7 +26,7 @@ def command() -> None:
 @click.option(
     "--limit", type=click.IntRange(0, 10_000), default=20, show_default=True, help="Copies shown."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+@options.as_json
 @options.at_a_site
 def explain(stream: str | None, site: str | None, limit: int, as_json: bool, **at: Any) -> None:
     """Show the thresholds in force, and what the latest copies have cost and saved."""
@@ -81,5 +82,5 @@ def _story(copy: dict[str, Any]) -> list[str]:
         f"{copy['time']}  {copy['stream']} of {copy['origin']}, commits {commits}: {fields}",
         f"  {copy['reason']}",
         f"  It cost {decimal(copy['copy_bytes'])}, has saved {decimal(copy['saved_bytes'])} in "
-        f"{copy['reads']:,} read{'s' * (copy['reads'] != 1)}, and is {copy['state']}.",
+        f"{counted(copy['reads'], 'read')}, and is {copy['state']}.",
     ]

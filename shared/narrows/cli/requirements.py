@@ -17,8 +17,6 @@ from narrows.model.summaries import ROLLUP
 
 _REQUIREMENTS = f"/v1/resources/{REQUIREMENT}"
 
-_json = click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
-
 
 @click.group("require")
 def command() -> None:
@@ -51,7 +49,7 @@ def command() -> None:
     metavar="SECONDS",
     help="How long to wait for the connected sites to be ready. They go on either way.",
 )
-@_json
+@options.as_json
 @options.at_a_site
 def add(
     name: str,
@@ -83,7 +81,7 @@ def add(
 
 
 @command.command("list")
-@_json
+@options.as_json
 @options.at_a_site
 def list_(as_json: bool, **at: Any) -> None:
     """Show the requirements registered at this site, and ask each site how they stand."""

@@ -93,7 +93,7 @@ def create(
 
 
 @command.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
+@options.as_json
 @options.at_a_site
 def list_(as_json: bool, **at: Any) -> None:
     """Show each token's name and what it may do."""

@@ -17,6 +17,7 @@ from narrows.cli.answers import (
 )
 from narrows.client import Client
 from narrows.model.errors import BadInput
+from narrows.model.wording import counted
 
 _FLAGS = {"since": "--from", "until": "--to", "where": "--where", "error_budget": "--error-budget"}
 
@@ -74,8 +75,8 @@ def command(
 def _costs(answer: dict[str, Any]) -> str:
     rounds, stats = answer["rounds"], answer["stats"]
     return (
-        f"{'Exact' if answer['exact'] else 'Not proven exact'}, in {rounds} "
-        f"round{'s' * (rounds != 1)} and {stats['elapsed_ms']} ms: {stats['items']:,} items and "
+        f"{'Exact' if answer['exact'] else 'Not proven exact'}, in {counted(rounds, 'round')} "
+        f"and {stats['elapsed_ms']} ms: {counted(stats['items'], 'item')} and "
         f"{stats['link_bytes']:,} bytes on the links"
     )
 

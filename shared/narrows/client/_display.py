@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
+from narrows.model.wording import counted
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -62,5 +64,5 @@ def _printable(text: str) -> str:
 
 def _size(table: "pa.Table") -> str:
     rows, columns = table.shape
-    size = f"{rows:,} row{'s' * (rows != 1)}, {columns} column{'s' * (columns != 1)}"
+    size = f"{counted(rows, 'row')}, {counted(columns, 'column')}"
     return f"{size}; only the first are shown" if rows > _ROWS or columns > _COLUMNS else size

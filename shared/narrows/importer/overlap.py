@@ -8,6 +8,7 @@ from narrows.model.batch import rfc3339
 from narrows.model.errors import NarrowsError
 from narrows.model.names import TIME, fold, sql_name, sql_text
 from narrows.model.schema import StreamSchema
+from narrows.model.wording import counted
 
 
 def check_overlap(
@@ -35,7 +36,7 @@ def check_overlap(
     if not count:
         return
     found = (
-        f"{show(summary.stream)} already has {count:,} row{'s' * (count != 1)} with the same tags "
+        f"{show(summary.stream)} already has {counted(count, 'row')} with the same tags "
         "in the time that the new rows cover."
     )
     apart = "If they are other readings, --tag or --tag-file keeps them apart."

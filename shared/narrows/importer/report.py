@@ -12,6 +12,7 @@ from narrows.importer.upload import Upload
 from narrows.model.batch import column_type
 from narrows.model.names import printable
 from narrows.model.schema import Identity
+from narrows.model.wording import counted
 
 _EPOCH = datetime(1970, 1, 1)
 _TABLE_TYPES = {pa.date32(): "DATE", pa.null(): "no values"}
@@ -60,7 +61,7 @@ def describe_upload(upload: Upload) -> str:
 
 
 def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
+    return counted(count, "row")
 
 
 def _span(summary: Summary) -> str:

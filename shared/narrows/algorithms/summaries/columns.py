@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from narrows.algorithms.ipc_size import buffer_sizes, check_texts
 from narrows.model.errors import BadInput
+from narrows.model.wording import counted
 
 Floats = npt.NDArray[np.float64]
 Integers = npt.NDArray[np.int64]
@@ -26,7 +27,7 @@ def within(name: str, value: N, least: N, most: N) -> N:
 
 def expect(rows: pa.Table, what: str, least: int, most: int | None = None) -> None:
     if not least <= (count := rows.num_columns) <= (most or least):
-        given = f"{count} column{'s' * (count != 1)}"
+        given = counted(count, "column")
         raise BadInput(f"The aggregator takes {what}, and not {given}.", columns=count)
 
 
