@@ -68,7 +68,7 @@ def test_three_depots_keep_to_their_cap_while_the_cloud_is_down(fleet, tmp_path)
             (setting_up,) = (
                 one for one in examples("examples.md", "sh", depot.url) if "cap" in one
             )
-            assert "detail" not in shell(setting_up, folder.parent)
+            assert "detail" not in shell(setting_up, folder)
         ask(150, 150, 150)
         agree(depots, "demand", [150, 150, 150])
         limited_to(100)

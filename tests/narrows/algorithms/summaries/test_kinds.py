@@ -1,6 +1,7 @@
 """What is particular to each aggregator."""
 
 import io
+import tomllib
 from collections import Counter
 from itertools import permutations
 
@@ -14,22 +15,9 @@ from narrows.algorithms.keys import hashes_of, names_of
 from narrows.algorithms.summaries.aggregator import covers, create, deserialise, kinds
 from narrows.model.errors import BadInput
 from narrows_loadgen.traffic.workloads.flows import Flows
+from tests.manual.blocks import block
 from tests.support.counting import rows_of
 from tests.support.summaries import check_heavy, check_statistics, exact_prefixes
-
-PLUGIN = """
-import pyarrow as pa
-from narrows.algorithms.summaries.aggregator import Aggregator
-
-class Rows(Aggregator):
-    kind, settings, error, count = "rows", {}, 0, 0
-    def add(self, rows): self.count += len(rows)
-    def merge(self, other): self.count += other.count
-    def coarsen(self): return False
-    def query(self): return pa.table({"rows": [self.count]})
-    def content(self): return b"%d" % self.count
-    def restore(self, content): self.count = int(content)
-"""
 
 
 def fed(kind, *columns, **settings):
@@ -41,11 +29,13 @@ def fed(kind, *columns, **settings):
 def test_another_package_can_add_a_kind(tmp_path, monkeypatch):
     with pytest.raises(BadInput, match=r"no aggregator 'rows'\. Choose from distinct"):
         create("rows")
-    (tmp_path / "row_counter.py").write_text(PLUGIN)
+    (tmp_path / "row_counter.py").write_text(block("aggregators.md", "class Rows").text)
     (about := tmp_path / "row_counter-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: row-counter\nVersion: 1\n")
+    declared = tomllib.loads(block("aggregators.md", "entry-points").text)["project"]
+    ((group, points),) = declared["entry-points"].items()
     (about / "entry_points.txt").write_text(
-        "[narrows.aggregators]\nrows = row_counter:Rows\nbroken = absent:Rows\n"
+        f"[{group}]\nrows = {points['rows']}\nbroken = absent:Rows\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     summary = deserialise(fed("rows", [1, 2, 3]).serialise())
