@@ -8,8 +8,8 @@ import pytest
 from hypothesis import settings
 
 from narrows_loadgen import site
+from narrows_loadgen.warm import Starter
 from tests.support.servers import Kafka, Prometheus, Redis
-from tests.support.warm import Starter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from narrows_loadgen.processes import Start
 from narrows_loadgen.site import Site, parent_url
 from narrows_loadgen.wire import Wire
 
@@ -45,6 +46,7 @@ class Fleet:
         wait: bool = True,
         disk: Path | None = None,
         env: Mapping[str, str] | None = None,
+        start: Start | None = None,
         **settings: Any,
     ) -> Site:
         """Start a site in new folders. `settings` are the only NARROWS_* variables that it gets.
@@ -52,14 +54,14 @@ class Fleet:
         `split` names the services to run, each in a process and a folder of its own; True means
         the datastore, the broker and the manager. With `wait=False`, start several sites and then
         call `wait`. With `disk`, its data goes there, apart from its logs. `env` has further
-        variables for its processes.
+        variables for its processes, and `start` another way to start them.
         """
         self.folder.mkdir(parents=True, exist_ok=True)
         prefix = re.sub(r"[^A-Za-z0-9-]", "_", name)[:40]
         folder = Path(tempfile.mkdtemp(prefix=f"{prefix}.", dir=self.folder))
         if isinstance(parent, Wire):
             self._cleanup.callback(parent.close)
-        site = Site(name, folder, parent, split, settings, disk or folder, env or {})
+        site = Site(name, folder, parent, split, settings, disk or folder, env or {}, start)
         self._cleanup.callback(site.close)
 
         target = parent.target_url if isinstance(parent, Wire) else parent_url(parent)

@@ -85,6 +85,10 @@ class Process:
                 self._descendants += psutil.Process(self.pid).children(recursive=True)
 
 
+Start = Callable[[Sequence[str], Path, Mapping[str, str]], Process]
+"""`Process`, or what stands in for it."""
+
+
 def wait_until(
     condition: Callable[[], object],
     timeout_s: float,

@@ -18,7 +18,7 @@ from narrows.model.link import Sites
 from narrows.model.tokens import Scope, Token, hashed, new_secret
 from narrows.runtime.tls import trusting
 from narrows_loadgen.ports import Port
-from narrows_loadgen.processes import Process, wait_until
+from narrows_loadgen.processes import Process, Start, wait_until
 from narrows_loadgen.wire import Wire
 
 SERVICES = ("datastore", "broker", "manager")
@@ -54,6 +54,7 @@ class Site:
         settings: dict[str, Any],
         disk: Path,
         env: Mapping[str, str],
+        start: Start | None = None,
     ) -> None:
         self.name = name
         self.parent = parent
@@ -62,6 +63,7 @@ class Site:
         self.below: list[Site] = []
         self._settings = settings
         self._env = env
+        self._start = start
         self._apart = SERVICES if split is True else tuple(split or ())
         self._servers = [
             _Server(part, disk / (part or "data"), folder / f"{part or 'site'}.log", Port())
@@ -199,7 +201,8 @@ class Site:
             f"--data={server.folder}",
             f"--listen={server.port.address}",
         ]
-        return Process([sys.executable, "-m", "narrows", "serve", *flags], server.log, env)
+        start = self._start or Process
+        return start([sys.executable, "-m", "narrows", "serve", *flags], server.log, env)
 
     def _ready(self) -> bool:
         for server in self._servers:

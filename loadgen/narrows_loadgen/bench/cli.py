@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from narrows_loadgen.bench import gossip
+from narrows_loadgen.bench.fan_in import cli as fan_in
 from narrows_loadgen.bench.machine import this_machine
 from narrows_loadgen.bench.peers import cli as peers
 from narrows_loadgen.bench.placement import cli as placement
@@ -29,6 +30,7 @@ def command(context: click.Context) -> None:
             peers.command.invoke(defaults)
 
 
+command.add_command(fan_in.command)
 command.add_command(gossip.command)
 command.add_command(peers.command)
 command.add_command(placement.command)

@@ -15,10 +15,13 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points
+from pathlib import Path
 from types import SimpleNamespace
+from typing import Any, Self
 
 from narrows.runtime.allocator import reuse_memory
 from narrows.runtime.heap import spare_dataframes
@@ -53,8 +56,15 @@ class Fork:
     `files` maps the fork's descriptors to ours. The fork is killed if this process dies.
     """
 
-    def __init__(self, address, command, env, cwd, files):
-        self.returncode = None
+    def __init__(
+        self,
+        address: str,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        files: Mapping[int, int],
+    ) -> None:
+        self.returncode: int | None = None
         self._command = command
         self._line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._line.connect(address)
@@ -62,36 +72,45 @@ class Fork:
         socket.send_fds(self._line, [order.encode()], list(files.values()))
         self.pid = int(self._line.recv(32))
 
-    def poll(self):
+    def poll(self) -> int | None:
         with suppress(subprocess.TimeoutExpired):
             self.wait(0)
         return self.returncode
 
-    def wait(self, timeout=None):
+    def wait(self, timeout: float | None = None) -> int:
         if self.returncode is None:
             if not _readable([self._line.fileno()], timeout):
-                raise subprocess.TimeoutExpired(self._command, timeout)
+                raise subprocess.TimeoutExpired(self._command, timeout or 0)
             # The message stays, for any other thread that waits.
             self.returncode = int(self._line.recv(32, socket.MSG_PEEK))
         return self.returncode
 
-    def terminate(self):
+    def terminate(self) -> None:
         self._signal(signal.SIGTERM)
 
-    def kill(self):
+    def kill(self) -> None:
         self._signal(signal.SIGKILL)
 
-    def __del__(self):
+    def __del__(self) -> None:
         self._line.close()
 
-    def _signal(self, number):
+    def _signal(self, number: int) -> None:
         if self.poll() is None:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
 
 class _Worker(Fork):
-    def __init__(self, address, command, *, cwd, stdin, pass_fds, env):
+    def __init__(
+        self,
+        address: str,
+        command: Sequence[str],
+        *,
+        cwd: Path,
+        stdin: int,
+        pass_fds: Iterable[int],
+        env: Mapping[str, str],
+    ) -> None:
         assert stdin == subprocess.PIPE
         theirs, ours = os.pipe()
         self._stdin = os.fdopen(ours, "wb")
@@ -101,41 +120,41 @@ class _Worker(Fork):
         finally:
             os.close(theirs)
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self._stdin.close()
         self.wait()
 
 
-def _fork_workers_from(addresses):
+def _fork_workers_from(addresses: Sequence[str]) -> None:
     from narrows.runtime import worker_process
 
     turns = {module: itertools.cycle(addresses) for module in _WORKERS}
 
-    def start(command, **options):
+    def start(command: Sequence[str], **options: Any) -> object:
         if turn := turns.get(command[command.index("-m") + 1]):
             return _Worker(next(turn), command, **options)
         return subprocess.Popen(command, **options)
 
-    worker_process.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": start})
+    vars(worker_process)["subprocess"] = SimpleNamespace(**vars(subprocess) | {"Popen": start})
 
 
-def _readable(numbers, timeout_s=None):
+def _readable(numbers: Iterable[int], timeout_s: float | None = None) -> set[int]:
     watched = select.poll()
     for number in numbers:
         watched.register(number, select.POLLIN)
     return {number for number, _ in watched.poll(timeout_s and timeout_s * 1000)}
 
 
-def _serve(listener):
+def _serve(listener: socket.socket) -> tuple[list[str], dict[str, str], str, list[int], list[int]]:
     """Returns only in a fork, with its order. Ends, with every fork, when standard input closes."""
     woken, waker = socket.socketpair()
     waker.setblocking(False)
     signal.set_wakeup_fd(waker.fileno())
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    lines = {}
+    lines: dict[int, socket.socket] = {}
     while True:
         ready = _readable([0, *(each.fileno() for each in (listener, woken, *lines.values()))])
         if woken.fileno() in ready:
@@ -162,7 +181,8 @@ def _serve(listener):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for each in (listener, woken, waker, line, *lines.values()):
                 each.close()
-            return *json.loads(order), files
+            command, env, cwd, numbers = json.loads(order)
+            return command, env, cwd, numbers, files
         lines[pid] = line
         for number in files:
             os.close(number)
@@ -170,7 +190,9 @@ def _serve(listener):
             line.send(b"%d" % pid)
 
 
-def _become(command, env, cwd, numbers, files):
+def _become(
+    command: list[str], env: dict[str, str], cwd: str, numbers: list[int], files: list[int]
+) -> None:
     os.setsid()
     clear = [fcntl.fcntl(file, fcntl.F_DUPFD, max(numbers) + 1) for file in files]
     for file in files:
@@ -188,7 +210,7 @@ def _become(command, env, cwd, numbers, files):
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
-def _main(listener, *workers):
+def _main(listener: str, *workers: str) -> None:
     if os.fork():  # Some tests count the children of their own process.
         os._exit(0)
     gc.disable()

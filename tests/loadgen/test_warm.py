@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 from narrows_loadgen.fleet import Fleet
+from narrows_loadgen.warm import Starter
 from tests.analytics import operators
 from tests.analytics.live import put
 from tests.loadgen.leftovers import assert_all_end
 from tests.support.live import eventually
-from tests.support.warm import Starter
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_no_import_of_any_test_has_made_the_sites_start_cold(tmp_path, request):
 OWNER = """
 import sys
 from narrows_loadgen import fleet, site
-from tests.support.warm import Starter
+from narrows_loadgen.warm import Starter
 
 starter = Starter()
 site.Process = starter.start

@@ -1,0 +1,1 @@
+"""What a parent spends on each site below it, as their number grows."""

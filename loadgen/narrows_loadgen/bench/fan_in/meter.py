@@ -1,0 +1,62 @@
+"""What a step costs one site, apart from the others that share its machine."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+# A site does some of a step's work after it has answered.
+_AFTERMATH_S = 0.3
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_ms: float
+    wall_ms: float
+    bytes: float | None = None
+
+
+class Meter:
+    """Counts a process with its workers. Unlike `Usage` it never samples, nor waits for quiet."""
+
+    def __init__(self, pid: Callable[[], int]) -> None:
+        self._pid = pid
+
+    def cost(self, step: Callable[[], int | None], times: int = 1) -> Cost:
+        """The mean of `times` runs. `step` may return a count of bytes."""
+        pid, before_s, began = self._pid(), self.cpu_s(), time.monotonic()
+        sizes = [size for _ in range(times) if (size := step()) is not None]
+        wall_s = time.monotonic() - began
+        time.sleep(_AFTERMATH_S)
+        cpu_s = self.cpu_s() - (before_s if self._pid() == pid else 0)
+        size = sum(sizes) / times if sizes else None
+        return Cost(1000 * cpu_s / times, 1000 * wall_s / times, size)
+
+    def cpu_s(self) -> float:
+        total = 0.0
+        for process in self._family():
+            with suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+        return total
+
+    def memory_mb(self) -> float:
+        """Summed PSS, or RSS on systems that have none."""
+        total = 0
+        for process in self._family():
+            with suppress(psutil.NoSuchProcess):
+                info = process.memory_full_info()
+                total += getattr(info, "pss", info.rss)
+        return total / 1e6
+
+    def open_files(self) -> int:
+        return int(psutil.Process(self._pid()).num_fds())
+
+    def _family(self) -> list[psutil.Process]:
+        try:
+            root = psutil.Process(self._pid())
+            return [root, *root.children(recursive=True)]
+        except psutil.NoSuchProcess:  # It has been stopped, for the step to start it.
+            return []
