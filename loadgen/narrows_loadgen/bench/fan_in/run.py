@@ -61,11 +61,10 @@ class _Run:
     def join_and_rest(self, rest_s: float) -> None:
         figures, levels, tree = self.figures, self.figures.levels, self._tree
         levels["Memory before any site joins, MB"] = self._meter.memory_mb()
-        self._step("All join, one by one", partial(tree.join, figures.sites, figures.middles))
+        self._step("All join, in turn", partial(tree.join, figures.sites, figures.middles))
         self._oracle = Oracle([site.name for site in tree.leaves])
         self._step("Each writes and seals a new stream", self._write)
 
-        self._tell("At rest")
         before = self._link_bytes()
         rest = self._meter.cost(partial(time.sleep, rest_s))
         levels["CPU at rest, % of a core"] = 100 * rest.cpu_ms / rest.wall_ms
@@ -73,6 +72,7 @@ class _Run:
         levels["Open files at rest"] = self._meter.open_files()
         carried = (self._link_bytes() - before) / figures.sites
         levels["Link bytes at rest, a site and minute"] = carried * 60 / rest_s
+        self._tell(f"At rest: {rest.cpu_ms:,.0f} CPU ms in {rest.wall_ms:,.0f} ms")
 
     def query(self) -> None:
         self._root.client.query("SELECT 1")  # Starts its worker.
@@ -121,8 +121,8 @@ class _Run:
         self._step("`allow_partial`, with a tenth down", partly, self._repeats)
 
     def _step(self, name: str, step: Callable[[], int | None], times: int = 1) -> None:
-        self._tell(name)
-        self.figures.steps[name] = self._meter.cost(step, times)
+        cost = self.figures.steps[name] = self._meter.cost(step, times)
+        self._tell(f"{name}: {cost.cpu_ms:,.0f} CPU ms in {cost.wall_ms:,.0f} ms")
 
     def _ask(self, name: str, sql: str, times: int) -> None:
         self._oracle.answer(sql)

@@ -32,7 +32,7 @@ class Tree:
         return self.middles + self.leaves
 
     def join(self, leaves: int, middles: int) -> None:
-        """One after another, so that each is a change of its own to the root."""
+        """Two at a time, so that the root sees many small changes."""
         for number in range(middles):
             self.middles.append(self._start_middle(f"middle-{number:03}", parent=self.root))
             self.middles[-1].wait_ready()
@@ -40,7 +40,8 @@ class Tree:
         for number in range(leaves):
             parent = parents[number % len(parents)]
             self.leaves.append(self._start_leaf(f"site-{number:03}", parent=parent))
-            self.leaves[-1].wait_ready()
+            self.leaves[max(0, number - 1)].wait_ready()
+        self.leaves[-1].wait_ready()
         self.await_links()
 
     def await_links(self) -> None:
