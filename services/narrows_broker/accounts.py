@@ -66,7 +66,8 @@ class Accounts:
         while True:
             await asyncio.sleep(_REVIEW_EVERY_S)
             self._children = {fold(child.name): self.of(child) for child in self._tree.children()}
-            for account in filter(None, [self.uplink, *self._children.values()]):
+            timed = (account for account in self._children.values() if account.is_timed)
+            for account in filter(None, [self.uplink, *timed]):
                 account.enforce()
 
     def _apply(self) -> None:

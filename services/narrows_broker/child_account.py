@@ -22,6 +22,12 @@ class ChildAccount(Account):
         self._share_of = share_of
         self._share_refusals: dict[str, str | None] = {}
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether time alone can change what the link may carry."""
+        policy = self.policy
+        return bool(policy.daily_budget or policy.monthly_budget or policy.bulk_hours)
+
     def decide(self, terms: Terms) -> None:
         self.books.parents = terms
         self._take_terms()

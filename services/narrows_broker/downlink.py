@@ -156,12 +156,14 @@ class Downlinks:
             log.info("Site %r has disconnected. %s", account.child.name, reason)
 
     async def _keep_told(self, account: ChildAccount, link: Link, told: Notice) -> None:
-        while True:
-            version, notice = self._tree.version, self._notice(account)
+        def tell_any_news() -> None:
+            nonlocal told
+            notice = self._notice(account)
             if notice != told.model_copy(update={"clock": notice.clock}):
                 told = notice
                 link.tell(Kind.NOTICE, written(notice))
-            await self._tree.changed_since(version, None)
+
+        await self._tree.notices.until(tell_any_news, None)
 
     def _notice(self, account: ChildAccount) -> Notice:
         names = self._tree.names

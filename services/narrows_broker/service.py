@@ -61,7 +61,7 @@ def create(context: Context) -> Service:
     ) -> Sites:
         """Every site below this one. With `after`, waits up to `wait_s` for another version."""
         if after is not None:
-            await long_poll(request, tree.changed_since(after, wait_s))
+            await long_poll(request, tree.worth_listing(after, wait_s))
         uplink = dialler.status() if dialler else None
         below = accounts.sites()
         return Sites(

@@ -1,5 +1,6 @@
 """The sites below this one: which exist, which are connected, and which may join."""
 
+import re
 import secrets
 import time
 from collections import deque
@@ -15,6 +16,8 @@ from narrows_broker.names import Names
 
 # A new child that is barred from above this soon was never a part of the tree.
 _ON_TRIAL_S = 60
+# A listing costs in proportion to the sites. Paced by that, listings take a fixed share of a core.
+PAUSE_PER_SITE_S, _LONGEST_PAUSE_S = 0.01, 10
 
 
 class Tree:
@@ -25,7 +28,10 @@ class Tree:
         self.names = Names(site, has_link_token)
         self.disowned = deque[str](maxlen=MAX_BARS)
         """Newcomers that were barred and forgotten, until one of that name is let in."""
+        self.notices = Signal()
+        """Notified when a child may have to be told something new."""
         self._changed = Signal()
+        self._pressing = Signal()
         self._memory = memory
         self._children = memory.state.children
         self._max_children = max_children
@@ -35,6 +41,7 @@ class Tree:
         self._retired: set[str] = set()
         self._run = secrets.token_hex(6)
         self._changes = 0
+        self._last_pressing = 0
 
     @property
     def version(self) -> str:
@@ -43,6 +50,19 @@ class Tree:
     async def changed_since(self, version: str, wait_s: float | None) -> None:
         """Wait until the version differs from `version`, for at most `wait_s`."""
         await self._changed.until(lambda: self.version != version, wait_s)
+
+    async def worth_listing(self, version: str, wait_s: float) -> None:
+        """As `changed_since`, but sites that arrive in quick succession are gathered.
+
+        Any other change ends the wait at once, so that no link is lost and made again unseen.
+        """
+        began, (run, _, number) = time.monotonic(), version.partition("-")
+        seen = int(number) if run == self._run and re.fullmatch("[0-9]{1,18}", number) else -1
+        await self.changed_since(version, wait_s)
+        sites = sum(1 + len(child.sites) for child in self._children.values())
+        pause_s = min(PAUSE_PER_SITE_S * sites, _LONGEST_PAUSE_S, wait_s)
+        if (left_s := began + pause_s - time.monotonic()) > 0:
+            await self._pressing.until(lambda: self._last_pressing > seen, left_s)
 
     def link(self, name: str) -> Link | None:
         """The link to a direct child, if it is connected."""
@@ -100,17 +120,18 @@ class Tree:
         child.name, child.identity, child.sites = hello.site, hello.identity, hello.sites
         child.version = hello.version
         self._children[key], self._links[key], self._tokens[key] = child, link, token
-        self.note_change()
+        self._note_own_change(arrival=True)
 
     def disconnect(self, child: Child, link: Link) -> None:
         """Does nothing if a newer link has taken the place of `link`."""
         if self.link(child.name) is link:
             del self._links[fold(child.name)]
-            self.note_change()
+            self._note_own_change(arrival=False)
 
     def replace_subtree(self, child: Child, sites: list[Descendant]) -> None:
+        kept = {site for site in child.sites if site.connected} <= set(sites)
         child.sites = sites
-        self.note_change()
+        self._note_own_change(arrival=kept)
 
     def heed(self, above: list[str], barred: dict[str, str]) -> None:
         """Take what the parent says of the rest of the tree."""
@@ -124,7 +145,15 @@ class Tree:
         self.note_change()
 
     def note_change(self) -> None:
+        self._note_own_change(arrival=False)
+        self.notices.notify()
+
+    def _note_own_change(self, *, arrival: bool) -> None:
+        """In one child's branch, which is news to the other children only if it moves a bar."""
+        before, links = self._bars(), len(self._links)
         self._settle_names()
+        if barred := self._bars() != before or len(self._links) != links:
+            self.notices.notify()
         for child in self._children.values():
             if child.unseen:
                 listed = {fold(site.name) for site in child.sites}
@@ -136,6 +165,12 @@ class Tree:
         self._changes += 1
         self._memory.sites_changed = True
         self._changed.notify()
+        if barred or not arrival:
+            self._last_pressing = self._changes
+            self._pressing.notify()
+
+    def _bars(self) -> dict[str, dict[str, str]]:
+        return {via: bars for via, bars in self.names.bars.items() if bars}
 
     def _settle_names(self) -> None:
         """End the link of each child whose own name is barred. It learns why when it redials."""

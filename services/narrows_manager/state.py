@@ -70,13 +70,10 @@ class Backed:
         self._mark: _Mark | None = None
 
     async def resources(self, kind: str) -> list[Resource]:
-        while True:
-            # The mark is read afterwards, so that a loss just before the read is noticed.
-            mark, stored = self._mark, await self._main.resources(kind)
-            if mark and mark == await _mark_of(self._main):
-                return stored
-            async with self._lock:
-                await self._settle()
+        return await self._read(lambda: self._main.resources(kind))
+
+    async def resource(self, kind: str, name: str) -> Resource | None:
+        return await self._read(lambda: self._main.resource(kind, name))
 
     async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
         return await self._change(lambda store: store.put(kind, name, spec))
@@ -92,6 +89,15 @@ class Backed:
     async def close(self) -> None:
         await self._main.close()
         await self._copy.close()
+
+    async def _read(self, read: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            # The mark is read afterwards, so that a loss just before the read is noticed.
+            mark, stored = self._mark, await read()
+            if mark and mark == await _mark_of(self._main):
+                return stored
+            async with self._lock:
+                await self._settle()
 
     async def _change(self, change: Callable[[StateStore], Awaitable[T]]) -> T:
         async with self._lock:

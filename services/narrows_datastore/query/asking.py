@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -101,7 +101,8 @@ class Asking:
         self._archives = archives
         self._journal = journal
         self._memory = memory
-        self._told: OrderedDict[tuple[str, str], None] = OrderedDict()
+        # By child, since each remembers as many.
+        self._told = defaultdict[str, OrderedDict[str, None]](OrderedDict)
 
     async def ask(self, view: View, question: Question, terms: Terms) -> Heard:
         child, quota, asked_at = question.child, self._fetcher.quota, time.time()
@@ -225,13 +226,13 @@ class Asking:
     def _claim(self, child: str, whole: Claim, *, abridged: bool) -> Claim:
         if len(written := messages.encode(whole)) <= _MAX_INLINE_CLAIM_BYTES:
             return whole
-        version = messages.digest(written)
-        if abridged and (child, version) in self._told:
-            self._told.move_to_end((child, version))
+        version, told = messages.digest(written), self._told[child]
+        if abridged and version in told:
+            told.move_to_end(version)
             return Claim(version=version)
-        self._told[child, version] = None
-        if len(self._told) > messages.REMEMBERED_COVERAGES:
-            self._told.popitem(last=False)
+        told[version] = None
+        if len(told) > messages.REMEMBERED_COVERAGES:
+            told.popitem(last=False)
         return whole.model_copy(update={"version": version})
 
     async def _call(self, child: str, ask: Ask, terms: Terms) -> list[bytes]:

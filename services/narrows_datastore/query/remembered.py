@@ -26,6 +26,8 @@ from narrows_datastore.steps import Intervals
 # A smaller result costs less to send again than to name.
 MIN_PAYLOAD_BYTES = 256
 MAX_MEMORIES = 4096
+# A parent has one for each query and child, so it may have one for this much of its room too.
+_BYTES_PER_MEMORY = 2048
 _LEAST_MEMORIES = 4
 _LEAST_IDLE_GROUPS = 4096
 _FILL = 0.9
@@ -57,10 +59,10 @@ def _timeless(fragment: Fragment) -> Fragment:
 class _Cache:
     """Thread-safe. The least recently used go first."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, max_entries: int = MAX_MEMORIES) -> None:
         self.max_entry_bytes = max_bytes // _LEAST_MEMORIES
         self.size = 0
-        self._max_bytes = max_bytes
+        self._max_bytes, self._max_entries = max_bytes, max_entries
         self._lock = threading.Lock()
         self._entries: OrderedDict[tuple[str, str], Groups] = OrderedDict()
 
@@ -77,7 +79,7 @@ class _Cache:
             if groups and groups.table.nbytes <= self.max_entry_bytes:
                 self._entries[key] = groups
                 self.size += groups.table.nbytes
-            while self.size > self._max_bytes or len(self._entries) > MAX_MEMORIES:
+            while self.size > self._max_bytes or len(self._entries) > self._max_entries:
                 self.size -= self._entries.popitem(last=False)[1].table.nbytes
 
 
@@ -123,6 +125,9 @@ class Sent(_Cache):
 
 class Received(_Cache):
     """The parent's end."""
+
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(max_bytes, max(MAX_MEMORIES, max_bytes // _BYTES_PER_MEMORY))
 
     def recall(self, child: str, fragment: Fragment) -> Groups | None:
         return self._get((child, shape_of(fragment)))

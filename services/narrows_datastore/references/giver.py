@@ -68,6 +68,7 @@ class Giver:
     def __init__(self, holdings: Holdings, remote: Remote, metrics: Metrics) -> None:
         self.news = Signal()
         """Notified when the tables, the children or their standings change, and at no write."""
+        self._tables_changed = Signal()
         self._holdings = holdings
         self._remote = remote
         self._metrics = metrics
@@ -90,8 +91,8 @@ class Giver:
         return sum(bool(self.lacking(version)) for version in self._given())
 
     async def watch(self) -> None:
-        """Spares every child's task from waking at each commit."""
-        holdings = self._holdings
+        """Spares every child's task from waking at each commit, or at another child's news."""
+        holdings, known = self._holdings, None
 
         def differs(tables: object, below: object) -> bool:
             return holdings.shelf.tables is not tables or holdings.directory.below is not below
@@ -99,6 +100,8 @@ class Giver:
         while True:
             seen = partial(differs, holdings.shelf.tables, holdings.directory.below)
             self.news.notify()
+            if known is not (known := holdings.shelf.tables):
+                self._tables_changed.notify()
             await holdings.changed.until(seen, None)
 
     async def run(self) -> None:
@@ -179,7 +182,7 @@ class Giver:
                 await self._send_while_given(child, min(wanted, key=lambda kept: kept.entry.size))
 
     async def _until_changed(self, given: Mapping[str, Kept], wait_s: float | None = None) -> None:
-        await self.news.until(lambda: self._given().keys() != given.keys(), wait_s)
+        await self._tables_changed.until(lambda: self._given().keys() != given.keys(), wait_s)
 
     async def _ask(self, child: str, ask: ListAsk) -> ListAnswer:
         body, timeout_s = messages.encode(ask), ask.wait_s + _ANSWER_WITHIN_S
@@ -188,7 +191,9 @@ class Giver:
 
     async def _send_while_given(self, child: str, kept: Kept) -> None:
         """A change of another table lets the transfer go on, so that nothing is sent twice."""
-        withdrawn = self.news.until(lambda: kept.entry.version not in self._given(), None)
+        withdrawn = self._tables_changed.until(
+            lambda: kept.entry.version not in self._given(), None
+        )
         sending = asyncio.create_task(self._send(child, kept))
         await race(sending, asyncio.create_task(withdrawn))
         if not sending.cancelled():

@@ -1,5 +1,6 @@
 """This site's direct children, each with its labels and what the plan wants of it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,11 +35,15 @@ def children_of(
     sites = {
         fold(name): Site(name=name, parent=tree.site, via=name, connected=False) for name in records
     } | {fold(site.name): site for site in tree.sites}
+    branches = defaultdict[str, list[Site]](list)
+    for site in tree.sites:
+        if site.via != site.name:
+            branches[site.via].append(site)
     children = {}
     for key, site in sorted(sites.items()):
         record = known.get(key, SiteRecord())
         if site.via == site.name and not record.retired:
-            below = [other for other in tree.sites if other.via == site.name != other.name]
+            below = branches[site.name]
             orders = orders_for(plan, site.name, record.labels, [each.name for each in below])
             theirs = needs_for(needs, site.name, record.labels, below)
             digest = digest_of([need.model_dump_json(exclude_defaults=True) for need in theirs])

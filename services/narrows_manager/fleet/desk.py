@@ -100,6 +100,9 @@ class Desk:
     async def _ask(self, child: Child, ask: Ask) -> list[SiteState]:
         """A child speaks only for its own branch."""
         answer = await ask_child(self._remote, child.site.name, ask, SiteStates)
+        known = {fold(site.name) for site in (child.site, *child.below)}
+        if all(fold(each.site) in known for each in answer.sites):
+            return answer.sites
         elsewhere = {
             fold(site.name)
             for site in (await self._remote.sites()).sites

@@ -30,9 +30,8 @@ class Records(Generic[M]):
         return {fold(each.name): self._model.model_validate(each.spec) for each in stored}
 
     async def get(self, name: str) -> M | None:
-        stored = await self._store.resources(self._kind)
-        found = (each.spec for each in stored if fold(each.name) == fold(name))
-        return next(map(self._model.model_validate, found), None)
+        stored = await self._store.resource(self._kind, name)
+        return self._model.model_validate(stored.spec) if stored else None
 
     async def put(self, name: str, record: M) -> None:
         await self._store.put(self._kind, name, record.model_dump(mode="json"))

@@ -14,6 +14,7 @@ from narrows.formats.problems import read_problem
 from narrows.model.errors import Forbidden, NarrowsError, Unauthorized, Unavailable
 from narrows.runtime import request_ids
 from narrows.runtime.inprocess import InProcessTransport
+from narrows.runtime.tree_watch import TreeWatch
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -33,6 +34,7 @@ class Peers:
         self._headers = {"user-agent": SERVICE_AGENT.decode()}
         self._headers |= {"authorization": f"Bearer {secret}"} if secret else {}
         self.trusted = trusted
+        self.tree_watch = TreeWatch()
         self._clients: dict[str, httpx.AsyncClient] = {}
         self._in_process: dict[str, InProcessTransport] = {}
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import httpx
 
@@ -17,7 +18,7 @@ __all__ = ["Remote", "Reply", "SiteUnreachable"]
 
 _BROKER_ANSWERS_WITHIN_S = 10
 _SUSPECT_ANSWERS_WITHIN_S = 1
-_WATCH_S, _RETRY_S = 300, 0.5
+_WATCH_S = 300
 _MAX_PROBLEM_BYTES = 2**20
 
 
@@ -41,18 +42,9 @@ class Remote:
         except NarrowsError as error:
             raise Unavailable(error.detail) from error
 
-    async def trees(self) -> AsyncIterator[tuple[Sites, bool]]:
+    def trees(self) -> AsyncIterator[tuple[Sites, bool]]:
         """The sites below, now and after each change, and whether the broker was away before."""
-        version = None
-        while True:
-            try:
-                tree = await self.sites(version, wait_s=_WATCH_S)
-            except Unavailable:
-                version = None
-                await asyncio.sleep(_RETRY_S)
-                continue
-            yield tree, version is None
-            version = tree.version
+        return self._peers.tree_watch.follow(partial(self.sites, wait_s=_WATCH_S))
 
     @asynccontextmanager
     async def call(

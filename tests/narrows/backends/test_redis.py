@@ -78,7 +78,7 @@ async def test_a_password_comes_from_the_url_or_the_setting(start_redis, store_a
 
 
 async def test_the_documented_acl_is_enough_and_holds_to_one_site(redis_server, store_at):
-    rules = "~narrows:plant:* +eval +incr +hset +hgetall +hdel +set +select"
+    rules = "~narrows:plant:* +eval +incr +hset +hget +hgetall +hdel +set +select"
     command(redis_server, "ACL", "SETUSER", "narrows", "on", f">{PASSWORD}", *rules.split())
     url = f"redis://narrows@{redis_server.address}/1"
     store = store_at(url, password=PASSWORD)

@@ -40,6 +40,8 @@ async def test_a_spec_comes_back_as_it_was_put(store):
     put = await store.put("rule", "Kühlung", spec)
     assert put == Resource(kind="rule", name="Kühlung", version=put.version, spec=spec)
     assert await store.resources("rule") == [put]
+    assert await store.resource("rule", "kühLUNG") == put
+    assert await store.resource("rule", "other") is await store.resource("pin", "Kühlung") is None
 
 
 async def test_names_and_kinds_are_only_text_and_names_come_in_order(store):

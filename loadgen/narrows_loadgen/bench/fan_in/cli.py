@@ -63,7 +63,7 @@ def command(sizes: tuple[int, ...], middles: int, rest: float, repeats: int, as_
         click.echo(json.dumps(report, indent=2))
         return
     click.echo(f"{this_machine()}\n")
-    for cells in _table(runs):
+    for cells in table(runs):
         click.echo(f"| {' | '.join(cells)} |")
 
 
@@ -71,7 +71,7 @@ def _tell(step: str) -> None:
     click.echo(f"  {step}", err=True)
 
 
-def _table(runs: Sequence["Figures"]) -> Iterator[list[str]]:
+def table(runs: Sequence["Figures"]) -> Iterator[list[str]]:
     """In Markdown. Growth is of the first figure, from the first size to the last."""
 
     def row(name: str, first: list[float], more: Sequence[float | None] = ()) -> list[str]:

@@ -14,6 +14,8 @@ class StateStore(Protocol):
     async def resources(self, kind: str) -> list[Resource]:
         """In order of name."""
 
+    async def resource(self, kind: str, name: str) -> Resource | None: ...
+
     async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
         """Store under a version higher than any that was given before, deleted or not."""
 

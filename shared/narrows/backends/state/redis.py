@@ -85,12 +85,12 @@ class RedisStore:
     async def resources(self, kind: str) -> list[Resource]:
         async with self._bounded():
             documents = await self._redis.hgetall(self._key(kind))
-        try:
-            return [
-                Resource(kind=kind, **orjson.loads(documents[name])) for name in sorted(documents)
-            ]
-        except (ValueError, TypeError) as error:
-            raise self._foreign(self._key(kind)) from error
+        return [self._parsed(kind, documents[name]) for name in sorted(documents)]
+
+    async def resource(self, kind: str, name: str) -> Resource | None:
+        async with self._bounded():
+            document = await self._redis.hget(self._key(kind), fold(name))
+        return None if document is None else self._parsed(kind, document)
 
     async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
         document = orjson.dumps({"name": name, "spec": spec})
@@ -115,6 +115,12 @@ class RedisStore:
 
     def _key(self, kind: str) -> str:
         return f"{self._prefix}:resources:{kind}"
+
+    def _parsed(self, kind: str, document: bytes) -> Resource:
+        try:
+            return Resource(kind=kind, **orjson.loads(document))
+        except (ValueError, TypeError) as error:
+            raise self._foreign(self._key(kind)) from error
 
     def _foreign(self, key: str) -> Unavailable:
         return Unavailable(

@@ -44,13 +44,10 @@ class SqliteStore:
         self._closed = False
 
     async def resources(self, kind: str) -> list[Resource]:
-        sql = "SELECT name, version, spec FROM resources WHERE kind = ? ORDER BY folded_name"
-        return await self._run(
-            lambda: [
-                Resource(kind=kind, name=name, version=version, spec=orjson.loads(spec))
-                for name, version, spec in self._database.execute(sql, [kind])
-            ]
-        )
+        return await self._select(kind, "ORDER BY folded_name")
+
+    async def resource(self, kind: str, name: str) -> Resource | None:
+        return next(iter(await self._select(kind, "AND folded_name = ?", fold(name))), None)
 
     async def put(self, kind: str, name: str, spec: dict[str, Any]) -> Resource:
         sql = "REPLACE INTO resources (kind, folded_name, name, spec) VALUES (?, ?, ?, ?)"
@@ -70,6 +67,15 @@ class SqliteStore:
         self._closed = True
         await asyncio.wrap_future(self._thread.submit(self._database.close))
         self._thread.shutdown(wait=False)
+
+    async def _select(self, kind: str, rest: str, *values: str) -> list[Resource]:
+        sql = f"SELECT name, version, spec FROM resources WHERE kind = ? {rest}"
+        return await self._run(
+            lambda: [
+                Resource(kind=kind, name=name, version=version, spec=orjson.loads(spec))
+                for name, version, spec in self._database.execute(sql, [kind, *values])
+            ]
+        )
 
     async def _run(self, work: Callable[[], T]) -> T:
         if self._closed:
