@@ -13,6 +13,7 @@ from importlib.metadata import version
 from websockets.asyncio.client import ClientConnection
 
 from narrows.model.link import Uplink
+from narrows.runtime.http import MAX_WAIT_S
 from narrows.runtime.service import Context
 from narrows.runtime.tasks import background
 from narrows_broker.dialling import PARENT, Dialled, Target, exchange_greetings
@@ -202,7 +203,7 @@ class Dialler:
             if (subtree := self._tree.subtree()) != announced:
                 announced = subtree
                 link.tell(Kind.SITES, written(Subtree.model_construct(subtree)))
-            await self._tree.changed_since(version, None)
+            await self._tree.worth_listing(version, MAX_WAIT_S)
 
     async def _hang_up(self, link: Link) -> None:
         """Once the budget is spent, since even heartbeats cost."""

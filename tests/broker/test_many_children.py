@@ -12,7 +12,7 @@ from narrows_broker.downlink import Downlinks
 from narrows_broker.greeting import Descendant, Hello
 from narrows_broker.memory import Memory
 from narrows_broker.tree import Tree
-from tests.broker.test_sites import HELLO, greeting
+from tests.broker.test_sites import HELLO, below, greeting, sees, uplink
 from tests.serving import Node, Process, eventually
 
 
@@ -23,9 +23,13 @@ def calls_of(monkeypatch, kind, method):
 
 
 @pytest.fixture
-async def tree(tmp_path, monkeypatch):
+def slow_pace(monkeypatch):
     monkeypatch.setattr("narrows_broker.tree.PAUSE_PER_SITE_S", 3600)
     monkeypatch.setattr("narrows_broker.tree._LONGEST_PAUSE_S", 3600)
+
+
+@pytest.fixture
+async def tree(tmp_path, slow_pace):
     memory = Memory(tmp_path)
     yield Tree("cloud", memory, 256, lambda _: False)
     await memory.close()
@@ -69,6 +73,20 @@ async def test_an_arrival_makes_no_notice_for_the_others(broker, monkeypatch):
         for number in range(20):
             await links.enter_async_context(greeting(cloud, HELLO | {"site": f"park-{number}"}))
         assert 20 <= len(notices) <= 2 * 20
+
+
+async def test_a_middle_site_tells_its_parent_of_arrivals_together(broker, slow_pace):
+    cloud = await broker("cloud")
+    plant = await broker("plant", parent=cloud.url)
+    await uplink(plant, "connected")
+    async with AsyncExitStack() as links:
+        for number in range(5):
+            await links.enter_async_context(greeting(plant, HELLO | {"site": f"line-{number}"}))
+        async with greeting(plant, HELLO | {"site": "brief"}):
+            assert list(await below(cloud)) == ["plant"]
+        lines = {f"line-{number}": ("plant", "plant", True) for number in range(5)}
+        others = {"plant": ("cloud", "plant", True), "brief": ("plant", "plant", False)}
+        await sees(cloud, lines | others)
 
 
 async def test_only_a_link_with_a_budget_is_reviewed_as_time_passes(start, tmp_path, monkeypatch):

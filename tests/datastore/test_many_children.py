@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import pyarrow as pa
 
@@ -11,17 +11,22 @@ from narrows.formats.parts import join_parts
 from narrows.formats.wire import encode_table
 from narrows.model.coverage import Coverage, Ranges
 from narrows.model.link import Site, Sites
+from narrows.model.schema import StreamSchema
 from narrows.runtime.tasks import Signal, background
 from narrows_datastore import messages
 from narrows_datastore.fragment import Fragment
-from narrows_datastore.messages import Claim
+from narrows_datastore.messages import Claim, Schemas
 from narrows_datastore.query.asking import Asking
+from narrows_datastore.query.branches import branches
 from narrows_datastore.query.remembered import Received
+from narrows_datastore.query.settling import _wanted
 from narrows_datastore.references.giver import Giver
 from narrows_datastore.references.messages import ListAnswer
+from narrows_datastore.view import View
 from tests.serving import eventually
 
 CHILDREN = [f"plant-{number}" for number in range(200)]
+SITES = [Site(name=name, parent="cloud", via=name, connected=True) for name in CHILDREN]
 
 
 def test_a_dashboard_of_25_panels_is_remembered_for_every_child():
@@ -48,12 +53,34 @@ def test_long_coverages_are_sent_once_to_every_child():
         assert {one.coverage is not None for one in sent} == {is_first}
 
 
+def test_the_sites_that_a_query_skips_are_not_read_for_each_child():
+    class Counted(tuple):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    skip = Counted(CHILDREN[1:])
+    fragment = Fragment(stream="s", columns={}).model_copy(update={"skip": skip})
+    (branch,) = branches(View("cloud", {}, {}, {}), SITES, [fragment])
+    assert (branch.sites, skip.passes) == (CHILDREN[:1], 1)
+
+
+def test_an_offer_is_read_with_the_schemas_of_its_own_branch_alone():
+    schema = StreamSchema(name="s", identity="append", columns=())
+    others = dict.fromkeys(CHILDREN[1:], Mock(get=Mock(side_effect=AssertionError)))
+    below = {"plant-0": {"s": Schemas(sites={"plant-0": schema})}} | others
+    heard = SimpleNamespace(question=SimpleNamespace(child="plant-0", stances={"s": None}))
+    offer = SimpleNamespace(mark=None)
+    assert _wanted(View("cloud", {}, below, {}), heard, ("plant-0", "s"), offer).stream is schema
+
+
 async def test_a_childs_answer_about_tables_wakes_no_other_childs_task(monkeypatch):
     turn, answered = asyncio.Lock(), []
 
     async def trees():
-        sites = [Site(name=name, parent="cloud", via=name, connected=True) for name in CHILDREN]
-        yield Sites(site="cloud", sites=sites), True
+        yield Sites(site="cloud", sites=SITES), True
 
     @asynccontextmanager
     async def call(child, *_, **__):

@@ -31,13 +31,14 @@ def branches(view: View, sites: Sequence[Site], fragments: Sequence[Fragment]) -
     for site in sites:
         subtrees.setdefault(site.via, set()).add(site.name)
     found, listed = [], {site.name for site in sites}
+    skips = [set(fragment.skip) for fragment in fragments]
     for child in (site for site in sites if site.via == site.name):
         subtree, wanted, own = subtrees[child.name], set(), {}
         for number, fragment in enumerate(fragments):
             known = view.known_of(child.name, fold(fragment.stream))
             # A child still remembers a site that has moved to another, and must not answer for it.
             remembered = subtree.union(known.sites, known.kept)
-            if needed := subtree.union(known.kept.keys() - listed).difference(fragment.skip):
+            if needed := subtree.union(set(known.kept) - listed) - skips[number]:
                 wanted |= needed & subtree or {child.name}
                 own[number] = fragment.model_copy(
                     update={"skip": tuple(sorted(remembered - needed))}

@@ -70,7 +70,8 @@ class Settling:
             copies = list(view.held.get(origin, Held()).rollups)
             for offer in about.offers:
                 wanted = _wanted(view, heard, origin, offer, rollup=True)
-                deleted_at = view.schemas(origin[1]).deleted_at.get(origin[0], 0)
+                known = view.known_of(heard.question.child, origin[1])
+                deleted_at = known.deleted_at.get(origin[0], 0)
                 within_s, tally = terms.remaining_s(), terms.tally
                 copies.append(await self._fetcher.fetch_rollup(wanted, deleted_at, within_s, tally))
             for number, places in about.read.items():
@@ -126,7 +127,7 @@ def _wanted(
     view: View, heard: Heard, origin: Origin, offer: Offer, *, rollup: bool = False
 ) -> Wanted:
     child = heard.question.child
-    if (schema := view.schemas(origin[1]).sites.get(origin[0])) is None:
+    if (schema := view.known_of(child, origin[1]).sites.get(origin[0])) is None:
         raise NarrowsError(f"Site {child!r} offers rows of a stream that has no schema.")
     if bool(offer.mark) != rollup:
         raise NarrowsError(f"Site {child!r} offers a rollup as rows, or rows as a rollup.")

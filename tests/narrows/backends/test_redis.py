@@ -84,7 +84,7 @@ async def test_the_documented_acl_is_enough_and_holds_to_one_site(redis_server, 
     store = store_at(url, password=PASSWORD)
     await store.check()
     put = await store.put("rule", "a", {})
-    assert await store.resources("rule") == [put]
+    assert await store.resources("rule") == [put] == [await store.resource("rule", "a")]
     await store.delete("rule", "a")
     await assert_all_fail(store_at(url, "other", password=PASSWORD), "Let this user")
 
