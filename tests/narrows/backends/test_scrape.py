@@ -2,9 +2,11 @@
 
 import asyncio
 import tracemalloc
+from unittest.mock import Mock
 
 import pytest
 
+from narrows.backends.metrics import scrape
 from narrows.backends.metrics.history import History
 from narrows.backends.metrics.scrape import Scraper
 from narrows.model.errors import Unauthorized, Unavailable
@@ -56,6 +58,16 @@ async def test_questions_asked_together_share_one_scrape():
     site = Site()
     await asyncio.gather(*(site.source.values("rows_total") for _ in range(10)))
     assert site.scrapes == 1
+
+
+async def test_the_labels_of_a_series_are_parsed_once(monkeypatch):
+    parse = Mock(wraps=scrape.text_string_to_metric_families)
+    monkeypatch.setattr(scrape, "text_string_to_metric_families", parse)
+    site = Site()
+    for site.now, value in enumerate(["1.0", "2.5e+06", "+Inf"]):
+        site.text = f'# HELP up Up.\nup{{s="a \\"1\\" 2"}} {value}\nup{{s="b"}} 7 {site.now}'
+        assert await site.source.values("up", ["s"]) == {('a "1" 2',): float(value), ("b",): 7}
+    assert sum('s="a' in call.args[0] for call in parse.call_args_list) == 1
 
 
 async def test_the_check_names_each_process_s_fault(impatient):

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -25,6 +25,7 @@ class _Process:
     def __init__(self, target: Target, clock: Callable[[], float]) -> None:
         self._target = target
         self._clock = clock
+        self._spelt: dict[str, Series] = {}
         self.samples: dict[Series, float] = {}
         self.history = History()
         self.fault: str | None = None
@@ -34,7 +35,7 @@ class _Process:
             async with asyncio.timeout(DEADLINE_S):
                 text = await self._target()
             now = self._clock()
-            samples = await asyncio.to_thread(_parse, text)
+            samples, self._spelt = await asyncio.to_thread(_parse, text, self._spelt)
         except TimeoutError:
             self.fault = f"No answer came in {DEADLINE_S:g} s. Check that the services run."
         except NarrowsError as error:
@@ -86,17 +87,26 @@ class Scraper:
         return [each for each in self._processes if each.fault is None]
 
 
-def _parse(text: str) -> dict[Series, float]:
+def _parse(text: str, known: Mapping[str, Series]) -> tuple[dict[Series, float], dict[str, Series]]:
+    """Also each series by its text, for next time: a parent has dozens for every site below."""
+    samples, spelt = dict[Series, float](), dict[str, Series]()
     try:
-        return {
-            (sample.name, frozenset(sample.labels.items())): float(sample.value)
-            for family in text_string_to_metric_families(text)
-            for sample in family.samples
-        }
+        for line in text.split("\n"):
+            spelling, _, value = line.rpartition(" ")
+            if series := known.get(spelling):
+                samples[series], spelt[spelling] = float(value), series
+            elif not line.startswith("#"):
+                for family in text_string_to_metric_families(line):
+                    for sample in family.samples:
+                        series = sample.name, frozenset(sample.labels.items())
+                        samples[series] = float(sample.value)
+                        if sample.timestamp is None:
+                            spelt[spelling] = series
     except (ValueError, IndexError) as error:
         raise Unavailable(
             "A service's answer is not in Prometheus's text format. Check the services' URLs."
         ) from error
+    return samples, spelt
 
 
 def _summed(samples: Iterable[tuple[Series, float]], by: Sequence[str]) -> Figures:
