@@ -19,7 +19,7 @@ from narrows_loadgen.processes import Process
 # so do a site's workers, so that a pipeline's next process does.
 _TEMPLATES = 3
 # A test may change these and still get a fork: no import reads them.
-_READ_LATER = ("NARROWS_", "PYTEST_")
+_READ_LATER: tuple[str, ...] = ("NARROWS_", "PYTEST_")
 # Polars and scikit-learn set these for themselves, when a test imports them.
 _READ_LATER += ("_RJEM_", "KMP_")
 # A fork puts this on its path. To replace a module that its template has loaded, start cold.

@@ -15,7 +15,7 @@ from narrows_loadgen.site import SERVICES
 from narrows_loadgen.wire import Wire
 
 _ON_DISKS = ("full-disk", "power-cut")
-_EVERYWHERE = {
+_EVERYWHERE: dict[str, Any] = {
     "services": ",".join(SERVICES),
     "partition_rows": 500,
     "seal_after_s": 3,

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from statistics import fmean
 
 import psutil
 
@@ -31,8 +32,7 @@ class Meter:
         wall_s = time.monotonic() - began
         time.sleep(_AFTERMATH_S)
         cpu_s = self.cpu_s() - (before_s if self._pid() == pid else 0)
-        size = sum(sizes) / times if sizes else None
-        return Cost(1000 * cpu_s / times, 1000 * wall_s / times, size)
+        return Cost(1000 * cpu_s / times, 1000 * wall_s / times, fmean(sizes) if sizes else None)
 
     def cpu_s(self) -> float:
         total = 0.0

@@ -39,9 +39,9 @@ def measure(
     with open_tree(folder) as tree:
         run = _Run(tree, Figures(sites, middles), repeats, tell)
         run.join_and_rest(rest_s)
-        run.query()
         run.list_everything()
         run.hand_down()
+        run.query()
         run.copy()
         run.fail()
         return run.figures
