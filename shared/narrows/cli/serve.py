@@ -11,7 +11,7 @@ import click
 
 from narrows.model.replication import Strategy
 from narrows.runtime.allocator import reuse_memory
-from narrows.runtime.heap import lasting
+from narrows.runtime.heap import collect_less_often, lasting
 from narrows.runtime.open_files import allow_many_files
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ def command(config: Path | None, **flags: Any) -> None:
     # are slow to fail, such as those of stopped containers, hold up every other.
     os.environ.setdefault("UV_THREADPOOL_SIZE", "64")
     reuse_memory()
+    collect_less_often()
     allow_many_files()
 
     with lasting():

@@ -26,6 +26,14 @@ def lasting() -> Iterator[None]:
         gc.enable()
 
 
+def collect_less_often() -> None:
+    """So that the objects of a request to some hundred sites die before they count as old.
+
+    Each would otherwise set off a search of the whole heap, which stops the event loop.
+    """
+    gc.set_threshold(10_000)
+
+
 def spare_dataframes() -> None:
     """Call this first in a process, so that it never loads pandas or Polars unasked.
 

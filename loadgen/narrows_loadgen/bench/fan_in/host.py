@@ -13,6 +13,7 @@ from typing import BinaryIO
 import uvloop
 
 from narrows.runtime.app import open_app
+from narrows.runtime.heap import collect_less_often
 from narrows.runtime.open_files import allow_many_files
 from narrows.runtime.server import Server, listen
 from narrows.runtime.settings import Settings
@@ -37,5 +38,6 @@ async def _host(orders: BinaryIO) -> None:
 
 if __name__ == "__main__":
     allow_many_files()
+    collect_less_often()
     with Path(sys.argv[1]).open("rb") as file:
         uvloop.run(_host(file))
