@@ -76,7 +76,7 @@ class Rig:
         for name in TIERS:
             if fleet.sites:
                 self.uplinks[name] = Wire(fleet.sites[-1])
-            settings = _EVERYWHERE | _SETTINGS[name] | (backends if name == SPLIT else {})
+            own: dict[str, Any] = _SETTINGS[name] | (backends if name == SPLIT else {})
             self.sites[name] = fleet.start(
                 name,
                 parent=self.uplinks.get(name),
@@ -84,6 +84,6 @@ class Rig:
                 wait=False,
                 disk=self.disks[name].folder if name in self.disks else None,
                 env=self.clocks[name].env if name in self.clocks else None,
-                **settings,
+                **_EVERYWHERE | own,
             )
         fleet.wait()

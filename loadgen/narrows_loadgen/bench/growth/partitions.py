@@ -19,25 +19,23 @@ from narrows_loadgen.bench.growth.probe import (
 )
 from narrows_loadgen.fleet import Fleet, Site
 
-_MORE = 50
 _RECENT = 6
-_REST_S = 10
 # So long that nothing expires.
 _RETENTION = {"stream": STREAM, "mode": "expire", "after": "36500d"}
 
 
-def measure(fleet: Fleet, partitions: int, rest_s: float = _REST_S) -> Iterator[Figure]:
+def measure(fleet: Fleet, partitions: int, rest_s: float = 10, more: int = 50) -> Iterator[Figure]:
     cloud, plant = history.lay_out(fleet, partitions)
     yield Figure("Starting, s", median_ms(plant.restart, runs=1) / 1000, grows=True)
     rule = f"{plant.url}/v1/resources/retention/{STREAM}"
     plant.http.put(rule, json=_RETENTION).raise_for_status()
     yield from _at_rest(plant, "At rest", rest_s)
     with usage_of(plant) as usage:
-        for number in range(partitions, partitions + _MORE):
+        for number in range(partitions, partitions + more):
             write(plant, history.rows_of(number))
             plant.client.flush()
-    yield Figure("Sealing one more, CPU-ms", 1000 * usage.cpu_s / _MORE)
-    total = partitions + _MORE
+    yield Figure("Sealing one more, CPU-ms", 1000 * usage.cpu_s / more)
+    total = partitions + more
     recent = f"SELECT avg(temperature) FROM {STREAM} WHERE {since((total - _RECENT) * SECONDS)}"
     mean = [TEMPERATURES.mean()]
     yield Figure("The mean of the last minute, ms", query_ms(plant, recent, mean))
@@ -53,7 +51,7 @@ def measure(fleet: Fleet, partitions: int, rest_s: float = _REST_S) -> Iterator[
     with usage_of(cloud) as above, usage_of(plant) as below:
         cloud.http.put(pin, json={"stream": STREAM}).raise_for_status()
         history.await_copies(cloud, total)
-    yield Figure("Copying one more, CPU-ms at both", 1000 * (above.cpu_s + below.cpu_s) / _MORE)
+    yield Figure("Copying one more, CPU-ms at both", 1000 * (above.cpu_s + below.cpu_s) / more)
     yield Figure("The last minute, from the replicas, ms", query_ms(cloud, recent, mean))
     cloud.stop()
 
