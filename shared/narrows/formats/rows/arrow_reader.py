@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from narrows.algorithms.ipc_size import FILE_MAGIC, buffer_sizes, check_texts
 from narrows.formats.rows.cells import Budget, Cells, check_distinct
+from narrows.formats.rows.parquet_deltas import check_lengths
 from narrows.formats.rows.parquet_size import column_chunks
 from narrows.model.errors import BadInput
 
@@ -100,7 +101,9 @@ def _plan_within(
     for chunk in column_chunks(body):
         budget.check(size := size + chunk.size)
         largest[chunk.column] = max(largest[chunk.column], chunk.size)
-        if chunk.has_delta_text:
+        if chunk.delta_text:
+            optional = metadata.schema.column(chunk.column).max_definition_level > 0
+            check_lengths(body, chunk, optional=optional)
             as_deltas.add(chunk.column)
     coded, longest_row = [], 1
     for at, name in enumerate(schema.names):

@@ -12,17 +12,31 @@ _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _ST
 _FIXED_BYTES = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}
 _MAX_DEPTH = 16
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
-_DELTA_TEXT = 6, 7
+_BIT_PACKED, _DELTA_LENGTHS, _DELTA_PREFIXES = 4, 6, 7
 _WORD_BYTES = 4
 
 _Struct = dict[tuple[int, int], Any]
 """By number and type, since Thrift passes over a field of another type."""
 
 
+class DeltaPage(NamedTuple):
+    """Its part that may be compressed."""
+
+    start: int
+    packed: int
+    unpacked: int
+    is_compressed: bool
+    level_bytes: int | None
+    """What an optional column has before its values. None if the page itself says."""
+    has_prefixes: bool
+
+
 class Chunk(NamedTuple):
     column: int
+    rows: int
+    codec: int
     size: int
-    has_delta_text: bool
+    delta_text: list[DeltaPage]
 
 
 def column_chunks(body: bytes) -> Iterator[Chunk]:
@@ -31,7 +45,8 @@ def column_chunks(body: bytes) -> Iterator[Chunk]:
     footer = reader.struct_at(len(body) - 8 - int.from_bytes(body[-8:-4], "little"))
     for group in _structs(footer[4, _LIST]):
         for column, chunk in enumerate(_structs(group[1, _LIST])):
-            yield Chunk(column, *_measure(reader, chunk[3, _STRUCT]))
+            about = chunk[3, _STRUCT]
+            yield Chunk(column, group[3, _I64], about[4, _I32], *_measure(reader, about))
 
 
 def _structs(members: list[Any]) -> list[_Struct]:
@@ -40,8 +55,8 @@ def _structs(members: list[Any]) -> list[_Struct]:
     return members
 
 
-def _measure(reader: "_Thrift", chunk: _Struct) -> tuple[int, bool]:
-    values, start, size, has_delta_text = chunk[5, _I64], chunk[9, _I64], 0, False
+def _measure(reader: "_Thrift", chunk: _Struct) -> tuple[int, list[DeltaPage]]:
+    values, start, size, delta_text = chunk[5, _I64], chunk[9, _I64], 0, []
     if 0 < (dictionary := chunk.get((11, _I64), 0)) < start:
         start = dictionary
     while values > 0:
@@ -56,12 +71,33 @@ def _measure(reader: "_Thrift", chunk: _Struct) -> tuple[int, bool]:
         elif kind in (_DATA_PAGE, _DATA_PAGE_V2):
             about = page[5 if kind == _DATA_PAGE else 8, _STRUCT]
             values -= about[1, _I32]
-            has_delta_text |= about[2 if kind == _DATA_PAGE else 4, _I32] in _DELTA_TEXT
-    return size, has_delta_text
+            coding = about[2 if kind == _DATA_PAGE else 4, _I32]
+            if coding in (_DELTA_LENGTHS, _DELTA_PREFIXES):
+                found = DeltaPage(
+                    reader.at, packed, unpacked, True, None, coding == _DELTA_PREFIXES
+                )
+                delta_text.append(_with_levels(found, kind, about))
+    return size, delta_text
+
+
+def _with_levels(page: DeltaPage, kind: int, about: _Struct) -> DeltaPage:
+    if kind == _DATA_PAGE:
+        is_bare = about[3, _I32] == _BIT_PACKED
+        return page._replace(level_bytes=-(-max(0, about[1, _I32]) // 8)) if is_bare else page
+    sizes = about[5, _I32], about[6, _I32]
+    if min(sizes) < 0 or (levels := sum(sizes)) > min(page.packed, page.unpacked):
+        raise ValueError("a page's levels do not fit in it")
+    return page._replace(
+        start=page.start + levels,
+        packed=page.packed - levels,
+        unpacked=page.unpacked - levels,
+        is_compressed=about.get((7, _TRUE), True),
+        level_bytes=0,
+    )
 
 
 class _Thrift:
-    """Thrift's compact protocol. It keeps integers, lists and structs, and passes over the rest."""
+    """Thrift's compact protocol. It keeps flags, integers, lists and structs, and no more."""
 
     def __init__(self, body: bytes) -> None:
         self.at = 0
@@ -82,7 +118,9 @@ class _Thrift:
         fields, number = {}, 0
         while kind := (head := self._byte()) & 0x0F:
             number = number + (head >> 4) if head >> 4 else self._value(_I16, depth)
-            if kind not in (_TRUE, _FALSE):
+            if kind in (_TRUE, _FALSE):
+                fields[number, _TRUE] = kind == _TRUE
+            else:
                 fields[number, kind] = self._value(kind, depth + 1)
         return fields
 

@@ -1,4 +1,5 @@
 import io
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,7 +33,7 @@ def test_the_pages_of_a_sound_file_add_up_to_what_its_footer_says(version, optio
     for found, chunk in zip(column_chunks(body), stated, strict=True):
         # The footer counts the pages' headers too.
         assert 0 < chunk.total_uncompressed_size - found.size < 200
-        assert found.has_delta_text == ("DELTA_BYTE_ARRAY" in chunk.encodings)
+        assert bool(found.delta_text) == ("DELTA_BYTE_ARRAY" in chunk.encodings)
 
 
 def test_a_page_is_held_to_the_limit_whatever_the_footer_says():
@@ -43,6 +44,38 @@ def test_a_page_is_held_to_the_limit_whatever_the_footer_says():
     assert size > 2**24 and len(understated) == len(body) and understated != body
     with pytest.raises(TooLarge):
         read(understated)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("codec", ["none", "snappy", "gzip", "brotli", "zstd", "lz4"])
+@pytest.mark.parametrize("coding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_text_in_deltas_is_read(version, codec, coding):
+    words = [f"word {n * n % 970}" for n in range(700)]
+    gappy = [None if n % 7 == 0 or n > 300 else word for n, word in enumerate(words)]
+    schema = pa.schema([pa.field("full", pa.string(), nullable=False), ("gappy", pa.string())])
+    options = {"use_dictionary": False, "column_encoding": coding, "max_rows_per_page": 300}
+    body = written(
+        pa.table([words, gappy], schema=schema),
+        data_page_version=version,
+        compression=codec,
+        **options,
+    )
+    assert read(body).table.select(["full", "gappy"]).to_pydict() == {"full": words, "gappy": gappy}
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize(
+    ("coding", "run"),
+    [("DELTA_LENGTH_BYTE_ARRAY", 0), ("DELTA_BYTE_ARRAY", 0), ("DELTA_BYTE_ARRAY", 1)],
+)
+def test_a_few_bytes_cannot_claim_millions_of_lengths(version, coding, run):
+    options = {"use_dictionary": False, "column_encoding": coding, "compression": "none"}
+    rows = pa.table({"word": ["a" * 20, "ab" * 15, "abc" * 9]})
+    body = written(rows, data_page_version=version, **options)
+    at = [found.start() for found in re.finditer(rb"\x80\x01\x04\x03", body)][run]
+    claim = b"".join(map(varint, (2**24, 1, 2**24, 0, 0, 0)))
+    with pytest.raises(BadInput, match="more values than there are rows"):
+        read(body[:at] + claim + body[at + len(claim) :])
 
 
 def test_statistics_that_contradict_the_schema_are_refused():
