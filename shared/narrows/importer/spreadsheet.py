@@ -1,10 +1,12 @@
 """One sheet of a workbook, spelled as text so that it is read just as a CSV export would be."""
 
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from itertools import chain, islice
 from typing import IO
+from xml.etree.ElementTree import ParseError
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
@@ -13,24 +15,31 @@ from narrows.formats.rows.csv_reader import Finder
 from narrows.formats.rows.grid import Grid
 from narrows.formats.rows.layout import SAMPLE_ROWS, Row, is_value
 from narrows.importer.options import ImportOptions
-from narrows.model.errors import BadInput, TooLarge
-
-# A sheet cannot be streamed: the library holds all of its cells.
-MAX_UNPACKED_BYTES = 512 << 20
+from narrows.importer.workbook_size import check_size
+from narrows.model.errors import BadInput
 
 _CHUNK_CELLS = 1 << 17
+_UNREADABLE = (
+    CalamineError,
+    ParseError,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,  # Encrypted, or compressed in an unknown way.
+)
 
 
 def load_sheet(content: IO[bytes], options: ImportOptions, notes: Notes) -> CalamineSheet:
     try:
-        _check_size(content)
+        check_size(content, options.sheet)
         workbook = CalamineWorkbook.from_filelike(content)
         names = workbook.sheet_names
         if options.sheet is not None and options.sheet not in names:
             raise BadInput(f"There is no sheet {show(options.sheet)}, only {show_all(names)}.")
         sheets = map(workbook.get_sheet_by_name, [options.sheet] if options.sheet else names)
         filled = [sheet for sheet in sheets if sheet.height]
-    except (CalamineError, zipfile.BadZipFile, OSError, NotImplementedError) as error:
+    except _UNREADABLE as error:
         raise BadInput(
             f"This is not a readable workbook: {show(str(error))}. Save it again as xlsx or CSV."
         ) from None
@@ -76,17 +85,6 @@ def _holds_data(sheet: CalamineSheet) -> bool:
     """A cover sheet has words, and perhaps one date or number."""
     rows = islice(_rows(sheet), SAMPLE_ROWS)
     return sum(is_value(cell) for row in rows for cell in row.filled) > 1
-
-
-def _check_size(content: IO[bytes]) -> None:
-    if zipfile.is_zipfile(content):
-        with zipfile.ZipFile(content) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise TooLarge(
-                    f"The workbook unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} "
-                    "MiB. Save the sheet as CSV, which has no limit."
-                )
-    content.seek(0)
 
 
 def _spell(cell: object) -> str:

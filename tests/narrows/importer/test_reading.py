@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from narrows.formats.rows import text
-from narrows.importer import ImportOptions, read_file, spreadsheet
+from narrows.importer import ImportOptions, read_file, workbook_size
 from narrows.model.errors import BadInput
 from tests.narrows.formats.rows.bodies import fields, ns, times_ns
 
@@ -253,8 +253,23 @@ def test_a_refusal_names_its_cause(save, name, content, options, cause):
 
 
 def test_a_workbook_has_a_size_limit(save, monkeypatch):
-    monkeypatch.setattr(spreadsheet, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(workbook_size, "MAX_UNPACKED_BYTES", 1000)
     assert "Save the sheet as CSV" in refusal(save(FILES["a.xlsx"], "a.xlsx"))
+
+
+@pytest.mark.parametrize("block", [7, 1 << 20])
+def test_a_stray_value_far_from_the_table_is_named(save, monkeypatch, block):
+    monkeypatch.setattr(workbook_size, "_BLOCK_BYTES", block)
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("Tidy")):
+        sheet.append(["time", "heat"])
+        sheet.append(["2025-01-01 00:00:00", 71.5])
+    book.active["AH1000000"] = "oops"
+    book["Tidy"]["AH1000000"].number_format = "0.00"
+    book.save(file := io.BytesIO())
+    path = save(file.getvalue(), "a.xlsx")
+    assert "'Sheet' has values as far as column AH and row 1,000,000" in refusal(path)
+    assert fields(read(path, sheet="Tidy")) == {"heat": [71.5]}
 
 
 def test_line_protocol_is_checked_across_blocks(save, monkeypatch):
