@@ -6,12 +6,14 @@ import io
 import struct
 import tarfile
 import tempfile
+import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 from random import Random
 
 import numpy as np
+import openpyxl
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -91,6 +93,27 @@ SQL = [
 ]
 
 
+LOGGED = [
+    b"Pump 7\n\nDate;Time;flow [l/s]\n26.10.2025;01:30;1,5\n;;\n26.10.2025;03:30;-200\n",
+    b'"TOA5","a"\n"TIMESTAMP","heat"\n"TS","C"\n"","Avg"\n"2025-01-01 00:00:00",NAN\n',
+    gzip.compress(CSV[0], mtime=0),
+]
+SHEET = (
+    b'<worksheet><dimension ref="A1:B3"/><sheetData><row r="1"><c r="A1" t="str"><v>time</v></c>'
+    b'<c r="B1" t="inlineStr"><is><t>heat</t></is></c></row><row r="2"><c r="A2" t="d">'
+    b'<v>2025-01-01T00:00:00</v></c><c r="B2"><v>71.5</v></c></row></sheetData></worksheet>'
+)
+
+
+def workbook(sheet):
+    book, file = io.BytesIO(), io.BytesIO()
+    openpyxl.Workbook().save(book)
+    with zipfile.ZipFile(book) as empty, zipfile.ZipFile(file, "w") as filled:
+        for name in empty.namelist():
+            filled.writestr(name, sheet if name.endswith("sheet1.xml") else empty.read(name))
+    return file.getvalue()
+
+
 def arrow():
     file = pa.BufferOutputStream()
     with pa.ipc.new_file(file, ROWS.schema) as writer:
@@ -103,7 +126,9 @@ def parquet():
         pq.write_table(rows, file := io.BytesIO(), **options)
         return file.getvalue()
 
-    return [written(ROWS, compression="none", store_schema=False), written(UNUSUAL)]
+    plain = {"compression": "none", "store_schema": False}
+    deltas = {"use_dictionary": False, "column_encoding": {"pump": "DELTA_BYTE_ARRAY"}}
+    return [written(ROWS, **plain), written(ROWS, **plain, **deltas), written(UNUSUAL)]
 
 
 def wire():

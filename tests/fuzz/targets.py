@@ -1,10 +1,11 @@
 """Each parser of bytes from outside: how to call it, what it reads, and how it may refuse."""
 
 import asyncio
+import struct
 import tempfile
 import zlib
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +27,8 @@ from narrows.formats.remote_write.batches import decode_samples
 from narrows.formats.rows.options import ReadOptions
 from narrows.formats.table_bodies import decode_reference
 from narrows.formats.wire.table import decode_table
+from narrows.importer.options import ImportOptions
+from narrows.importer.run import Import
 from narrows.model import durations, quantities
 from narrows.model.coverage import Position
 from narrows.model.errors import BadInput, NarrowsError
@@ -33,6 +36,7 @@ from narrows.model.joining import Code
 from narrows.model.names import fold
 from narrows.model.subscriptions import Subscription
 from narrows.model.topics import Pattern
+from narrows_analytics.flink import wire as flink
 from narrows_analytics.spread import wire as spread
 from narrows_broker import greeting
 from narrows_broker.meter import Meter
@@ -122,6 +126,19 @@ def _table(content):
     options = ReadOptions(timezone="Europe/Rome")
     media = f"application/{kind}" if kind else "text/csv"
     decode_reference(content, media, options, None, _MAX_BYTES)[0].validate(full=True)
+
+
+def _imported(content):
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(content)
+        with closing(
+            Import(Path(file.name), ImportOptions(stream="s", timezone="Europe/Rome"))
+        ) as run:
+            run.check()
+
+
+def _from_flink(content):
+    flink.table_of(memoryview(content), seeds.ROWS.schema).validate(full=True)
 
 
 def _times(text):
@@ -337,6 +354,12 @@ TARGETS = {
         lambda: [*seeds.CSV[:3], seeds.NDJSON[0], seeds.arrow()[0], seeds.parquet()[0]],
         (BadInput,),
     ),
+    "import": Target(
+        _imported, lambda: [*seeds.LOGGED, *seeds.CSV, *seeds.NDJSON, seeds.LINES[0]], (BadInput,)
+    ),
+    "import-sheet": Target(
+        lambda content: _imported(seeds.workbook(content)), lambda: [seeds.SHEET], (BadInput,)
+    ),
     "times": Target(_text(_times), lambda: seeds.TIMES, (BadInput,)),
     "remote-write": Target(
         lambda content: _sound(one.batch for one in decode_samples(content).batches),
@@ -375,6 +398,9 @@ TARGETS = {
     "topk-requests": Target(topk.decode_requests, seeds.topk_requests, (NarrowsError,)),
     "topk-replies": Target(topk.decode_replies, seeds.topk_replies, (NarrowsError,)),
     "spread": Target(partial(spread.decoded, spread.Given), _spread, (NarrowsError,)),
+    "flink": Target(
+        _from_flink, lambda: [b"".join(flink._written(seeds.ROWS))], (ValueError, struct.error)
+    ),
     "statistics": _aggregator("statistics", "time", "value"),
     "sample": _aggregator("sample", "time", "item"),
     "histogram": _aggregator("histogram", "value", width=0.25),

@@ -68,6 +68,7 @@ def table_of(block: memoryview, schema: pa.Schema) -> pa.Table:
             ends = np.cumsum(np.append(0, values), dtype=np.int32)
             texts, at = pa.py_buffer(bytes(block[at : at + ends[-1]])), at + int(ends[-1])
             column = pa.StringArray.from_buffers(count, pa.py_buffer(ends), texts)
+            column.validate(full=True)
             columns.append(pc.if_else(is_null, None, column))
         else:
             native = values.astype(values.dtype.newbyteorder("="))
