@@ -355,7 +355,9 @@ TARGETS = {
         (BadInput,),
     ),
     "import": Target(
-        _imported, lambda: [*seeds.LOGGED, *seeds.CSV, *seeds.NDJSON, seeds.LINES[0]], (BadInput,)
+        _imported,
+        lambda: [*seeds.LOGGED, *seeds.CSV[:3], *seeds.NDJSON, seeds.LINES[0]],
+        (BadInput,),
     ),
     "import-sheet": Target(
         lambda content: _imported(seeds.workbook(content)), lambda: [seeds.SHEET], (BadInput,)

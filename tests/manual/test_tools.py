@@ -27,6 +27,7 @@ ELSEWHERE = {
 }
 
 NOT_RUN = {
+    block("architecture.md", "one WebSocket"): "A diagram.",
     block("faults.md", "narrows faults"): "Takes minutes. tests/loadgen/faults has shorter runs.",
     block("loadgen.md", "loadgen flows"): "Never ends. tests/loadgen/traffic has TLS and tokens.",
     block("broker.md", "Remote("): "Part of a service's code, as in tests/broker/test_calls.py.",
