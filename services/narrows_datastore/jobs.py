@@ -1,6 +1,6 @@
 """What the datastore asks of a query worker. This module must not import DuckDB."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
@@ -20,7 +20,7 @@ from narrows.model.topk import Opening
 from narrows.runtime.worker_pool import Job
 from narrows_datastore.fragment import Fragment
 from narrows_datastore.storage.evolution import Mask
-from narrows_datastore.storage.partition import Partition
+from narrows_datastore.storage.partition import Outline, Partition, from_outline, outline
 from narrows_datastore.storage.tables import Integers, in_ranges
 
 Format = Literal["json", "csv", "arrow"]
@@ -86,6 +86,24 @@ class FileSource:
     rollup: Partition | None = None
     """A summary of just these rows, to read in their place if it gives the same. A copy of one
     is its own `partition`, as it has no rows to fall back on."""
+
+    def __reduce__(self) -> tuple[Callable[..., "FileSource"], tuple[object, ...]]:
+        """A worker may get 100,000, and their statistics would take most of its memory."""
+        partition, rollup = outline(self.partition), self.rollup and outline(self.rollup)
+        return _file_source, (
+            partition,
+            rollup,
+            self.site,
+            self.ranges,
+            self.superseded,
+            self.piece,
+        )
+
+
+def _file_source(partition: Outline, rollup: Outline | None, site: str, *rest: Any) -> FileSource:
+    ranges, superseded, piece = rest
+    rolled_up = from_outline(rollup) if rollup else None
+    return FileSource(site, from_outline(partition), ranges, superseded, piece, rolled_up)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The SQL that reads a stream's files and unsealed rows, in the types that a fragment asks for."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
 import pyarrow as pa
@@ -16,6 +16,8 @@ from narrows_datastore.storage.partition import PARTITIONS
 EVERY_ROW = "file_index >= 0"
 """With no filter, DuckDB takes max() from a file's statistics, which can_have_nan makes NaN."""
 
+# The time of one scan grows with the square of its files, by way of its list of pieces.
+_FILES_AT_ONCE = 1000
 _registered = count()
 
 
@@ -35,9 +37,7 @@ def register_table(db: Connection, reference: Reference) -> None:
 
 def rows_sql(db: Connection, fragment: Fragment, sources: Sequence[FileSource | RowSource]) -> str:
     """A subquery with the fragment's columns, and the piece that each row is from."""
-    selects = []
-    # DuckDB would read every file in the types of the first, so only alike files go together.
-    alike = defaultdict(list)
+    selects, whole = [], []
     for source in sources:
         if isinstance(source, RowSource):
             items = _items(fragment, source.site, source.table.column_names)
@@ -45,11 +45,21 @@ def rows_sql(db: Connection, fragment: Fragment, sources: Sequence[FileSource | 
                 f"SELECT {items}{source.piece} AS {PIECE} FROM {register(db, source.table)}"
             )
         elif source.ranges is None and source.superseded is None:
-            alike[source.site, source.partition.contents.columns].append(source)
+            whole.append(source)
         else:
             selects.append(f"{_files(fragment, [source])} WHERE {_live(db, source)}")
-    selects += [f"{_files(fragment, files)} WHERE {EVERY_ROW}" for files in alike.values()]
+    selects += [f"{_files(fragment, files)} WHERE {EVERY_ROW}" for files in read_together(whole)]
     return f"({' UNION ALL '.join(selects) or no_rows({**fragment.columns, PIECE: 'INTEGER'})})"
+
+
+def read_together(files: Iterable[FileSource]) -> Iterator[list[FileSource]]:
+    """DuckDB would read every file in the types of the first, so only alike files go together."""
+    alike = defaultdict(list)
+    for one in files:
+        alike[one.site, one.partition.width_s, one.partition.contents.columns].append(one)
+    for group in alike.values():
+        for first in range(0, len(group), _FILES_AT_ONCE):
+            yield group[first : first + _FILES_AT_ONCE]
 
 
 def _files(fragment: Fragment, files: Sequence[FileSource]) -> str:

@@ -1,12 +1,11 @@
 """The SQL that reads summaries, and the statistics of what each of their rows stands for."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from narrows.model.names import INTERNAL_PREFIX, NANOS, SEQ, SITE, fold, sql_name, sql_text
 from narrows.model.summaries import Sketch
 from narrows_datastore.jobs import FileSource
-from narrows_datastore.sql.sources import EVERY_ROW
+from narrows_datastore.sql.sources import EVERY_ROW, read_together
 from narrows_datastore.sql.statements import PIECE
 from narrows_datastore.storage.partition import PARTITIONS
 from narrows_datastore.storage.summary import LAST_TIME, ROWS, is_derived, sketch_in, statistic
@@ -110,7 +109,4 @@ class Alike:
 
 
 def alike(files: Iterable[FileSource]) -> list[Alike]:
-    groups = defaultdict(list)
-    for one in files:
-        groups[one.site, one.partition.width_s, one.partition.contents.columns].append(one)
-    return [Alike(group) for group in groups.values()]
+    return [Alike(group) for group in read_together(files)]

@@ -3,7 +3,9 @@
 import hashlib
 import math
 from collections.abc import Collection
-from typing import Literal
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -76,6 +78,32 @@ class Partition(BaseModel, frozen=True):
 
     def __hash__(self) -> int:
         return hash(self.file)
+
+
+Outline = tuple[str, Ranges, tuple[object, ...]]
+"""A partition without its columns' extremes and sizes, in plain values."""
+
+_OUTLINED = ("columns", "rows", "size", "decoded_size", "sha256", "spans", "summary")
+_other_values = attrgetter(*_OUTLINED[1:])
+
+
+def outline(partition: Partition) -> Outline:
+    contents = partition.contents
+    return partition.file, partition.ranges, (_shared(contents.columns), *_other_values(contents))
+
+
+def from_outline(outlined: Outline) -> Partition:
+    file, ranges, values = outlined
+    contents: dict[str, Any] = dict(zip(_OUTLINED, values, strict=True), extremes={})
+    return Partition.model_construct(
+        file=file, ranges=ranges, contents=Contents.model_construct(None, **contents)
+    )
+
+
+@lru_cache(maxsize=256)
+def _shared(columns: _Columns) -> _Columns:
+    """One object for equal ones, which is then pickled once."""
+    return columns
 
 
 def encode(
