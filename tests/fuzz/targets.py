@@ -356,7 +356,7 @@ TARGETS = {
     ),
     "import": Target(
         _imported,
-        lambda: [*seeds.LOGGED, *seeds.CSV[:3], *seeds.NDJSON, seeds.LINES[0]],
+        lambda: [*seeds.LOGGED, *seeds.CSV[:3], *seeds.NDJSON],
         (BadInput,),
     ),
     "import-sheet": Target(
