@@ -62,15 +62,24 @@ def read_together(files: Iterable[FileSource]) -> Iterator[list[FileSource]]:
             yield group[first : first + _FILES_AT_ONCE]
 
 
+def piece_and_scan(files: Sequence[FileSource]) -> str:
+    """The last item of a SELECT, and its FROM.
+
+    Each list is one string, since DuckDB's parser takes over 2 kB for a literal.
+    """
+    paths = sql_text("\n".join(f"{PARTITIONS}/{file.partition.file}" for file in files))
+    pieces = ",".join(str(file.piece) for file in files)
+    return (
+        f"('[{pieces}]'::INTEGER[])[file_index::BIGINT + 1] AS {PIECE} FROM read_parquet("
+        f"string_split({paths}, chr(10)), can_have_nan = true, hive_partitioning = false)"
+    )
+
+
 def _files(fragment: Fragment, files: Sequence[FileSource]) -> str:
     names = [name for name, _ in files[0].partition.contents.columns]
-    paths = ", ".join(sql_text(f"{PARTITIONS}/{file.partition.file}") for file in files)
-    pieces = ", ".join(str(file.piece) for file in files)
     # Renaming by position keeps a field named file_index from hiding the virtual column.
     return (
-        f"SELECT {_items(fragment, files[0].site, names)}"
-        f"[{pieces}][file_index::BIGINT + 1] AS {PIECE} "
-        f"FROM read_parquet([{paths}], can_have_nan = true, hive_partitioning = false) "
+        f"SELECT {_items(fragment, files[0].site, names)}{piece_and_scan(files)} "
         f"AS t({', '.join(_positional(len(names)))})"
     )
 

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from narrows.model.names import INTERNAL_PREFIX, NANOS, SEQ, SITE, fold, sql_name, sql_text
 from narrows.model.summaries import Sketch
 from narrows_datastore.jobs import FileSource
-from narrows_datastore.sql.sources import EVERY_ROW, read_together
-from narrows_datastore.sql.statements import PIECE
-from narrows_datastore.storage.partition import PARTITIONS
+from narrows_datastore.sql.sources import EVERY_ROW, piece_and_scan, read_together
 from narrows_datastore.storage.summary import LAST_TIME, ROWS, is_derived, sketch_in, statistic
 
 FILE = f"{INTERNAL_PREFIX}_file"
@@ -95,12 +93,9 @@ class Alike:
             if self.is_key(name)
         ]
         items += [f"{self._stored(name)} AS {sql_name(name)}" for name in (ROWS, LAST_TIME)]
-        paths = ", ".join(sql_text(f"{PARTITIONS}/{one.partition.file}") for one in self.files)
-        pieces = ", ".join(str(one.piece) for one in self.files)
         return (
             f"(SELECT {', '.join(items)}, *, file_index::BIGINT AS {FILE}, "
-            f"[{pieces}][file_index::BIGINT + 1] AS {PIECE} "
-            f"FROM read_parquet([{paths}], can_have_nan = true, hive_partitioning = false) "
+            f"{piece_and_scan(self.files)} "
             f"AS t({', '.join(map(self._stored, self._places))}) WHERE {EVERY_ROW})"
         )
 
