@@ -220,5 +220,5 @@ def _is_bulk(exchange: Exchange) -> bool:
 def _speaking_http2() -> Iterator[None]:
     try:
         yield
-    except H2Error as error:
+    except (H2Error, KeyError) as error:  # h2 has no handler for some frames that it can parse.
         raise LinkError(f"HTTP/2 failed on the link: {error!r}.") from error

@@ -220,6 +220,9 @@ def test_a_heartbeat_each_way_costs_ten_bytes():
     assert wire.meter.link_bytes.total - before == 10
 
 
+PRIORITY_UPDATE = bytes.fromhex("000004 10 00 00000000 00000001")
+
+
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
@@ -231,6 +234,7 @@ def test_a_heartbeat_each_way_costs_ten_bytes():
         (Codec().encode(Message(Kind.SITES, "query", bytes(MAX_MESSAGE_BYTES + 1))), "past the"),
         (b"\x04", "never sent"),
         (b"\x01" + bytes(9), "HTTP/2 failed"),
+        (Codec().encode(Message(Kind.RESPONSE, "query", PRIORITY_UPDATE)), "PriorityUpdate"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -102,6 +102,7 @@ def test_only_a_whole_backup_is_restored_and_never_over_data(fleet, tmp_path):
         good[: good.rindex(b"backup.json")],
         good.replace(b"findable", b"changed!"),
         gzip.compress(good)[:-2000],
+        gzip.compress(good)[:3],
         holding("datastore/../../outside"),
         holding("/outside"),
         holding("datastore/link", type=tarfile.SYMTYPE, linkname="/"),

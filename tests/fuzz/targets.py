@@ -430,7 +430,7 @@ TARGETS = {
     ),
     "wal": Target(_log, lambda: [seeds.log_segment()], (DamagedLog,)),
     "latest-index": Target(
-        Index.decode, lambda: [Index(("pump",), seeds.ROWS).encode()], (ValueError,)
+        Index.decode, lambda: [Index(("pump",), seeds.ROWS).encode()], (ValueError, OSError)
     ),
     "backup": Target(_backup, seeds.backup, (BadInput,)),
 }

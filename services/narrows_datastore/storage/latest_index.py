@@ -90,7 +90,7 @@ class Index:
 
     @classmethod
     def decode(cls, content: bytes) -> Self:
-        """Raises ValueError unless `content` is as `encode` left it."""
+        """Raises ValueError or OSError unless `content` is as `encode` left it."""
         body = memoryview(content)[:-_CHECKSUM_BYTES]
         if _checksum(body) != content[-_CHECKSUM_BYTES:]:
             raise ValueError("its checksum has changed")

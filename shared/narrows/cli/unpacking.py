@@ -74,8 +74,9 @@ def _read(file: Path, place: Callable[[str, str], Path | None]) -> Manifest:
         for service in {*manifest.services, *found}:
             if service not in manifest.services or found[service] != stated.get(service):
                 raise ValueError(f"the files of the {service} fail their checksums")
-    except (tarfile.TarError, EOFError, ValueError) as error:
-        reason = str(error).splitlines()[0]
+    except (tarfile.TarError, EOFError, ValueError, TypeError) as error:
+        # tarfile raises TypeError where a gzip header is cut short.
+        reason = "it is cut short" if isinstance(error, TypeError) else str(error).splitlines()[0]
         raise BadInput(f"{file} is not a whole backup of narrows: {reason}.") from error
     return manifest
 
