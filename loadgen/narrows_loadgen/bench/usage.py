@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
@@ -11,6 +12,16 @@ _SAMPLE_S = 0.05
 _QUIET_S = 0.5
 _QUIET_CORES = 0.05
 _SETTLE_TIMEOUT_S = 60
+
+
+def cpu_s_of(processes: Iterable[psutil.Process]) -> float:
+    """With that of their children who have ended."""
+    total = 0.0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
 
 
 class Usage:
@@ -42,19 +53,11 @@ class Usage:
     def _family(self) -> list[psutil.Process]:
         return [self._root, *self._root.children(recursive=True)]
 
-    def _cpu_s(self) -> float:
-        total = 0.0
-        for process in self._family():
-            with suppress(psutil.NoSuchProcess):
-                times = process.cpu_times()
-                total += times.user + times.system + times.children_user + times.children_system
-        return total
-
     def _settled_cpu_s(self) -> float:
-        deadline, before = time.monotonic() + _SETTLE_TIMEOUT_S, self._cpu_s()
+        deadline, before = time.monotonic() + _SETTLE_TIMEOUT_S, cpu_s_of(self._family())
         while True:
             time.sleep(_QUIET_S)
-            now = self._cpu_s()
+            now = cpu_s_of(self._family())
             if now - before < _QUIET_CORES * _QUIET_S or time.monotonic() > deadline:
                 return now
             before = now

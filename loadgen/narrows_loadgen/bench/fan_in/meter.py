@@ -8,6 +8,8 @@ from statistics import fmean
 
 import psutil
 
+from narrows_loadgen.bench.usage import cpu_s_of
+
 # A site does some of a step's work after it has answered.
 _AFTERMATH_S = 0.3
 
@@ -35,12 +37,7 @@ class Meter:
         return Cost(1000 * cpu_s / times, 1000 * wall_s / times, fmean(sizes) if sizes else None)
 
     def cpu_s(self) -> float:
-        total = 0.0
-        for process in self._family():
-            with suppress(psutil.NoSuchProcess):
-                times = process.cpu_times()
-                total += times.user + times.system + times.children_user + times.children_system
-        return total
+        return cpu_s_of(self._family())
 
     def memory_mb(self) -> float:
         """Summed PSS, or RSS on systems that have none."""
