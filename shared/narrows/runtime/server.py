@@ -18,6 +18,8 @@ from narrows.runtime.tasks import race
 log = logging.getLogger(__name__)
 
 _CLOSE_WITHIN_S = 1
+# httpx reuses a connection for 5 s. If it were closed then too, a request could cross the close.
+_IDLE_CONNECTION_S = 30
 
 
 class Server(uvicorn.Server):
@@ -29,6 +31,7 @@ class Server(uvicorn.Server):
             server_header=False,
             ssl_context_factory=(lambda *_: tls) if tls else None,
             timeout_graceful_shutdown=_CLOSE_WITHIN_S,
+            timeout_keep_alive=_IDLE_CONNECTION_S,
             ws_max_size=MAX_MESSAGE_BYTES,
             # The link compresses and keeps itself alive, so that it can meter both.
             ws_per_message_deflate=False,
