@@ -89,19 +89,18 @@ class FileSource:
 
     def __reduce__(self) -> tuple[Callable[..., "FileSource"], tuple[object, ...]]:
         """A worker may get 100,000, and their statistics would take most of its memory."""
-        partition, rollup = outline(self.partition), self.rollup and outline(self.rollup)
-        return _file_source, (
-            partition,
-            rollup,
-            self.site,
-            self.ranges,
-            self.superseded,
-            self.piece,
-        )
+        files = outline(self.partition), self.rollup and outline(self.rollup)
+        return _file_source, (*files, self.site, self.ranges, self.superseded, self.piece)
 
 
-def _file_source(partition: Outline, rollup: Outline | None, site: str, *rest: Any) -> FileSource:
-    ranges, superseded, piece = rest
+def _file_source(
+    partition: Outline,
+    rollup: Outline | None,
+    site: str,
+    ranges: Ranges | None,
+    superseded: Integers | None,
+    piece: int,
+) -> FileSource:
     rolled_up = from_outline(rollup) if rollup else None
     return FileSource(site, from_outline(partition), ranges, superseded, piece, rolled_up)
 

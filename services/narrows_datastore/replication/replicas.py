@@ -143,8 +143,8 @@ class Replicas:
 
         self._change(origin, drop)
 
-    def discard_damaged(self, origin: Origin) -> bool:
-        """Drop the files found damaged whose rows their origin has, and say if there were any.
+    def discard_damaged(self, origin: Origin) -> None:
+        """Drop the files found damaged whose rows their origin has.
 
         The only copy of some rows stays, for its operator to restore.
         """
@@ -154,7 +154,6 @@ class Replicas:
             log.error("Dropping the damaged replica %s of %r", ", ".join(sorted(files)), origin)
             self.discard(origin, files)
             self.lost_to_damage += len(files)
-        return bool(files)
 
     def mark_complete(self, origin: Origin, until: int, given: Ranges) -> None:
         """The commits `given` make it so, unless some of them have been evicted meanwhile."""

@@ -60,8 +60,9 @@ def _check_extent(name: str, cells: IO[bytes]) -> None:
     letters: set[bytes] = set()
     last_row, rest = 0, b""
     while block := cells.read(_BLOCK_BYTES):
-        found, rest = _FILLED_CELL.findall(rest + block), (rest + block)[-_OVERLAP_BYTES:]
-        if found:
+        block = rest + block
+        rest = block[-_OVERLAP_BYTES:]
+        if found := _FILLED_CELL.findall(block):
             columns, rows = zip(*found, strict=True)
             letters.update(columns)
             last_row = max(last_row, *map(int, set(rows)))
