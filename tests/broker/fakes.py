@@ -75,12 +75,15 @@ class FakeDatastore:
 class Wan:
     """A TCP proxy that counts what passes."""
 
-    def __init__(self, url):
+    def __init__(self, url=None):
         self.up = self.down = 0
-        self._port = int(url.rpartition(":")[2])
+        self.target = url
         self._writers = set()
         self._silenced = set()
         self._tasks = set()
+        self.open = asyncio.Event()
+        """While it is clear, new connections wait."""
+        self.open.set()
 
     async def start(self):
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
@@ -89,6 +92,7 @@ class Wan:
 
     async def stop(self):
         self._server.close()
+        self.open.set()
         self.cut()
         await asyncio.gather(*self._tasks)
 
@@ -102,8 +106,10 @@ class Wan:
 
     async def _accept(self, from_child, to_child):
         self._tasks.add(asyncio.current_task())
+        await self.open.wait()
         try:
-            from_parent, to_parent = await asyncio.open_connection("127.0.0.1", self._port)
+            port = int(self.target.rpartition(":")[2])
+            from_parent, to_parent = await asyncio.open_connection("127.0.0.1", port)
         except OSError:
             to_child.close()
             return

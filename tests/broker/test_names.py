@@ -1,9 +1,11 @@
 """Duplicate names and cycles, at any depth."""
 
 import shutil
+from itertools import pairwise
 
 import pytest
 
+from tests.broker.fakes import Wan
 from tests.broker.test_sites import below, sees, uplink
 from tests.serving import Node, eventually, free_port
 
@@ -66,20 +68,51 @@ async def test_a_branch_that_joins_with_a_twin_loses_only_the_twin(broker):
     await sees(cloud, {"b": ("cloud", "b", True), "line": ("b", "b", True)})
 
 
-@pytest.mark.parametrize("length", [2, 4])
-async def test_the_link_that_would_close_a_cycle_is_refused(broker, length):
-    port = free_port()
-    top = await broker("s0", parent=f"http://127.0.0.1:{port}")
-    *_, last = top, *await chain(broker, top, *(f"s{n}" for n in range(1, length - 1)))
-    bottom = await broker(f"s{length - 1}", parent=last.url, port=port)
+@pytest.fixture(params=[2, 4])
+async def ring(request, broker, start):
+    """Sites that each dial the one before, and the WANs that they dial through, all held shut."""
+    nodes, wans = [], []
+    for n in range(request.param):
+        wans.append(await start(Wan()))
+        wans[n].open.clear()
+        nodes.append(await broker(f"s{n}", parent=wans[n].url))
+    for n, wan in enumerate(wans):
+        wan.target = nodes[n - 1].url
+    return nodes, wans
+
+
+async def top_of(nodes):
+    """The one site that is refused, once all the others are connected below it."""
 
     async def settled():
-        nodes = {"s0": top, f"s{length - 1}": bottom}
-        errors = [(await node.get("/v1/sites"))["uplink"]["error"] or "" for node in nodes.values()]
-        sizes = [sum(up for *_, up in (await below(node)).values()) for node in nodes.values()]
-        return any("makes the cycle" in error for error in errors) and length - 1 in sizes
+        views = {node: await node.get("/v1/sites") for node in nodes}
+        top, *others = sorted(views, key=lambda node: views[node]["uplink"]["connected"])
+        refused = "makes the cycle" in (views[top]["uplink"]["error"] or "")
+        reached = sum(site["connected"] for site in views[top]["sites"])
+        linked = sum(views[node]["uplink"]["connected"] for node in others)
+        return refused and reached == linked == len(others) and top
 
-    await eventually(settled)
+    return await eventually(settled)
+
+
+async def test_the_link_that_would_close_a_cycle_is_refused_and_no_other(ring):
+    nodes, wans = ring
+    since = []
+    for node, wan in zip(nodes[1:], wans[1:], strict=True):
+        wan.open.set()
+        since.append(await uplink(node, "connected_at"))
+    wans[0].open.set()
+    assert await top_of(nodes) is nodes[0]
+    assert [await uplink(node, "connected_at") for node in nodes[1:]] == since
+
+
+async def test_a_cycle_whose_links_all_come_at_once_is_cut_in_one_place(ring):
+    nodes, wans = ring
+    for wan in wans:
+        wan.open.set()
+    top = nodes.index(await top_of(nodes))
+    names = [f"s{(top + n) % len(nodes)}" for n in range(len(nodes))]
+    await sees(nodes[top], {name: (above, names[1], True) for above, name in pairwise(names)})
 
 
 async def test_sites_below_a_replaced_box_stay_listed_until_seen_or_retired(
