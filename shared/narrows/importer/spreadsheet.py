@@ -7,6 +7,7 @@ from datetime import timedelta
 from itertools import chain, islice
 from typing import IO
 from xml.etree.ElementTree import ParseError
+from xml.parsers.expat import ExpatError
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
@@ -22,8 +23,11 @@ _CHUNK_CELLS = 1 << 17
 _UNREADABLE = (
     CalamineError,
     ParseError,
+    LookupError,  # XML that declares an unknown encoding.
+    ValueError,  # Or one with several bytes to a letter.
     zipfile.BadZipFile,
     zlib.error,
+    ExpatError,
     EOFError,
     OSError,
     RuntimeError,  # Encrypted, or compressed in an unknown way.

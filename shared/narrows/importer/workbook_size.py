@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 from narrows.formats.rows.cells import show
 from narrows.model.errors import TooLarge
@@ -21,6 +22,10 @@ _BLOCK_BYTES, _OVERLAP_BYTES = 1 << 20, 1 << 10
 _FILLED_CELL = re.compile(
     rb"<(?:\w+:)?c\s(?:[^<>]*?\s)?r=.([A-Za-z]{1,7})(\d{1,10})[^<>]*(?<!/)>\s*<[^/]"
 )
+_UNLABELLED_CELL = re.compile(
+    rb"<(?:\w+:)?c(?=[\s>])(?![^<>]*?\sr=.[A-Za-z]{1,7}\d{1,10}[\"'])[^<>]*>"
+)
+_REFERENCE = re.compile(r"([A-Za-z]{0,7})0*([0-9]{1,10})")
 
 
 def check_size(content: IO[bytes], sheet: str | None) -> None:
@@ -35,7 +40,7 @@ def check_size(content: IO[bytes], sheet: str | None) -> None:
             for name, member in _sheets(archive):
                 if sheet in (None, name):
                     with archive.open(member) as cells:
-                        _check_extent(name, cells)
+                        _check_extent(name, *(_labelled_extent(cells) or _walked_extent(cells)))
     content.seek(0)
 
 
@@ -56,24 +61,58 @@ def _sheets(archive: zipfile.ZipFile) -> Iterator[tuple[str, str]]:
             yield sheet.get("name", ""), member
 
 
-def _check_extent(name: str, cells: IO[bytes]) -> None:
+def _check_extent(name: str, rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS:
+        raise TooLarge(
+            f"The sheet {show(name)} has values as far as column {_letters(columns)} and row "
+            f"{rows:,}, which spans more than the limit of {MAX_CELLS:,} cells. Delete any "
+            "stray value out there, or save the sheet as CSV, which has no limit."
+        )
+
+
+def _labelled_extent(cells: IO[bytes]) -> tuple[int, int] | None:
+    """The last row and column with a value, or None unless each cell says where it is."""
     letters: set[bytes] = set()
     last_row, rest = 0, b""
     while block := cells.read(_BLOCK_BYTES):
         block = rest + block
         rest = block[-_OVERLAP_BYTES:]
+        if _UNLABELLED_CELL.search(block):
+            return None
         if found := _FILLED_CELL.findall(block):
             columns, rows = zip(*found, strict=True)
             letters.update(columns)
             last_row = max(last_row, *map(int, set(rows)))
-    last_column = max((one.decode().upper() for one in letters), key=_number, default="")
-    if last_row * _number(last_column) > MAX_CELLS:
-        raise TooLarge(
-            f"The sheet {show(name)} has values as far as column {last_column} and row "
-            f"{last_row:,}, which spans more than the limit of {MAX_CELLS:,} cells. Delete any "
-            "stray value out there, or save the sheet as CSV, which has no limit."
-        )
+    return last_row, max((_number(one.decode()) for one in letters), default=0)
 
 
-def _number(column: str) -> int:
-    return sum(26**at * (ord(letter) - ord("A") + 1) for at, letter in enumerate(column[::-1]))
+def _walked_extent(cells: IO[bytes]) -> tuple[int, int]:
+    """Slower. A row or a cell that does not say where it is follows the one before."""
+    row = column = cell_row = last_row = last_column = 0
+
+    def begin(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal row, column, cell_row, last_row, last_column
+        place = _REFERENCE.fullmatch(attributes.get("r", ""))
+        match tag.rpartition(":")[2]:
+            case "row":
+                row, column = int(place[2]) if place else row + 1, 0
+            case "c":
+                cell_row, column = (
+                    (int(place[2]), _number(place[1])) if place else (row, column + 1)
+                )
+            case "v" | "is":
+                last_row, last_column = max(last_row, cell_row), max(last_column, column)
+
+    cells.seek(0)
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = begin
+    parser.ParseFile(cells)
+    return last_row, last_column
+
+
+def _number(letters: str) -> int:
+    return sum(26**at * (ord(one) - ord("A") + 1) for at, one in enumerate(letters.upper()[::-1]))
+
+
+def _letters(number: int) -> str:
+    return _letters((number - 1) // 26) + chr(ord("A") + (number - 1) % 26) if number else ""

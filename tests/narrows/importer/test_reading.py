@@ -1,6 +1,8 @@
 import gzip
 import io
 import json
+import re
+import zipfile
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -270,6 +272,44 @@ def test_a_stray_value_far_from_the_table_is_named(save, monkeypatch, block):
     path = save(file.getvalue(), "a.xlsx")
     assert "'Sheet' has values as far as column AH and row 1,000,000" in refusal(path)
     assert fields(read(path, sheet="Tidy")) == {"heat": [71.5]}
+
+
+def with_cells(rows, prologue=b""):
+    """A workbook whose one sheet has this XML for its rows."""
+    openpyxl.Workbook().save(blank := io.BytesIO())
+    with zipfile.ZipFile(blank) as old, zipfile.ZipFile(file := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            content = old.read(name).replace(b"<sheetData>", b"<sheetData>" + rows.encode())
+            new.writestr(name, prologue + content)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("block", [7, 1 << 20])
+@pytest.mark.parametrize(
+    "stray",
+    [
+        f'<row r="1000000">{"<c/>" * 33}<c><v>1</v></c></row>',
+        '<row r="999999"/><row><c r="AG1000000"/><c t="n"><v>1</v></c></row>',
+        '<row><c r = "AH1000000"><v>1</v></c></row>',
+    ],
+)
+def test_cells_that_do_not_say_where_they_are_count_too(save, monkeypatch, block, stray):
+    monkeypatch.setattr(workbook_size, "_BLOCK_BYTES", block)
+    text = '<c t="inlineStr"><is><t>{}</t></is></c>'.format
+    table = f"<row>{text('time')}{text('heat')}</row>"
+    table += f"<row>{text('2025-01-01 00:00:00')}<c><v>71.5</v></c></row>"
+    assert fields(read(save(with_cells(table), "a.xlsx"))) == {"heat": [71.5]}
+    path = save(with_cells(table + stray), "b.xlsx")
+    assert "as far as column AH and row 1,000,000" in refusal(path)
+    assert "not a readable workbook" in refusal(
+        save(with_cells(table + "<row><c></row>"), "c.xlsx")
+    )
+
+
+@pytest.mark.parametrize("encoding", [b"nonesuch", b"shift_jis"])
+def test_a_workbook_in_an_encoding_that_cannot_be_read_is_refused(save, encoding):
+    content = with_cells("", b'<?xml version="1.0" encoding="%s"?>' % encoding)
+    assert re.search("not a readable workbook: .*encoding", refusal(save(content, "a.xlsx")))
 
 
 def test_line_protocol_is_checked_across_blocks(save, monkeypatch):
