@@ -108,7 +108,8 @@ def create(context: Context) -> Service:
     set_aside = SetAside(partial(context.health.report, "transfers", quietly=True))
     archives, exposure = Archives(holdings, remote), Exposure(store)
     workers, copies = Workers(folder, settings, store.files), Copies(store.catalog)
-    sent, received = Sent(settings.max_remembered_bytes), Received(settings.max_remembered_bytes)
+    sent = Sent(settings.max_remembered_bytes)
+    received = Received(settings.max_remembered_bytes, settings.query_memory_bytes)
 
     async def vouch(child: str, origin: Origin, within_s: float) -> bool:
         return await children.reconsider(child, origin, within_s)

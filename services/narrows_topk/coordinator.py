@@ -14,6 +14,7 @@ from narrows.algorithms.topk.messages import Ranking, Replies
 from narrows.algorithms.topk.run import Run
 from narrows.formats.parts import join_parts, split_parts
 from narrows.formats.topk import decode_replies, encode_requests
+from narrows.formats.wire import Allowance
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.limits import past_link_limit, unreachable
 from narrows.model.link import ROUND
@@ -47,9 +48,9 @@ class Outcome:
 
 
 class Coordinator:
-    def __init__(self, peers: Peers) -> None:
+    def __init__(self, peers: Peers, memory_bytes: int) -> None:
         self.running = 0
-        self._peers = peers
+        self._peers, self._memory_bytes = peers, memory_bytes
 
     @contextmanager
     def admitted(self) -> Iterator[None]:
@@ -68,7 +69,7 @@ class Coordinator:
 
     async def finish(self, first_round: bytes) -> Outcome:
         """Raises Unavailable with `missing_sites`, unless a partial answer is allowed."""
-        opened, run = await _computed(lambda: _start(first_round))
+        opened, run = await _computed(lambda: _start(first_round, self._memory_bytes))
         lists, progress = {one.site: one for one in opened.lists}, opened.progress
         deadline = asyncio.get_running_loop().time() + opened.limits.timeout_s
         while run.ranking is None:
@@ -105,7 +106,7 @@ class Coordinator:
             )
             raise unreachable(list(lost), next(reasons, ""))
         progress.missing |= lost
-        await _computed(lambda: run.take(_decoded(given)))
+        await _computed(lambda: run.take(_decoded(given, self._memory_bytes)))
 
     async def _call(self, path: str, body: bytes, within_s: float) -> httpx.Response:
         return await self._peers.request(
@@ -118,18 +119,19 @@ class Coordinator:
         )
 
 
-def _start(first_round: bytes) -> tuple[Opened, Run]:
+def _start(first_round: bytes, memory_bytes: int) -> tuple[Opened, Run]:
     header, known, *contents = split_parts(first_round)
     opened = Opened.model_validate_json(header)
     given = {one.site: content for one, content in zip(opened.lists, contents, strict=True)}
     if len(given) < len(contents):
         raise ValueError("a site has answered twice")
-    firsts = {site: replies[0] for site, replies in _decoded(given).items()}
+    firsts = {site: replies[0] for site, replies in _decoded(given, memory_bytes).items()}
     return opened, Run(opened.opening, pa.ipc.open_stream(known).read_all(), firsts)
 
 
-def _decoded(contents: Mapping[str, bytes]) -> Replies:
-    return {site: decode_replies(content) for site, content in contents.items()}
+def _decoded(contents: Mapping[str, bytes], memory_bytes: int) -> Replies:
+    allowance = Allowance.of_setting("query_memory_bytes", memory_bytes)
+    return {site: decode_replies(content, allowance) for site, content in contents.items()}
 
 
 async def _computed(work: Callable[[], T]) -> T:

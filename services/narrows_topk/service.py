@@ -9,6 +9,7 @@ from narrows_topk.routes import router
 
 
 def create(context: Context) -> Service:
-    coordinator, metrics = Coordinator(context.peers), Metrics(context.metrics)
+    coordinator = Coordinator(context.peers, context.settings.query_memory_bytes)
+    metrics = Metrics(context.metrics)
     metrics.running.set_function(lambda: coordinator.running)
     return Service(router(coordinator, metrics, context.settings), nullcontext)

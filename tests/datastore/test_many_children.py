@@ -30,7 +30,7 @@ SITES = [Site(name=name, parent="cloud", via=name, connected=True) for name in C
 
 
 def test_a_dashboard_of_25_panels_is_remembered_for_every_child():
-    received = Received(64 * 2**20)
+    received = Received(64 * 2**20, 2**30)
     patch = b"".join(join_parts([b"", encode_table(pa.table({"k0": [1]}))]))
     panels = [
         Fragment(stream=f"s{number}", columns={"v": "BIGINT"}, keys=("v",), grouped=True)

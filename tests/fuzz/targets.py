@@ -1,6 +1,7 @@
 """Each parser of bytes from outside: how to call it, what it reads, and how it may refuse."""
 
 import asyncio
+import re
 import struct
 import tempfile
 import zlib
@@ -26,7 +27,7 @@ from narrows.formats.problems import read_problem
 from narrows.formats.remote_write.batches import decode_samples
 from narrows.formats.rows.options import ReadOptions
 from narrows.formats.table_bodies import decode_reference
-from narrows.formats.wire.table import decode_table
+from narrows.formats.wire import Allowance, decode_table
 from narrows.importer.options import ImportOptions
 from narrows.importer.run import Import
 from narrows.model import durations, quantities
@@ -83,6 +84,10 @@ class Target(NamedTuple):
 
 def _text(read):
     return lambda content: read(content.decode(errors="replace"))
+
+
+def _allowed(read):
+    return lambda content: read(content, Allowance(_MAX_CELLS))
 
 
 def _unknown(_):
@@ -360,7 +365,9 @@ TARGETS = {
         (BadInput,),
     ),
     "import-sheet": Target(
-        lambda content: _imported(seeds.workbook(content)), lambda: [seeds.SHEET], (BadInput,)
+        lambda content: _imported(seeds.workbook(content)),
+        lambda: [seeds.SHEET, re.sub(rb' r="[A-Z]\d"', b"", seeds.SHEET)],
+        (BadInput,),
     ),
     "times": Target(_text(_times), lambda: seeds.TIMES, (BadInput,)),
     "remote-write": Target(
@@ -395,11 +402,13 @@ TARGETS = {
         lambda content: read_problem(409, content).problem(),
         lambda: [orjson.dumps(BadInput("No.", line=1).problem())],
     ),
-    "wire": Target(partial(decode_table, max_cells=_MAX_CELLS), seeds.wire, (NarrowsError,)),
+    "wire": Target(_allowed(decode_table), seeds.wire, (NarrowsError,)),
     "parts": Target(split_parts, lambda: [b"".join(join_parts([b"a", b""]))], (NarrowsError,)),
-    "topk-requests": Target(topk.decode_requests, seeds.topk_requests, (NarrowsError,)),
-    "topk-replies": Target(topk.decode_replies, seeds.topk_replies, (NarrowsError,)),
-    "spread": Target(partial(spread.decoded, spread.Given), _spread, (NarrowsError,)),
+    "topk-requests": Target(_allowed(topk.decode_requests), seeds.topk_requests, (NarrowsError,)),
+    "topk-replies": Target(_allowed(topk.decode_replies), seeds.topk_replies, (NarrowsError,)),
+    "spread": Target(
+        partial(spread.decoded, spread.Given, memory_bytes=_MAX_BYTES), _spread, (NarrowsError,)
+    ),
     "flink": Target(
         _from_flink, lambda: [b"".join(flink._written(seeds.ROWS))], (ValueError, struct.error)
     ),

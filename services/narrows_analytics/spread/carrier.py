@@ -88,7 +88,7 @@ class Carrier:
             return
         content, link_bytes = calling.result()
         self.link_bytes += link_bytes
-        given, notes = await asyncio.to_thread(decoded, Given, content)
+        given, notes = await asyncio.to_thread(decoded, Given, content, self._children.max_bytes)
         await self._store(given, notes)
         if handing:
             journal.advance(log, LINK, handing[0])

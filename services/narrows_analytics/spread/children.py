@@ -14,7 +14,7 @@ class Children:
         self.version = 0
         self._remote, self._changed = Remote(context.peers), Signal()
         self._has_broker = context.peers.has("broker")
-        self._max_bytes = int(context.settings.pipeline_memory_bytes)
+        self.max_bytes = int(context.settings.pipeline_memory_bytes)
 
     async def keep_watching(self) -> None:
         if self._has_broker:
@@ -28,4 +28,4 @@ class Children:
     async def call(self, child: str, route: LinkRoute, body: bytes) -> tuple[bytes, int]:
         """The answer, and the bytes that it has put on the link."""
         async with self._remote.call(child, route, body, timeout_s=_WITHIN_S) as reply:
-            return await reply.read(self._max_bytes), reply.link_bytes
+            return await reply.read(self.max_bytes), reply.link_bytes

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pydantic import SerializeAsAny
 
 from narrows.algorithms.placement.privacy import Exposure
-from narrows.formats.wire import decode_table, encode_table
+from narrows.formats.wire import Allowance, decode_table, encode_table
 from narrows.model.boxes import Part, Source
 from narrows.model.names import fold
 from narrows.model.pipelines import Output, Pipeline
@@ -16,6 +16,8 @@ from narrows_analytics.messages import Signature
 
 ORIGIN = "_origin"
 """An output's name for `_site`, since a stream has its own."""
+
+_MAX_FIELDS = 2**18
 
 
 class Lane(Source):
@@ -73,7 +75,7 @@ def written(schema: pa.Schema) -> Schema:
 
 
 def schema_of(text: Schema) -> pa.Schema:
-    return decode_table(base64.b64decode(text)).schema
+    return decode_table(base64.b64decode(text), Allowance(_MAX_FIELDS)).schema
 
 
 def signature_of(interface: Interface) -> Signature:

@@ -49,7 +49,8 @@ def router(
 
     @routes.post(ARROWS.path)
     async def arrows(request: Request) -> Response:
-        pull, handed = await asyncio.to_thread(decoded, Pull, await read_body(request, max_bytes))
+        body = await read_body(request, max_bytes)
+        pull, handed = await asyncio.to_thread(decoded, Pull, body, max_bytes)
         given, notes = await long_poll(request, branches.pulled(pull, handed))
         return Response(await asyncio.to_thread(encoded, given, notes))
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from narrows.formats.ipc import pack, unpack
 from narrows.formats.parts import join_parts, split_parts
-from narrows.formats.wire import decode_table, encode_table
+from narrows.formats.wire import Allowance, decode_table, encode_table
 from narrows.model.errors import NarrowsError
 from narrows.model.fleet import Reason
 from narrows.model.pipelines import CHANGE
@@ -63,15 +63,16 @@ def encoded(message: Message, notes: Sequence[Note]) -> bytes:
     return b"".join(join_parts([orjson.dumps(members | {"notes": heads}), *tables]))
 
 
-def decoded(kind: type[M], content: bytes) -> tuple[M, list[Note]]:
+def decoded(kind: type[M], content: bytes, memory_bytes: int) -> tuple[M, list[Note]]:
+    allowance = Allowance.of_setting("pipeline_memory_bytes", memory_bytes)
     try:
         first, *rest = split_parts(content)
         message, tables, notes = kind.model_validate_json(first), iter(rest), []
         for head in message.notes:
             if isinstance(head, Rows):
-                some = [_expanded(decode_table(next(tables)))] if head.count else []
+                some = [_expanded(decode_table(next(tables), allowance))] if head.count else []
             elif head.chunks == chunks_of(head):
-                some = [decode_table(next(tables)) for _ in head.chunks]
+                some = [decode_table(next(tables), allowance) for _ in head.chunks]
             else:
                 raise ValueError("its state lacks a chunk")
             notes.append(Note(head, [pack(one, "lz4") for one in some]))

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from narrows.formats.parts import join_parts, split_parts
-from narrows.formats.wire import decode_table, encode_table
+from narrows.formats.wire import Allowance, decode_table, encode_table
 from narrows.model.errors import NarrowsError
 from narrows_datastore import messages
 from narrows_datastore.fragment import Fragment
@@ -126,8 +126,9 @@ class Sent(_Cache):
 class Received(_Cache):
     """The parent's end."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, query_memory_bytes: int) -> None:
         super().__init__(max_bytes, max(MAX_MEMORIES, max_bytes // _BYTES_PER_MEMORY))
+        self._query_memory_bytes = query_memory_bytes
 
     def recall(self, child: str, fragment: Fragment) -> Groups | None:
         return self._get((child, shape_of(fragment)))
@@ -135,9 +136,10 @@ class Received(_Cache):
     def apply(self, child: str, fragment: Fragment, base: Groups | None, patch: bytes) -> pa.Table:
         """The child's whole result. This may block."""
         key = child, shape_of(fragment)
+        allowance = Allowance.of_setting("query_memory_bytes", self._query_memory_bytes)
         try:
             runs, rows = split_parts(patch)
-            fresh = [decode_table(rows)] if rows else []
+            fresh = [decode_table(rows, allowance)] if rows else []
             fates = _from_runs(runs, len(base.table) if base else 0) if runs else None
             if fresh:
                 self._put(key, _after(fragment, base, fates, fresh, patch))
@@ -176,7 +178,9 @@ def _as_runs(fates: np.ndarray) -> bytes:
 
 
 def _from_runs(content: bytes, groups: int) -> np.ndarray:
-    lengths, fates = np.divmod(np.asarray(decode_table(content, max(1, groups))[0]), _FATES)
+    lengths, fates = np.divmod(
+        np.asarray(decode_table(content, Allowance(max(1, groups)))[0]), _FATES
+    )
     if not len(lengths) or lengths.max() > groups or lengths.sum() != groups:
         raise ValueError("other groups are remembered")
     return np.repeat(fates, lengths)

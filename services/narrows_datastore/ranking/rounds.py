@@ -10,6 +10,7 @@ import pyarrow as pa
 from narrows.algorithms.topk.node import RankedList
 from narrows.formats.parts import join_parts, split_parts
 from narrows.formats.topk import decode_requests, encode_replies
+from narrows.formats.wire import Allowance
 from narrows.model.errors import BadInput, NarrowsError, TooCostly, Unavailable
 from narrows.model.link import ROUND
 from narrows.model.topk import Lost, RoundAnswer, RoundAsk
@@ -73,7 +74,9 @@ class Rounds:
         ways = {site.name: site.via for site in sites if site.connected}
         for place, (site, token) in enumerate(ask.lists):
             if site == here and (ranked := self._lists.get(token)):
-                heard.replies[place] = await asyncio.to_thread(_reply, ranked, requests[place])
+                heard.replies[place] = await asyncio.to_thread(
+                    _reply, ranked, requests[place], self._settings.query_memory_bytes
+                )
             elif site == here:
                 heard.lost.append(Lost(site, "It has restarted, or let go of its list."))
             elif site in ways:
@@ -122,8 +125,9 @@ class Rounds:
         return _Heard(dict(zip(places, replies, strict=True)), answer.lost)
 
 
-def _reply(ranked: RankedList, requests: bytes) -> bytes:
+def _reply(ranked: RankedList, requests: bytes, memory_bytes: int) -> bytes:
+    allowance = Allowance.of_setting("query_memory_bytes", memory_bytes)
     try:
-        return encode_replies(ranked.answer(decode_requests(requests)))
+        return encode_replies(ranked.answer(decode_requests(requests, allowance)))
     except (NarrowsError, ValueError, pa.ArrowException) as error:
         raise BadInput(f"A top-k request does not fit its list: {error}") from error

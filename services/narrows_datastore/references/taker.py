@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from narrows.formats.rows.cells import Budget, check_distinct
 from narrows.formats.table_bodies import table_bytes
-from narrows.formats.wire import decode_table
+from narrows.formats.wire import Allowance, decode_table
 from narrows.model.errors import BadInput, Conflict, NarrowsError
 from narrows.model.names import MAX_COLUMNS, check_name, fold
 from narrows_datastore.ingest import Ingest
@@ -92,7 +92,9 @@ class Taker:
     def _unpack(self, listed: Listed, packed: bytes) -> Kept:
         self._shelf.check(listed.name, listed.size, inherited=True)
         try:
-            rows = decode_table(packed, listed.size // Budget.CELL_BYTES + 8 * MAX_COLUMNS)
+            rows = decode_table(
+                packed, Allowance(listed.size // Budget.CELL_BYTES + 8 * MAX_COLUMNS)
+            )
         except NarrowsError as error:
             raise BadInput(error.detail) from None
         _check_columns(rows.schema)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar, TypeVarTuple
 
 import pyarrow as pa
 
-from narrows.formats.wire import decode_table
+from narrows.formats.wire import Allowance, decode_table
 from narrows.model.coverage import Ranges, Verdict
 from narrows.model.errors import NarrowsError, Unavailable
 from narrows.model.link import TRANSFER
@@ -257,7 +257,7 @@ def _checked(wanted: Wanted, path: Path) -> pa.Table:
             raise Unavailable(
                 f"A partition from {wanted.origin[0]!r} failed its checksum.", struck=True
             )
-        return decode_table(content, messages.MAX_CELLS)
+        return decode_table(content, Allowance(messages.MAX_CELLS))
     except NarrowsError:
         path.unlink()
         raise

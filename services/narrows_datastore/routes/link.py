@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from narrows.formats.parts import split_parts
-from narrows.formats.wire import decode_table
+from narrows.formats.wire import Allowance, decode_table
 from narrows.model.errors import BadInput, Forbidden
 from narrows.model.link import CATALOG, ESTIMATE, EXPORT, FRAGMENT, OFFERS, RESTORE, TRANSFER
 from narrows.model.names import fold
@@ -75,7 +75,7 @@ def router(holdings: Holdings, responder: Responder, books: Books, archives: Arc
                 refused=True,
             )
         if fold(about.site) == fold(settings.site):
-            rows = await asyncio.to_thread(decode_table, parts[1], messages.MAX_CELLS)
+            rows = await asyncio.to_thread(decode_table, parts[1], Allowance(messages.MAX_CELLS))
             await books.restorer.restore(about, rows)
         else:
             await while_connected(request, archives.pass_down(about.site, bytes(body)))

@@ -23,7 +23,7 @@ from narrows.algorithms.topk.messages import (
     Whole,
 )
 from narrows.algorithms.topk.rows import Indices, Mask, keys_of, scores_of
-from narrows.formats.wire import decode_table, encode_table
+from narrows.formats.wire import Allowance, decode_table, encode_table
 from narrows.formats.wire.framing import Reader, sized, varint
 from narrows.formats.wire.integers import pack_integers, read_below, read_integers
 from narrows.formats.wire.rice import pack_rice, read_rice
@@ -31,7 +31,7 @@ from narrows.model.errors import NarrowsError
 
 T = TypeVar("T")
 
-_MAX_CELLS = 2**26
+_MAX_MATCHES = 2**26
 _MAX_AT_ONCE = 2
 _MAX_LEVEL = 8000
 _SAMPLE_ROWS = 2048
@@ -54,18 +54,18 @@ def encode_requests(requests: Sequence[Request]) -> bytes:
     return b"".join(map(_pack_request, requests))
 
 
-def decode_requests(content: bytes) -> list[Request]:
-    """Raises NarrowsError if they are damaged."""
-    return _decode(content, _read_request)
+def decode_requests(content: bytes, allowance: Allowance) -> list[Request]:
+    """Raises NarrowsError if they are damaged, or past the allowance."""
+    return _decode(Reader(content, allowance), _read_request)
 
 
 def encode_replies(replies: Sequence[Reply]) -> bytes:
     return b"".join(map(_pack_reply, replies))
 
 
-def decode_replies(content: bytes) -> list[Reply]:
-    """Raises NarrowsError if they are damaged."""
-    return _decode(content, _read_reply)
+def decode_replies(content: bytes, allowance: Allowance) -> list[Reply]:
+    """Raises NarrowsError if they are damaged, or past the allowance."""
+    return _decode(Reader(content, allowance), _read_reply)
 
 
 def whole_bytes(rows: pa.Table) -> int:
@@ -74,8 +74,7 @@ def whole_bytes(rows: pa.Table) -> int:
     return len(encode_table(sample)) * len(rows) // max(1, len(sample))
 
 
-def _decode(content: bytes, read: Callable[[Reader], T]) -> list[T]:
-    reader = Reader(content, _MAX_CELLS)
+def _decode(reader: Reader, read: Callable[[Reader], T]) -> list[T]:
     try:
         messages = [read(reader)]
         while len(reader.rest) and len(messages) < _MAX_AT_ONCE:
@@ -147,11 +146,11 @@ def _read_reply(reader: Reader) -> Reply:
         case _Kind.SCORES:
             return Scores(scores_of(_read_table(reader)))
         case _Kind.MATCHES:
-            counts = read_below(reader, _read_count(reader), _MAX_CELLS)
-            reader.claim_cells(int(counts.sum()))
+            counts = read_below(reader, _read_count(reader), _MAX_MATCHES)
+            reader.allowance.claim_cells(int(counts.sum()))
             scores = scores_of(_read_table(reader))
             remainders, named = reader.sized() if reader.byte() else None, reader.sized()
-            keys = decode_table(named, _MAX_CELLS) if named else None
+            keys = decode_table(named, reader.allowance) if named else None
             return Matches(counts, scores, remainders, keys, reader.take(DIGEST_BYTES))
     raise ValueError("it is of an unknown kind")
 
@@ -167,7 +166,7 @@ def _pack_table(table: pa.Table) -> bytes:
 
 
 def _read_table(reader: Reader) -> pa.Table:
-    return decode_table(reader.sized(), _MAX_CELLS)
+    return decode_table(reader.sized(), reader.allowance)
 
 
 def _pack_mask(mask: Mask) -> bytes:
@@ -199,7 +198,7 @@ def _read_hashes(reader: Reader) -> Hashes:
 
 
 def _read_count(reader: Reader) -> int:
-    reader.claim_cells(count := reader.varint())
+    reader.allowance.claim_cells(count := reader.varint())
     return count
 
 

@@ -19,13 +19,15 @@ async def test_state_to_hand_down_does_not_wait_for_a_poll_that_was_just_being_s
         return await to_thread(work, *arguments)
 
     async def call(child, route, body):
-        for note in decoded(Pull, body)[1]:
+        for note in decoded(Pull, body, 2**20)[1]:
             handed.put_nowait(note.head.token)
         await asyncio.Event().wait()
 
     monkeypatch.setattr(asyncio, "to_thread", slowly)
     journal.hold(INBOX)
-    carrier = Carrier(SimpleNamespace(call=call, version=""), journal, "p", ("p", ""), "child")
+    carrier = Carrier(
+        SimpleNamespace(call=call, version="", max_bytes=2**20), journal, "p", ("p", ""), "child"
+    )
     carrying = asyncio.create_task(carrier.keep_carrying())
     try:
         assert await asyncio.wait_for(handed.get(), 30) == "t"

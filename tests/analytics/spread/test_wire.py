@@ -51,7 +51,7 @@ def test_gathering_notes_changes_nothing_that_they_add_up_to():
             table = rows(ids, chance.choices(range(1000), k=len(ids)))
             retracted = chance.sample(range(8), chance.randint(0, 4))
             notes.insert(chance.randint(0, len(notes)), note(chance.choice("ab"), retracted, table))
-        _, arrived = decoded(Given, encoded(Given(), notes))
+        _, arrived = decoded(Given, encoded(Given(), notes), 2**20)
         assert replayed(arrived) == replayed(notes), seed
         assert len(arrived) <= 5
 
@@ -60,7 +60,17 @@ def test_a_message_that_is_cut_short_or_damaged_is_refused():
     whole = encoded(Given(), [note("a", [1], rows([1, 2], [5, 6]))])
     for content in (b"", whole[:-1], whole[: whole.index(b"}]}") + 3], b"\x02\0\0\0[]"):
         with pytest.raises(NarrowsError):
-            decoded(Given, content)
+            decoded(Given, content, 2**20)
+
+
+@pytest.mark.parametrize("values", [[0] * 10_000, ["x" * 800] * 100], ids=["numbers", "text"])
+def test_a_message_may_unpack_to_a_pipelines_memory_over_all_of_its_tables(values):
+    table = pack(pa.table({"v": values}), "lz4")
+    message = encoded(Given(), [Note(Rows(instance=name), [table]) for name in "abc"])
+    assert len(message) < 1000
+    assert [one.head.count for one in decoded(Given, message, 3 * 81_000)[1]] == [len(values)] * 3
+    with pytest.raises(NarrowsError, match="Raise pipeline_memory_bytes"):
+        decoded(Given, message, 2 * 81_000)
 
 
 def test_a_lane_that_is_away_holds_the_horizon_and_not_the_watermark():

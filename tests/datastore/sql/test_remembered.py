@@ -25,7 +25,7 @@ def worker():
 
 class Link:
     def __init__(self, worker, max_bytes=2**24):
-        self.worker, self.sent, self.received = worker, Sent(max_bytes), Received(max_bytes)
+        self.worker, self.sent, self.received = worker, Sent(max_bytes), Received(max_bytes, 2**30)
         pick = random.Random(1)
         self.rows = {(t, m): pick.random() for t in range(600) for m in ("a", "b", None)}
 
@@ -101,7 +101,7 @@ def test_a_lost_answer_or_a_forgetful_end_changes_no_result(worker):
     assert link.ask(0, 410) == buckets(40)
     link.sent = Sent(2**24)
     assert link.ask(0, 410) == buckets(*range(41))
-    link.received = Received(2**24)
+    link.received = Received(2**24, 2**30)
     assert link.ask(0, 410) == buckets(*range(41))
 
 
@@ -118,4 +118,11 @@ def test_random_windows_and_writes_stay_right_within_a_small_memory(worker):
 def test_a_patch_for_what_is_not_remembered_is_refused():
     patch = b"".join(join_parts([encode_table(pa.table({"": [3 * 10**12 + jobs.USED]})), b""]))
     with pytest.raises(NarrowsError, match="do not fit"):
-        Received(2**20).apply("plant", Fragment(stream="s"), None, patch)
+        Received(2**20, 2**30).apply("plant", Fragment(stream="s"), None, patch)
+
+
+def test_a_patch_may_unpack_to_no_more_than_a_querys_memory():
+    patch = b"".join(join_parts([b"", encode_table(pa.table({"c0": [7] * 1000}))]))
+    assert len(Received(2**20, 8000).apply("plant", Fragment(stream="s"), None, patch)) == 1000
+    with pytest.raises(NarrowsError, match="Raise query_memory_bytes"):
+        Received(2**20, 7999).apply("plant", Fragment(stream="s"), None, patch)

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narrows.algorithms.topk.messages import ByHash, ByObject, ByThreshold, Everything
+from narrows.algorithms.topk.messages import ByHash, ByObject, ByThreshold, Everything, Whole
 from narrows.algorithms.topk.node import RankedList
 from narrows.formats.topk import decode_replies, decode_requests, encode_replies, encode_requests
+from narrows.formats.wire import Allowance
 from narrows.formats.wire.framing import Reader
 from narrows.formats.wire.rice import pack_rice, read_rice
 from narrows.model.errors import NarrowsError
@@ -31,7 +32,7 @@ def replies():
 
 @given(st.lists(st.integers(0, 2**32 - 1) | st.integers(0, 9), max_size=40))
 def test_rice_gives_back_its_numbers(numbers):
-    reader = Reader(pack_rice(np.array(numbers, np.int64)), 100)
+    reader = Reader(pack_rice(np.array(numbers, np.int64)), Allowance(100))
     assert (read_rice(reader).tolist(), len(reader.rest)) == (numbers, 0)
 
 
@@ -45,15 +46,22 @@ def test_damage_is_refused_or_read_and_never_crashes():
     messages = [(decode_requests, encode_requests([request])) for request in REQUESTS]
     messages += [(decode_replies, encode_replies(some)) for some in replies()]
     for decode, message in messages:
-        assert len(decode(message)) == 1
+        assert len(decode(message, Allowance())) == 1
         for end in range(len(message)):
             with pytest.raises(NarrowsError):
-                decode(message[:end])
+                decode(message[:end], Allowance())
         for _ in range(200):
             damaged = bytearray(message)
             damaged[draw.randrange(len(message))] = draw.randrange(256)
             refused += 1
             with suppress(NarrowsError):
-                decode(bytes(damaged))
+                decode(bytes(damaged), Allowance(2**20))
                 refused -= 1
     assert refused > 300
+
+
+def test_the_tables_of_a_message_share_one_allowance():
+    message = encode_replies([Whole(pa.table({"key": np.arange(500), "score": np.ones(500)}))] * 2)
+    assert [len(one.rows) for one in decode_replies(message, Allowance(2000))] == [500, 500]
+    with pytest.raises(NarrowsError, match="more than 1999 cells"):
+        decode_replies(message, Allowance(1999))

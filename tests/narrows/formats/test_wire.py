@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from narrows.formats.parts import join_parts, split_parts
-from narrows.formats.wire import decode_table, encode_table
+from narrows.formats.wire import Allowance, decode_table, encode_table
 from narrows.formats.wire.framing import blob, varint
 from narrows.model.errors import NarrowsError
 from narrows_loadgen.plant import FIELDS, Plant
@@ -208,7 +208,7 @@ def test_damage_gives_an_error_or_a_valid_table(table):
         for _ in range(pick.randint(1, 3)):
             damaged[pick.randrange(len(damaged))] = pick.randrange(256)
         try:
-            decode_table(bytes(damaged), max_cells=100_000).validate(full=True)
+            decode_table(bytes(damaged), Allowance(100_000)).validate(full=True)
         except NarrowsError:
             refused += 1
     assert refused > 50
@@ -219,9 +219,9 @@ def test_damage_gives_an_error_or_a_valid_table(table):
 
 def test_the_limit_on_cells_is_exact():
     payload = encode_table(Plant(2).advance(5))
-    assert decode_table(payload, max_cells=120).shape == (10, 12)
+    assert decode_table(payload, Allowance(120)).shape == (10, 12)
     with pytest.raises(NarrowsError, match="more than 119 cells"):
-        decode_table(payload, max_cells=119)
+        decode_table(payload, Allowance(119))
 
 
 def one_column(kind, rows, content):
@@ -254,7 +254,7 @@ def test_a_short_payload_cannot_ask_for_much_memory(name):
     tracemalloc.start()
     try:
         with pytest.raises(NarrowsError, match=r"more than|larger inside"):
-            decode_table(payload, max_cells=1000)
+            decode_table(payload, Allowance(1000))
         assert tracemalloc.get_traced_memory()[1] < 2**20
     finally:
         tracemalloc.stop()

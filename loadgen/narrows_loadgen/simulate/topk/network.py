@@ -19,6 +19,7 @@ from narrows.formats.topk import (
     encode_requests,
     whole_bytes,
 )
+from narrows.formats.wire import Allowance
 from narrows.model.topk import Opening
 
 # What ends each flush of a deflate stream, and does not travel.
@@ -61,14 +62,16 @@ def simulate(lists: Mapping[str, pa.Table], opening: Opening) -> Outcome:
     firsts = {}
     for name, node in nodes.items():
         down[name].carry(opening.model_dump_json(exclude_defaults=True).encode())
-        (firsts[name],) = decode_replies(up[name].carry(encode_replies([node.first()])))
+        (firsts[name],) = decode_replies(
+            up[name].carry(encode_replies([node.first()])), Allowance()
+        )
     run = Run(opening, next(iter(lists.values())).slice(0, 0), firsts)
     while run.ranking is None:
         replies = {}
         for name, requests in run.requests.items():
-            heard = decode_requests(down[name].carry(encode_requests(requests)))
+            heard = decode_requests(down[name].carry(encode_requests(requests)), Allowance())
             replies[name] = decode_replies(
-                up[name].carry(encode_replies(nodes[name].answer(heard)))
+                up[name].carry(encode_replies(nodes[name].answer(heard))), Allowance()
             )
         run.take(replies)
     sizes = (sum(way.size for way in ways.values()) for ways in (up, down))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from narrows.formats.rows.parquet_size import Chunk, DeltaPage
+from narrows.formats.wire import Allowance
 from narrows.formats.wire.framing import Reader
 
 _CODECS = {1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
@@ -33,7 +34,7 @@ def _values(body: bytes, codec: int, page: DeltaPage, optional: bool) -> Reader:
         if codec not in _CODECS:
             raise ValueError("its compression is obsolete")
         content = pa.decompress(content, page.unpacked, _CODECS[codec], asbytes=True)
-    values = Reader(content, 0)
+    values = Reader(content, Allowance(0))
     if optional and page.level_bytes is None:
         values.take(int.from_bytes(values.take(4), "little"))
     elif optional and page.level_bytes:

@@ -24,7 +24,7 @@ def pack_column(values: pa.Array, kind: pa.DataType) -> bytes:
 
 
 def read_column(reader: Reader, rows: int, kind: pa.DataType) -> pa.Array:
-    reader.claim_cells(rows)
+    reader.allowance.claim_cells(rows)
     if kind == OTHER:
         return read_other(reader, rows)
     if not (absent := reader.varint(rows)):
@@ -34,7 +34,7 @@ def read_column(reader: Reader, rows: int, kind: pa.DataType) -> pa.Array:
         raise ValueError("its NULLs do not add up")
     if pa.types.is_struct(kind):
         # Each member will have a slot for the NULLs too.
-        reader.claim_cells(absent * _members(kind))
+        reader.allowance.claim_cells(absent * _members(kind))
     values = _read_values(reader, rows - absent, kind)
     return values.take(pa.array(np.cumsum(~nulls) - 1, mask=nulls))
 

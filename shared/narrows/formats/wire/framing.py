@@ -2,8 +2,7 @@
 
 import pyarrow as pa
 
-BYTES_PER_CELL = 64
-"""A limit on cells also limits text, to this much for each."""
+from narrows.formats.wire.allowance import Allowance
 
 # Shorter strings are left to the link, which finds their parts in earlier messages.
 _ZSTD_FROM_BYTES = 256
@@ -32,23 +31,10 @@ def blob(content: bytes) -> bytes:
 
 
 class Reader:
-    """Raises ValueError where the payload ends early or asks for more than its limits."""
+    """Raises ValueError where the payload ends early or asks for more than its allowance."""
 
-    def __init__(self, payload: bytes, max_cells: int) -> None:
-        self.rest = memoryview(payload)
-        self._max_cells = max_cells
-        self._cells = 0
-        self._bytes = 0
-
-    def claim_cells(self, count: int) -> None:
-        self._cells += count
-        if self._cells > self._max_cells:
-            raise ValueError(f"it has more than {self._max_cells} cells")
-
-    def claim_bytes(self, count: int) -> None:
-        self._bytes += count
-        if self._bytes > (limit := self._max_cells * BYTES_PER_CELL):
-            raise ValueError(f"it unpacks to more than {limit} bytes")
+    def __init__(self, payload: bytes, allowance: Allowance) -> None:
+        self.rest, self.allowance = memoryview(payload), allowance
 
     def take(self, count: int) -> bytes:
         if count > len(self.rest):
@@ -77,5 +63,5 @@ class Reader:
         size, compressed = divmod(self.varint(), 2)
         if not compressed:
             return self.take(size)
-        self.claim_bytes(size)
+        self.allowance.claim_bytes(size)
         return bytes(pa.decompress(self.sized(), size, "zstd", asbytes=True))

@@ -32,7 +32,7 @@ def read_other(reader: Reader, rows: int) -> pa.Array:
     table.validate(full=True)
     values = table[0].chunk(0) if rows else pa.nulls(0, table[0].type)
     # A list of NULLs has no buffer that its length would show in.
-    reader.claim_bytes(_SLOT_BYTES * _slots(values))
+    reader.allowance.claim_bytes(_SLOT_BYTES * _slots(values))
     return values
 
 

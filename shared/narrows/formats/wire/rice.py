@@ -20,7 +20,7 @@ def pack_rice(numbers: Integers) -> bytes:
 
 
 def read_rice(reader: Reader) -> Integers:
-    reader.claim_cells(count := reader.varint())
+    reader.allowance.claim_cells(count := reader.varint())
     if not count:
         return np.zeros(0, np.int64)
     width = reader.varint(_MAX_WIDTH)

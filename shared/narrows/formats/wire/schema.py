@@ -55,7 +55,7 @@ def read_fields(reader: Reader, depth: int = 0) -> list[pa.Field]:
     count = reader.varint()
     if not count or depth > _MAX_DEPTH:
         raise ValueError("it has no columns, or they nest too deeply")
-    reader.claim_bytes(count * _FIELD_BYTES)
+    reader.allowance.claim_bytes(count * _FIELD_BYTES)
     return [pa.field(reader.sized().decode(), _read_type(reader, depth)) for _ in range(count)]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from narrows.formats.wire import pco
+from narrows.formats.wire.allowance import Allowance
 from narrows.formats.wire.columns import pack_column, read_column
 from narrows.formats.wire.framing import Reader, varint
 from narrows.formats.wire.integers import Integers
@@ -15,7 +16,6 @@ from narrows.formats.wire.text import words_of
 from narrows.model.errors import NarrowsError
 
 _VERSION = 1
-_DEFAULT_MAX_CELLS = 2**28
 _TRIAL_ROWS = 8192
 _MIN_GROUP_ROWS = 4
 
@@ -28,15 +28,15 @@ def encode_table(table: pa.Table) -> bytes:
     return head + _pack_columns(fields, columns, _series_key(fields, columns))
 
 
-def decode_table(payload: bytes, max_cells: int | None = None) -> pa.Table:
-    """Raises NarrowsError if the payload is damaged, or before it exceeds `max_cells`."""
+def decode_table(payload: bytes, allowance: Allowance | None = None) -> pa.Table:
+    """Raises NarrowsError if the payload is damaged, or before it exceeds `allowance`."""
     with _reading():
-        return _read_table(Reader(payload, _DEFAULT_MAX_CELLS if max_cells is None else max_cells))
+        return _read_table(Reader(payload, allowance or Allowance()))
 
 
 def count_rows(payload: bytes) -> int:
     with _reading():
-        return _read_head(Reader(payload, _DEFAULT_MAX_CELLS))[1]
+        return _read_head(Reader(payload, Allowance()))[1]
 
 
 @contextmanager

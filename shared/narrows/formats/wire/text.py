@@ -40,5 +40,5 @@ def read_text(reader: Reader, count: int, kind: pa.DataType) -> pa.Array:
     indices = read_below(reader, count, distinct) if distinct < count else np.arange(count)
     if kind == WORDS:
         return pa.DictionaryArray.from_arrays(indices.astype(np.int32), words)
-    reader.claim_bytes(int(lengths[indices].sum()) - len(joined))
+    reader.allowance.claim_bytes(int(lengths[indices].sum()) - len(joined))
     return words.take(indices)
