@@ -24,13 +24,22 @@ def cpu_s_of(processes: Iterable[psutil.Process]) -> float:
     return total
 
 
+def memory_bytes_of(processes: Iterable[psutil.Process]) -> int:
+    """Summed PSS, or RSS on systems that have none."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            info = process.memory_full_info()
+            total += getattr(info, "pss", info.rss)
+    return total
+
+
 class Usage:
     """Counts from entry to exit. Both wait for the server to idle, so background work counts."""
 
     def __init__(self, pid: int) -> None:
         self.cpu_s = self.wall_s = 0.0
         self.peak_bytes = 0
-        """Summed PSS, or summed RSS on systems that have no PSS."""
         self._root = psutil.Process(pid)
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample, name="usage")
@@ -65,6 +74,4 @@ class Usage:
     def _sample(self) -> None:
         while not self._done.wait(_SAMPLE_S):
             with suppress(psutil.NoSuchProcess):
-                memory = [process.memory_full_info() for process in self._family()]
-                total = sum(getattr(info, "pss", info.rss) for info in memory)
-                self.peak_bytes = max(self.peak_bytes, total)
+                self.peak_bytes = max(self.peak_bytes, memory_bytes_of(self._family()))

@@ -6,6 +6,7 @@ from narrows.model.batch import MAX_TIME_US, MIN_TIME_US, rfc3339
 from narrows.model.link import Site
 from narrows.model.names import TIME, fold, sql_text
 from narrows.model.topk import Opening
+from narrows.model.wording import counted
 from narrows_datastore.fragment import Bound, Fragment
 from narrows_datastore.jobs import Plan
 from narrows_datastore.query.inputs import readable, replica_sources
@@ -50,7 +51,7 @@ def _place(site: Site, fragment: Fragment, view: View, *, here: bool) -> str:
     if here:
         notes.append(f"computed at {view.site}, from rows")
     elif replicas := len(replica_sources(fragment, site.name, usable)):
-        notes.append(f"{replicas} replicated file{'s' * (replicas > 1)} read at {view.site}")
+        notes.append(f"{counted(replicas, 'replicated file')} read at {view.site}")
     return f"{site.name} ({'; '.join(notes)})" if notes else site.name
 
 

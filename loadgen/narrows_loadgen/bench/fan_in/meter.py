@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
 import psutil
 
-from narrows_loadgen.bench.usage import cpu_s_of
+from narrows_loadgen.bench.usage import cpu_s_of, memory_bytes_of
 
 # A site does some of a step's work after it has answered.
 _AFTERMATH_S = 0.3
@@ -40,13 +39,7 @@ class Meter:
         return cpu_s_of(self._family())
 
     def memory_mb(self) -> float:
-        """Summed PSS, or RSS on systems that have none."""
-        total = 0
-        for process in self._family():
-            with suppress(psutil.NoSuchProcess):
-                info = process.memory_full_info()
-                total += getattr(info, "pss", info.rss)
-        return total / 1e6
+        return memory_bytes_of(self._family()) / 1e6
 
     def open_files(self) -> int:
         return int(psutil.Process(self._pid()).num_fds())
