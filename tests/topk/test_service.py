@@ -249,6 +249,26 @@ def test_the_limit_on_the_result_is_on_the_answer_and_not_on_the_askers_list(tre
     assert (refusal.status_code, refusal.json()["limit"]) == (422, "result")
 
 
+def test_lists_that_unpack_to_more_than_a_querys_memory_are_refused(tree):
+    tree.cloud.kill("topk")
+    tree.cloud.restart(query_memory_bytes="32KiB")  # The datastore runs on as it was.
+    try:
+        refusal = tree.post(key="path", k=1000)
+        assert (refusal.status_code, refusal.json().get("limit")) == (422, "memory")
+        assert "Raise query_memory_bytes" in refusal.json()["detail"]
+        assert tree.topk(key="path")["items"] == tree.expected("path")
+
+        eventually(lambda: "topk_rounds" in tree.cloud.client.query(SQL.format("flows"))["stats"])
+        many = SQL.format("flows").replace("LIMIT 10", "LIMIT 1000")
+        assert "top-k" in str(tree.cloud.client.query("EXPLAIN " + many))
+        answer = tree.cloud.client.query(many)
+        assert (answer["rows"], "topk_rounds" in answer["stats"]) == (tree.rows(many), False)
+    finally:
+        tree.cloud.kill("topk")
+        tree.cloud.restart(query_memory_bytes=None)
+    eventually(lambda: "topk_rounds" in tree.cloud.client.query(SQL.format("flows"))["stats"])
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [

@@ -92,7 +92,9 @@ class Handover:
                 within_s=terms.remaining_s(),
             )
         except NarrowsError as error:
-            too_costly = isinstance(error, TooCostly) and error.facts.get("limit") != "result"
+            # Every group is merged in another process, and perhaps within its limits.
+            of_lists = error.facts.get("limit") in ("result", "memory")
+            too_costly = isinstance(error, TooCostly) and not of_lists
             if too_costly or error.facts.keys() & {"missing_sites", "busy"}:
                 raise
             log.warning("Asking for every group, as a top-k cannot finish. %s", error)

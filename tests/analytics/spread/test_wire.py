@@ -9,7 +9,7 @@ import pytest
 from narrows.algorithms.pipelines.progress import Progress, merged
 from narrows.algorithms.placement.cuts import Claim
 from narrows.formats.ipc import pack, unpack
-from narrows.model.errors import NarrowsError
+from narrows.model.errors import NarrowsError, TooCostly
 from narrows_analytics.engine.batch import CARRIED, as_log
 from narrows_analytics.messages import ID
 from narrows_analytics.spread.notes import Note, Recut, Rows
@@ -69,7 +69,7 @@ def test_a_message_may_unpack_to_a_pipelines_memory_over_all_of_its_tables(value
     message = encoded(Given(), [Note(Rows(instance=name), [table]) for name in "abc"])
     assert len(message) < 1000
     assert [one.head.count for one in decoded(Given, message, 3 * 81_000)[1]] == [len(values)] * 3
-    with pytest.raises(NarrowsError, match="Raise pipeline_memory_bytes"):
+    with pytest.raises(TooCostly, match="Raise pipeline_memory_bytes"):
         decoded(Given, message, 2 * 81_000)
 
 

@@ -8,7 +8,7 @@ import pytest
 from narrows.formats.parts import join_parts
 from narrows.formats.wire import decode_table, encode_table
 from narrows.model.batch import TIME_TYPE
-from narrows.model.errors import NarrowsError
+from narrows.model.errors import NarrowsError, TooCostly
 from narrows_datastore import jobs
 from narrows_datastore.fragment import Fragment, State
 from narrows_datastore.query.remembered import Received, Sent
@@ -124,5 +124,5 @@ def test_a_patch_for_what_is_not_remembered_is_refused():
 def test_a_patch_may_unpack_to_no_more_than_a_querys_memory():
     patch = b"".join(join_parts([b"", encode_table(pa.table({"c0": [7] * 1000}))]))
     assert len(Received(2**20, 8000).apply("plant", Fragment(stream="s"), None, patch)) == 1000
-    with pytest.raises(NarrowsError, match="Raise query_memory_bytes"):
+    with pytest.raises(TooCostly, match="Raise query_memory_bytes"):
         Received(2**20, 7999).apply("plant", Fragment(stream="s"), None, patch)

@@ -2,6 +2,8 @@
 
 from typing import Self
 
+from narrows.model.errors import TooCostly
+
 _CELL_BYTES = 8
 _TEXT_BYTES_PER_CELL = 64
 
@@ -13,21 +15,30 @@ class Allowance:
         """The default is for what this site has written, or a process with limited memory."""
         self._max_cells, self._max_bytes = max_cells, max_cells * _TEXT_BYTES_PER_CELL
         self._cells = self._bytes = 0
-        self._remedy = ""
+        self._setting: str | None = None
 
     @classmethod
     def of_setting(cls, name: str, size: int) -> Self:
-        """`size` bytes of cells, and as many of text."""
+        """`size` bytes of cells, and as many of text. A claim past it raises TooCostly."""
         made = cls(size // _CELL_BYTES)
-        made._max_bytes, made._remedy = size, f". Raise {name} where it is received."
+        made._max_bytes, made._setting = size, name
         return made
 
     def claim_cells(self, count: int) -> None:
         self._cells += count
         if self._cells > self._max_cells:
-            raise ValueError(f"it has more than {self._max_cells} cells{self._remedy}")
+            raise self._refusal(f"{self._max_cells} cells")
 
     def claim_bytes(self, count: int) -> None:
         self._bytes += count
         if self._bytes > self._max_bytes:
-            raise ValueError(f"it unpacks to more than {self._max_bytes} bytes{self._remedy}")
+            raise self._refusal(f"{self._max_bytes} bytes")
+
+    def _refusal(self, most: str) -> Exception:
+        if self._setting is None:
+            return ValueError(f"it unpacks to more than {most}")
+        return TooCostly(
+            f"What other sites have sent unpacks to more than {most}. Raise {self._setting} "
+            "where it is received.",
+            limit="memory",
+        )
