@@ -9,6 +9,7 @@ from typing import Any
 
 import httpx
 
+from narrows.backends.http import HttpClient
 from narrows.formats.problems import read_problem
 from narrows.model.errors import BadInput, NarrowsError, Unavailable
 from narrows.model.names import printable
@@ -32,7 +33,7 @@ class Connection:
         self.url = target.url
         self._token_flag = token_flag
         headers = {b"authorization": f"Bearer {target.token}".encode()} if target.token else {}
-        self._http = httpx.AsyncClient(
+        self._http = HttpClient(
             base_url=target.url, headers=headers, timeout=_TIMEOUT, verify=trust
         )
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
+from narrows.backends.http import HttpClient
 from narrows.model.errors import Unavailable
 from narrows.runtime.settings import Settings
 from narrows.runtime.tls import trusting
@@ -39,7 +40,7 @@ class Listed(NamedTuple):
 class Cluster:
     """Each call raises Unavailable with the cause."""
 
-    def __init__(self, http: httpx.AsyncClient) -> None:
+    def __init__(self, http: HttpClient) -> None:
         self._http, self._address = http, http.base_url.netloc.decode()
 
     @classmethod
@@ -47,7 +48,7 @@ class Cluster:
     async def of(cls, settings: Settings) -> AsyncIterator["Cluster"]:
         verify = await asyncio.to_thread(trusting, settings.tls_ca)
         url = str(settings.flink_url)
-        async with httpx.AsyncClient(base_url=url, verify=verify, trust_env=False) as http:
+        async with HttpClient(base_url=url, verify=verify, trust_env=False) as http:
             yield cls(http)
 
     async def jobs(self, word: str) -> list[Listed]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 
+from narrows.backends.http import HttpClient
 from narrows.formats.templates import Body
 from narrows.model.errors import BadInput, Unavailable
 from narrows.model.outside import Webhook
@@ -46,7 +47,7 @@ class Outside:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._clients: dict[bool, httpx.AsyncClient] = {}
+        self._clients: dict[bool, HttpClient] = {}
 
     async def send(self, webhook: Webhook, body: Body, identity: str, method: str = "POST") -> None:
         """One attempt. Raises Refused, Forbidden for an address not allowed, or Unavailable.
@@ -82,10 +83,10 @@ class Outside:
                     break
             return answer.status_code
 
-    def _new_client(self, tls: bool) -> httpx.AsyncClient:
+    def _new_client(self, tls: bool) -> HttpClient:
         ca = self._settings.tls_ca
         trusted = trusting_also(ca) if tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        return httpx.AsyncClient(
+        return HttpClient(
             headers={"user-agent": "narrows"},
             timeout=None,
             limits=httpx.Limits(max_connections=None, keepalive_expiry=4),

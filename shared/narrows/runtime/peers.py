@@ -10,6 +10,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 from starlette.types import ASGIApp
 
+from narrows.backends.http import HttpClient
 from narrows.formats.problems import read_problem
 from narrows.model.errors import Forbidden, NarrowsError, Unauthorized, Unavailable
 from narrows.runtime import request_ids
@@ -35,7 +36,7 @@ class Peers:
         self._headers |= {"authorization": f"Bearer {secret}"} if secret else {}
         self.trusted = trusted
         self.tree_watch = TreeWatch()
-        self._clients: dict[str, httpx.AsyncClient] = {}
+        self._clients: dict[str, HttpClient] = {}
         self._in_process: dict[str, InProcessTransport] = {}
 
     def add_local(self, service: str, app: ASGIApp) -> None:
@@ -64,7 +65,7 @@ class Peers:
     def has(self, service: str) -> bool:
         return service in self._clients
 
-    def client(self, service: str) -> httpx.AsyncClient:
+    def client(self, service: str) -> HttpClient:
         if service not in self._clients:
             raise Unavailable(f"This process has no {service}. Run one, and set {service}_url.")
         return self._clients[service]
@@ -104,7 +105,7 @@ class Peers:
             await client.aclose()
 
     def _add(self, service: str, url: str, transport: httpx.AsyncBaseTransport | None) -> None:
-        self._clients[service] = httpx.AsyncClient(
+        self._clients[service] = HttpClient(
             base_url=url,
             transport=transport,
             headers=self._headers,

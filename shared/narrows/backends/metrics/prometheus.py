@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import httpx
 
+from narrows.backends.http import HttpClient
 from narrows.backends.metrics import Figures
 from narrows.model.errors import Unavailable
 
@@ -24,7 +25,7 @@ class Prometheus:
         self._url = given.copy_with(userinfo=b"")
         self._site = site
         self._verify = verify
-        self._client: httpx.AsyncClient | None = None
+        self._client: HttpClient | None = None
         self._opening = asyncio.Lock()
 
     async def values(self, metric: str, by: Sequence[str] = ()) -> Figures:
@@ -87,12 +88,12 @@ class Prometheus:
         except (ValueError, LookupError, TypeError) as error:
             raise Unavailable(f"Prometheus at {self._url} {_refusal(response)}") from error
 
-    async def _open(self) -> httpx.AsyncClient:
+    async def _open(self) -> HttpClient:
         async with self._opening:
             # Making a client reads the trusted certificates from disk. A proxy in the
             # environment is for the uplink, not for a server inside the site.
             self._client = self._client or await asyncio.to_thread(
-                httpx.AsyncClient,
+                HttpClient,
                 base_url=self._url,
                 auth=self._auth,
                 verify=self._verify,
