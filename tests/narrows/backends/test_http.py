@@ -1,10 +1,12 @@
-"""Failures of TLS after its handshake. tests/narrows/test_resets.py has those of TCP."""
+"""The client on real sockets. tests/narrows/test_resets.py has the failures of TCP."""
 
 import os
 import socket
 import ssl
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -66,3 +68,18 @@ async def test_a_fault_in_the_code_is_not_taken_for_an_outage():
     async with HttpClient(transport=httpx.MockTransport(lambda _: None.status)) as client:
         with pytest.raises(AttributeError, match="status"):
             await client.get("http://in-process.invalid")
+
+
+async def test_no_request_searches_the_disk_again_for_an_absent_module(contexts, monkeypatch):
+    serving, trusted = contexts
+
+    async def ask():
+        with one_connection(serving, lambda tls: tls.sendall(b"HTTP/1.1 204 OK\r\n\r\n")) as url:
+            async with HttpClient(verify=trusted, trust_env=False, timeout=30) as client:
+                return (await client.get(url)).status_code
+
+    await ask()
+    sought = []
+    finder = SimpleNamespace(find_spec=lambda name, *_: sought.append(name))
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, finder])
+    assert (await ask(), sought) == (204, [])
