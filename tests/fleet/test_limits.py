@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.live import ask, eventually, metric, run
 
-# Only then is a query worker the child of its datastore.
-pytestmark = pytest.mark.cold
+# Only then is a query worker the child of its datastore. Whichever test runs first starts `pair`.
+cold = pytest.mark.cold
 
 ENDLESS = "SELECT count(*) FROM range(1000000000000) t(n) WHERE hash(n) = 1"
 
@@ -27,6 +27,7 @@ def pair(shared_fleet):
     return cloud, plant
 
 
+@cold
 @pytest.mark.parametrize(
     ("sql", "limit", "cause"),
     [
@@ -50,6 +51,7 @@ def test_a_query_past_a_limit_is_refused_by_name_and_the_next_one_works(pair, sq
     assert cloud.client.query("SELECT count(*) FROM s")["rows"] == [[200_000]]
 
 
+@cold
 def test_a_runaway_query_is_stopped_while_ingest_goes_on(pair):
     _, plant = pair
     answers = []
@@ -65,6 +67,7 @@ def test_a_runaway_query_is_stopped_while_ingest_goes_on(pair):
     assert written > 1
 
 
+@cold
 def test_hanging_up_stops_the_work_at_the_plant(pair):
     cloud, plant = pair
     cloud.client.query("SELECT count(*) FROM s")
@@ -76,6 +79,7 @@ def test_hanging_up_stops_the_work_at_the_plant(pair):
     assert metric(plant, "narrows_query_workers") == 0
 
 
+@cold
 def test_a_frozen_site_is_missing_and_does_not_fail_a_partial_answer(pair):
     cloud, plant = pair
     cloud.client.query("SELECT count(*) FROM s")
@@ -90,6 +94,7 @@ def test_a_frozen_site_is_missing_and_does_not_fail_a_partial_answer(pair):
     assert (refused.status_code, refused.json()["missing_sites"]) == (503, ["plant"])
 
 
+@cold
 def test_workers_die_with_their_datastore(fleet):
     site = fleet.start("plant")
     site.client.query("SELECT 1")
